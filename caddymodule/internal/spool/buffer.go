@@ -1,0 +1,173 @@
+package spool
+
+import (
+	"fmt"
+	"io"
+	"sync"
+)
+
+// Buffer holds one body. It has one owner, which writes, reads and closes it.
+// Other goroutines read it through Reader.
+type Buffer struct {
+	space   *Space
+	maxSize int64
+
+	mu     sync.Mutex
+	size   int64
+	block  *block // nil while the buffer is empty, and once it has a file
+	file   *file
+	closed bool
+}
+
+// Write appends all of p or none of it. After ErrTooLarge or ErrFull the
+// buffer still holds what was written before.
+func (b *Buffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	n := int64(len(p))
+	switch {
+	case b.closed:
+		return 0, ErrClosed
+	case n == 0:
+		return 0, nil
+	case b.size+n > b.maxSize:
+		return 0, ErrTooLarge
+	}
+	if limit := b.space.limit.Load(); !b.space.used.take(n, limit) {
+		return 0, fmt.Errorf("%w: the bodies being held are at their cap of %d bytes", ErrFull, limit)
+	}
+	if err := b.store(p); err != nil {
+		b.space.used.Add(-n)
+		return 0, fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	b.size += n
+	return len(p), nil
+}
+
+func (b *Buffer) store(p []byte) error {
+	size := b.size + int64(len(p))
+	if b.file == nil && size > int64(cap(b.inMemory())) {
+		if err := b.grow(size); err != nil {
+			return err
+		}
+	}
+	if b.file != nil {
+		_, err := b.file.WriteAt(p, b.size)
+		return err
+	}
+	b.block.data = append(b.block.data, p...)
+	return nil
+}
+
+// grow moves the body to a block with room for size bytes, or else to a file.
+func (b *Buffer) grow(size int64) error {
+	larger := b.space.takeBlock(size)
+	if larger != nil {
+		larger.data = append(larger.data, b.inMemory()...)
+	} else {
+		f, err := createFile(b.space.dir, b.inMemory())
+		if err != nil {
+			return err
+		}
+		b.file = f
+	}
+	if b.block != nil {
+		b.space.releaseBlock(b.block)
+	}
+	b.block = larger
+	return nil
+}
+
+func (b *Buffer) inMemory() []byte {
+	if b.block == nil {
+		return nil
+	}
+	return b.block.data
+}
+
+// Len returns the number of bytes written.
+func (b *Buffer) Len() int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.size
+}
+
+// Bytes returns what has been written so far, without copying it: a body in a
+// file is mapped. The slice must not be changed, nor read after Close.
+func (b *Buffer) Bytes() ([]byte, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.closed:
+		return nil, ErrClosed
+	case b.size == 0:
+		return nil, nil
+	case b.file == nil:
+		b.block.lent = true
+		return b.block.data[:b.size:b.size], nil
+	}
+	data, err := b.file.mapped(b.size)
+	if err != nil {
+		return nil, fmt.Errorf("%w: mapping its file: %w", ErrFull, err)
+	}
+	return data, nil
+}
+
+// Reader returns a reader, with its own position, of what has been written so
+// far. Any goroutine may use it at any time: after Close it returns ErrClosed.
+func (b *Buffer) Reader() *io.SectionReader {
+	return io.NewSectionReader(readerAt{b}, 0, b.Len())
+}
+
+// readerAt relies on its section reader to keep reads within the body.
+type readerAt struct{ b *Buffer }
+
+func (r readerAt) ReadAt(p []byte, off int64) (int, error) {
+	b := r.b
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.closed:
+		return 0, ErrClosed
+	case b.file != nil:
+		return b.file.ReadAt(p, off)
+	}
+	return copy(p, b.inMemory()[off:]), nil
+}
+
+// WriteTo writes the whole body to w. It consumes nothing, so it can be repeated.
+func (b *Buffer) WriteTo(w io.Writer) (int64, error) {
+	b.mu.Lock()
+	inFile := b.file != nil
+	b.mu.Unlock()
+	if inFile {
+		return io.Copy(w, b.Reader())
+	}
+	data, err := b.Bytes()
+	if len(data) == 0 {
+		return 0, err
+	}
+	n, err := w.Write(data)
+	return int64(n), err
+}
+
+// Close gives the buffer's memory, file and share of the space back.
+// Later calls do nothing.
+func (b *Buffer) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return nil
+	}
+	b.closed = true
+	defer b.space.used.Add(-b.size)
+	if b.block != nil {
+		b.block.lent = false
+		b.space.releaseBlock(b.block)
+		b.block = nil
+	}
+	if b.file != nil {
+		return b.file.discard()
+	}
+	return nil
+}
