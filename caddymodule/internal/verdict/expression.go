@@ -1,0 +1,175 @@
+package verdict
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common"
+	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/common/types/traits"
+	"cel.dev/cel-go/ext"
+	"cel.dev/cel-go/interpreter"
+)
+
+const (
+	// maxExpressionLength is in characters.
+	maxExpressionLength = 4096
+	// maxSteps bounds one evaluation, in CEL's units of cost: about one for each operation.
+	maxSteps = 1_000_000
+)
+
+// function is one of the two ways in which an expression reads the answer.
+type function string
+
+const (
+	jsonFunction   function = "json"
+	headerFunction function = "header"
+)
+
+// input is a call of json or header. The parser replaces each with a variable,
+// which an evaluation resolves when it is first needed.
+type input struct {
+	function function
+	argument string
+	variable string
+}
+
+func (in input) String() string { return fmt.Sprintf("%s(%q)", in.function, in.argument) }
+
+// expression is a compiled success or cost.
+type expression struct {
+	source  string
+	program cel.Program
+	inputs  []input
+}
+
+// compileExpression compiles source, whose result must be able to have one of
+// the allowed types. wanted names them for the error.
+func compileExpression(source, wanted string, allowed ...*cel.Type) (*expression, error) {
+	e := &expression{source: source}
+	env, err := cel.NewEnv(
+		cel.Macros(e.macro(jsonFunction), e.macro(headerFunction)),
+		cel.CrossTypeNumericComparisons(true),
+		cel.ParserExpressionSizeLimit(maxExpressionLength),
+		cel.ASTValidators(cel.ValidateRegexLiterals()),
+		ext.Math(),
+	)
+	if err != nil {
+		return nil, err
+	}
+	parsed, issues := env.Parse(source)
+	if err := issues.Err(); err != nil {
+		return nil, err
+	}
+	if env, err = env.Extend(e.variables()...); err != nil {
+		return nil, err
+	}
+	checked, issues := env.Check(parsed)
+	if err := issues.Err(); err != nil {
+		return nil, fmt.Errorf("%w\na rule reads the answer with json(\"path\") and header(\"name\")", err)
+	}
+	result := checked.OutputType()
+	if !result.IsExactType(cel.DynType) && !slices.ContainsFunc(allowed, func(t *cel.Type) bool { return t.IsExactType(result) }) {
+		return nil, fmt.Errorf("`%s` gives %s, but must give %s", source, result, wanted)
+	}
+	e.program, err = env.Program(checked, cel.CostLimit(maxSteps), cel.CustomDecoratorV2(mixNumbers),
+		cel.OptimizeRegex(interpreter.MatchesRegexOptimization))
+	return e, err
+}
+
+// macro turns calls of f into variables. It takes only a literal, so the body
+// can neither choose what is read nor get into a Cause by way of a path.
+func (e *expression) macro(f function) cel.Macro {
+	return cel.GlobalVarArgMacro(string(f), func(mef cel.MacroExprFactory, _ ast.Expr, args []ast.Expr) (ast.Expr, *common.Error) {
+		var argument types.String
+		if len(args) == 1 {
+			argument, _ = args[0].AsLiteral().(types.String)
+		}
+		if argument == "" {
+			return nil, &common.Error{Message: string(f) + "() takes one string in quotes, which must not be empty"}
+		}
+		i := slices.IndexFunc(e.inputs, func(in input) bool { return in.function == f && in.argument == string(argument) })
+		if i < 0 {
+			i = len(e.inputs)
+			// No identifier in source text can start with @.
+			e.inputs = append(e.inputs, input{f, string(argument), "@input" + strconv.Itoa(i)})
+		}
+		return mef.NewIdent(e.inputs[i].variable), nil
+	})
+}
+
+func (e *expression) variables() []cel.EnvOption {
+	var declarations []cel.EnvOption
+	for _, in := range e.inputs {
+		t := cel.DynType
+		if in.function == headerFunction {
+			t = cel.StringType
+		}
+		declarations = append(declarations, cel.Variable(in.variable, t))
+	}
+	return declarations
+}
+
+func (e *expression) readsBody() bool {
+	return slices.ContainsFunc(e.inputs, func(in input) bool { return in.function == jsonFunction })
+}
+
+// evaluate returns the expression's value, or nil and the reason why it has
+// none. role is "success" or "cost".
+func (e *expression) evaluate(rd *reading, role string) (ref.Val, Verdict) {
+	ev := &evaluation{reading: rd, inputs: e.inputs, values: make([]ref.Val, len(e.inputs))}
+	value, _, err := e.program.Eval(ev)
+	switch {
+	case err == nil && !ev.overspent():
+		return value, Verdict{}
+	case ev.lackedDocument:
+		return nil, rd.refusal
+	case ev.overspent() || errors.As(err, new(interpreter.EvalCancelledError)):
+		return nil, unreadable("the %s expression takes too many steps on this answer", role)
+	}
+	if rd.explain {
+		rd.note(e.source, "error: "+shorten(err.Error()))
+	}
+	// CEL's error can quote the body, so the cause gives only the kinds of the values.
+	return nil, unreadable("the %s expression cannot be evaluated%s", role, ev.kinds())
+}
+
+var arithmetic = map[string]func(a, b ref.Val) ref.Val{
+	operators.Add:      operator(traits.Adder.Add),
+	operators.Subtract: operator(traits.Subtractor.Subtract),
+	operators.Multiply: operator(traits.Multiplier.Multiply),
+	operators.Divide:   operator(traits.Divider.Divide),
+}
+
+func operator[T any](apply func(T, ref.Val) ref.Val) func(a, b ref.Val) ref.Val {
+	return func(a, b ref.Val) ref.Val {
+		if a.Type() == types.DoubleType && b.Type() == types.IntType {
+			b = b.ConvertToType(types.DoubleType)
+		} else if a.Type() == types.IntType && b.Type() == types.DoubleType {
+			a = a.ConvertToType(types.DoubleType)
+		}
+		receiver, ok := a.(T)
+		if !ok {
+			return types.MaybeNoSuchOverloadErr(a)
+		}
+		return apply(receiver, b)
+	}
+}
+
+// mixNumbers lets arithmetic take an int with a double, which CEL refuses. JSON
+// has one kind of number, and a backend may send 1 where it last sent 0.5.
+func mixNumbers(node interpreter.InterpretableV2) (interpreter.InterpretableV2, error) {
+	call, ok := node.(interpreter.InterpretableCall)
+	if !ok || arithmetic[call.Function()] == nil {
+		return node, nil
+	}
+	apply := arithmetic[call.Function()]
+	return interpreter.NewCall(call.ID(), call.Function(), call.OverloadID(), call.Args(),
+		func(args ...ref.Val) ref.Val { return apply(args[0], args[1]) }), nil
+}
