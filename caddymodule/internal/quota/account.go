@@ -1,0 +1,222 @@
+package quota
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"time"
+)
+
+// MonthsKept is how many monthly books an account keeps. Those of a trial are all kept.
+const MonthsKept = 15
+
+type account struct {
+	id      AccountID
+	plan    PlanName // of its last command
+	books   []Book   // oldest first
+	windows [Counted]window
+	*activity
+}
+
+// activity is what only an account with open requests or kept jobs needs.
+type activity struct {
+	open        int       // tickets
+	waiting     []*ticket // for scans, in order
+	queue       []*ticket // for a place, in order
+	running     int       // tickets that take a place
+	runningJobs []*ticket
+	keptJobs    int
+	keptBytes   int64
+}
+
+// Book is an account's usage in one month. Trial scans have books of their
+// own, which together form the trial's one period.
+type Book struct {
+	Month    Month
+	Trial    bool
+	Plan     PlanName // of the last hold or adjustment
+	Included Scans    // likewise
+	Used     Scans    // charges + Imported - Refunded
+	Imported Scans
+	Refunded Scans
+	Granted  Scans
+	Held     Scans
+	Days     []DayUsage // kept for the two newest months
+
+	fired   []Threshold
+	refunds map[RequestID]Refunded
+}
+
+// DayUsage is what the requests admitted on one day of the month were charged.
+type DayUsage struct {
+	Day   int
+	Scans Scans
+}
+
+// Refunded records a refund.
+type Refunded struct {
+	At     Instant
+	Reason Reason
+}
+
+func (s *State) account(id AccountID) *account {
+	a := s.accounts[id]
+	if a == nil {
+		a = &account{id: id}
+		s.accounts[id] = a
+		s.order = append(s.order, a)
+	}
+	return a
+}
+
+func (a *account) activate() {
+	if a.activity == nil {
+		a.activity = &activity{}
+	}
+}
+
+// shrink frees what the account no longer needs, and reports whether nothing is left.
+func (a *account) shrink(now time.Duration) bool {
+	if a.activity != nil && a.open == 0 && a.keptJobs == 0 {
+		a.activity = nil
+	}
+	noRequests, noPolls := a.windows[Requests].shrink(now), a.windows[Polls].shrink(now)
+	return noRequests && noPolls && a.activity == nil && len(a.books) == 0
+}
+
+// book finds a book. The pointer is valid until the next openBook.
+func (a *account) book(month Month, trial bool) *Book {
+	for i := len(a.books) - 1; i >= 0; i-- {
+		if b := &a.books[i]; b.Month == month && b.Trial == trial {
+			return b
+		}
+	}
+	return nil
+}
+
+// openBook returns the month's book under terms, and notes those in it.
+func (a *account) openBook(month Month, terms *Terms) *Book {
+	b := a.book(month, terms.Once)
+	if b == nil {
+		a.pruneBooks(month)
+		at := len(a.books)
+		for at > 0 && a.books[at-1].Month > month {
+			at--
+		}
+		a.books = slices.Insert(a.books, at, Book{Month: month, Trial: terms.Once})
+		b = &a.books[at]
+	}
+	b.Plan, b.Included = terms.Plan, terms.Included
+	return b
+}
+
+// pruneBooks makes room for one more. It goes by count, not by age, so that a
+// clock that leaps ahead erases nothing.
+func (a *account) pruneBooks(opening Month) {
+	newer := 0
+	for i := len(a.books) - 1; i >= 0; i-- {
+		b := &a.books[i]
+		if i < len(a.books)-1 && b.Month < opening-1 && b.Held == 0 {
+			b.Days = nil
+		}
+		if b.Trial {
+			continue
+		}
+		if newer++; newer >= MonthsKept && b.Held == 0 {
+			a.books = slices.Delete(a.books, i, i+1)
+		}
+	}
+}
+
+// period yields the books that share one limit.
+func (a *account) period(month Month, trial bool) iter.Seq[*Book] {
+	return func(yield func(*Book) bool) {
+		for i := range a.books {
+			if b := &a.books[i]; b.Trial == trial && (trial || b.Month == month) && !yield(b) {
+				return
+			}
+		}
+	}
+}
+
+func (a *account) usage(month Month, terms *Terms) Usage {
+	u := Usage{Month: month, Trial: terms.Once, Included: terms.Included, Limit: terms.Included + terms.Overage}
+	for b := range a.period(month, terms.Once) {
+		u.Used += b.Used
+		u.Held += b.Held
+		u.Limit += b.Granted
+	}
+	if terms.Included == Unlimited {
+		u.Limit = Unlimited
+	}
+	return u
+}
+
+// add books a charge, or with negative scans its refund.
+func (b *Book) add(admitted Instant, scans Scans) {
+	b.Used += scans
+	day := admitted.Time().Day()
+	for i := len(b.Days) - 1; i >= 0; i-- {
+		if b.Days[i].Day == day {
+			b.Days[i].Scans += scans
+			return
+		}
+	}
+	if scans > 0 {
+		b.Days = append(b.Days, DayUsage{Day: day, Scans: scans})
+	}
+}
+
+// Usage is the account's standing in the given month, judged by terms.
+func (s *State) Usage(id AccountID, month Month, terms *Terms) Usage {
+	a := s.accounts[id]
+	if a == nil {
+		a = &account{}
+	}
+	return a.usage(month, terms)
+}
+
+// Plan is the plan that the account's last command named, or "" if the ledger has no such account.
+func (s *State) Plan(id AccountID) PlanName {
+	if a := s.accounts[id]; a != nil {
+		return a.plan
+	}
+	return ""
+}
+
+// Accounts yields every account that the ledger knows, with its last plan.
+func (s *State) Accounts() iter.Seq2[AccountID, PlanName] {
+	return func(yield func(AccountID, PlanName) bool) {
+		for _, a := range s.order {
+			if !yield(a.id, a.plan) {
+				return
+			}
+		}
+	}
+}
+
+// Books returns a copy of the account's books, oldest first.
+func (s *State) Books(id AccountID) []Book {
+	a := s.accounts[id]
+	if a == nil {
+		return nil
+	}
+	books := slices.Clone(a.books)
+	for i := range books {
+		b := &books[i]
+		b.Days, b.fired, b.refunds = slices.Clone(b.Days), slices.Clone(b.fired), maps.Clone(b.refunds)
+	}
+	return books
+}
+
+// Refund tells whether the account's charge for a request was refunded.
+func (s *State) Refund(id AccountID, request RequestID) (Refunded, bool) {
+	if a := s.accounts[id]; a != nil {
+		for i := range a.books {
+			if refund, ok := a.books[i].refunds[request]; ok {
+				return refund, true
+			}
+		}
+	}
+	return Refunded{}, false
+}

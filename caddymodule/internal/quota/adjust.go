@@ -1,0 +1,118 @@
+package quota
+
+// Refund takes a charge back, once, in the month of the charge. Its result is
+// Done, Conflict if it was refunded before, or Gone if that month is no longer kept.
+type Refund struct {
+	Request RequestID
+	Charge  Charge
+	Reason  Reason
+}
+
+func (c *Refund) apply(s *State, _ *incarnation) Result {
+	a, month := s.accounts[c.Charge.Account], c.Charge.Admitted.Month()
+	if a == nil {
+		return Result{Outcome: Gone}
+	}
+	b := a.book(month, c.Charge.Trial)
+	if b == nil {
+		return Result{Outcome: Gone}
+	}
+	if _, done := b.refunds[c.Request]; done {
+		return Result{Outcome: Conflict}
+	}
+	if b.refunds == nil {
+		b.refunds = map[RequestID]Refunded{}
+	}
+	b.refunds[c.Request] = Refunded{At: s.now, Reason: c.Reason}
+	b.add(c.Charge.Admitted, -c.Charge.Scans)
+	b.Refunded += c.Charge.Scans
+
+	e := a.event(EventRefunded, month, &Terms{Plan: b.Plan, Included: b.Included, Once: b.Trial})
+	e.Scans, e.Request, e.Admitted, e.Reason = -c.Charge.Scans, c.Request, c.Charge.Admitted, c.Reason
+	s.emit(e)
+	s.advance(a)
+	return Result{Outcome: Done}
+}
+
+// Grant raises an account's limit for the present period.
+type Grant struct {
+	Account AccountID
+	Terms   *Terms
+	Scans   Scans
+	Reason  Reason
+}
+
+func (c *Grant) apply(s *State, _ *incarnation) Result {
+	return s.adjust(c.Account, c.Terms, func(a *account, b *Book) {
+		b.Granted += c.Scans
+		e := a.event(EventGranted, b.Month, c.Terms)
+		e.Granted, e.Reason = c.Scans, c.Reason
+		s.emit(e)
+	})
+}
+
+// Import sets the present period's opening balance. It replaces that of an
+// earlier import and keeps the charges.
+type Import struct {
+	Account AccountID
+	Terms   *Terms
+	Scans   Scans
+}
+
+func (c *Import) apply(s *State, _ *incarnation) Result {
+	return s.adjust(c.Account, c.Terms, func(a *account, b *Book) {
+		change := c.Scans - s.Imported(a.id, b.Month, b.Trial)
+		if change == 0 {
+			return
+		}
+		b.Imported += change
+		b.Used += change
+		e := a.event(EventImported, b.Month, c.Terms)
+		e.Scans = change
+		s.emit(e)
+	})
+}
+
+// Imported is the opening balance of a period.
+func (s *State) Imported(id AccountID, month Month, trial bool) (total Scans) {
+	if a := s.accounts[id]; a != nil {
+		for b := range a.period(month, trial) {
+			total += b.Imported
+		}
+	}
+	return total
+}
+
+func (s *State) adjust(id AccountID, terms *Terms, change func(*account, *Book)) Result {
+	if s.Restoring() {
+		return Result{Outcome: Maintenance}
+	}
+	a := s.account(id)
+	a.plan = terms.Plan
+	change(a, a.openBook(s.now.Month(), terms))
+	result := Result{Outcome: Done, Usage: a.usage(s.now.Month(), terms)}
+	s.advance(a)
+	return result
+}
+
+// SetMaintenance switches maintenance on or off for all nodes.
+type SetMaintenance struct {
+	On bool
+}
+
+func (c *SetMaintenance) apply(s *State, _ *incarnation) Result {
+	s.maintenance = c.On
+	return Result{Outcome: Done}
+}
+
+// Announce tells every node that pages of the directory have changed. With no
+// pages it is a barrier: once it has its result, its author has applied all
+// that any node had applied before.
+type Announce struct {
+	Pages []Page
+}
+
+func (c *Announce) apply(s *State, _ *incarnation) Result {
+	s.effects.Changed = append(s.effects.Changed, c.Pages...)
+	return Result{Outcome: Done}
+}

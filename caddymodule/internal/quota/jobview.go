@@ -1,0 +1,98 @@
+package quota
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"time"
+)
+
+// assumedRunTime stands in until a job of the route has been measured.
+const assumedRunTime = 30 * time.Second
+
+// measure keeps a moving average of a route's run time.
+func (s *State) measure(route Route, took time.Duration) {
+	if average, ok := s.runTimes[route]; ok {
+		took = average + (took-average)/4
+	}
+	s.runTimes[route] = took
+}
+
+func (s *State) runTime(route Route) time.Duration {
+	if average, ok := s.runTimes[route]; ok {
+		return average
+	}
+	return assumedRunTime
+}
+
+// JobView is a job with its prospects.
+type JobView struct {
+	Job
+	Position int           // while queued: those waiting ahead
+	Estimate time.Duration // until it has finished
+}
+
+// Job finds a job, at any stage.
+func (s *State) Job(id RequestID) (JobView, bool) {
+	job := s.jobs[id]
+	if job == nil {
+		return JobView{}, false
+	}
+	view := JobView{Job: *job}
+	switch t := s.tickets[id]; job.Status {
+	case JobProcessing:
+		view.Estimate = s.timeLeft(t)
+	case JobQueued:
+		view.Position = slices.Index(t.account.queue, t)
+		view.Estimate = s.timeToPlace(t, view.Position) + s.runTime(job.Route)
+	}
+	return view, true
+}
+
+func (s *State) timeLeft(t *ticket) time.Duration {
+	left := s.runTime(t.job.Route)
+	if t.isAcceptedJob() && t.owner != 0 {
+		left -= s.elapsed - t.since
+	}
+	return max(0, left)
+}
+
+// timeToPlace plays the queue forward: places come free in the order in which
+// their jobs will end, and then once per run time each.
+func (s *State) timeToPlace(t *ticket, position int) time.Duration {
+	a, runTime := t.account, s.runTime(t.job.Route)
+	free := make([]time.Duration, 0, a.running)
+	for _, running := range a.runningJobs {
+		free = append(free, s.timeLeft(running))
+	}
+	for len(free) < max(1, a.running) {
+		free = append(free, runTime/2) // an ordinary request, whose progress is unknown
+	}
+	slices.Sort(free)
+	return free[position%len(free)] + time.Duration(position/len(free))*runTime
+}
+
+// Runnable yields the jobs that a node may claim, in order.
+func (s *State) Runnable() iter.Seq[Job] {
+	return func(yield func(Job) bool) {
+		for _, t := range s.runnable {
+			if !yield(*t.job) {
+				return
+			}
+		}
+	}
+}
+
+// Jobs returns all jobs, in no order.
+func (s *State) Jobs() []Job {
+	jobs := make([]Job, 0, len(s.jobs))
+	for job := range maps.Values(s.jobs) {
+		jobs = append(jobs, *job)
+	}
+	return jobs
+}
+
+// JobExpired reports whether a job will be dropped by an entry that comes ahead after the last.
+func (s *State) JobExpired(ahead time.Duration) bool {
+	return len(s.ended) > 0 && s.ended[0].expires <= s.elapsed+ahead
+}

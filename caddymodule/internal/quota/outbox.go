@@ -1,0 +1,99 @@
+package quota
+
+import "time"
+
+// DeliveryID numbers a webhook in the outbox.
+type DeliveryID uint64
+
+// DeliveryKind says what a webhook reports, and to whom. The values are stored.
+type DeliveryKind uint8
+
+// The kinds of webhook.
+const (
+	JobCallback DeliveryKind = iota + 1
+	AlertToOperator
+	AlertToCustomer
+)
+
+// dispatchLease is how long an attempt may take before another node makes the next.
+const dispatchLease = 15 * time.Second
+
+// backoff is the wait after each failed attempt. It adds up to less than JobRetention.
+var backoff = [...]time.Duration{
+	2 * time.Second, 10 * time.Second, 30 * time.Second, 2 * time.Minute, 10 * time.Minute,
+	30 * time.Minute, time.Hour, 2 * time.Hour, 4 * time.Hour, 8 * time.Hour,
+}
+
+// MaxDispatches is how often a webhook is tried.
+const MaxDispatches = len(backoff) + 1
+
+// Delivery is a webhook that its receiver has not yet taken.
+type Delivery struct {
+	ID       DeliveryID
+	Kind     DeliveryKind
+	Account  AccountID
+	Job      RequestID
+	Alert    Event
+	Attempts int
+
+	due time.Duration
+}
+
+func (s *State) post(d Delivery) {
+	s.serial++
+	d.ID, d.due = DeliveryID(s.serial), s.elapsed
+	s.deliveries[d.ID] = &d
+	s.effects.Work = true
+}
+
+// Due returns up to limit deliveries, in no order, that keep accepts and that
+// may be dispatched by an entry that comes ahead after the last.
+func (s *State) Due(ahead time.Duration, limit int, keep func(*Delivery) bool) []Delivery {
+	var due []Delivery
+	for _, d := range s.deliveries {
+		if len(due) >= limit {
+			break
+		}
+		if d.due <= s.elapsed+ahead && keep(d) {
+			due = append(due, *d)
+		}
+	}
+	return due
+}
+
+// Dispatch wins one attempt of a delivery for its author. Its result is Done or Gone.
+type Dispatch struct {
+	Delivery DeliveryID
+	Attempt  int // from 1
+}
+
+func (c *Dispatch) apply(s *State, _ *incarnation) Result {
+	d := s.deliveries[c.Delivery]
+	if d == nil || d.Attempts+1 != c.Attempt || d.due > s.elapsed {
+		return Result{Outcome: Gone}
+	}
+	d.Attempts, d.due = c.Attempt, s.elapsed+dispatchLease
+	if d.Attempts >= MaxDispatches {
+		delete(s.deliveries, d.ID)
+	}
+	return Result{Outcome: Done}
+}
+
+// Dispatched reports how an attempt went.
+type Dispatched struct {
+	Delivery DeliveryID
+	Attempt  int
+	Retry    bool
+}
+
+func (c *Dispatched) apply(s *State, _ *incarnation) Result {
+	switch d := s.deliveries[c.Delivery]; {
+	case d == nil:
+		return Result{Outcome: Gone}
+	case !c.Retry:
+		delete(s.deliveries, d.ID)
+	case d.Attempts == c.Attempt && c.Attempt >= 1 && c.Attempt <= len(backoff):
+		d.due = s.elapsed + backoff[c.Attempt-1]
+	}
+	return Result{Outcome: Done}
+}

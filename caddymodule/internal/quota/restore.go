@@ -1,0 +1,97 @@
+package quota
+
+import "time"
+
+// Pin keeps nodes from deleting jobs' uploads and results while a backup copies
+// them. It lasts for the given time; 0 ends it.
+type Pin struct {
+	For time.Duration
+}
+
+func (c *Pin) apply(s *State, _ *incarnation) Result {
+	s.pinnedUntil = s.elapsed + c.For
+	return Result{Outcome: Done}
+}
+
+// Pinned reports whether a [Pin] lasts.
+func (s *State) Pinned() bool { return s.elapsed < s.pinnedUntil }
+
+// restoring is a backup's snapshot on its way through the log.
+type restoring struct {
+	epoch    Nonce // 0 unless a restore is unfinished
+	snapshot []byte
+}
+
+// Restoring reports whether a restore has begun and not finished. Nothing is admitted meanwhile.
+func (s *State) Restoring() bool { return s.restore.epoch != 0 }
+
+// Unused reports whether the ledger has never held or counted anything.
+func (s *State) Unused() bool { return s.lastEvent == 0 && len(s.tickets) == 0 }
+
+// RestoreStep orders the commands of a restore.
+type RestoreStep uint8
+
+// The steps of a restore.
+const (
+	// RestoreBegin needs an unused ledger. It replaces an unfinished restore.
+	RestoreBegin RestoreStep = iota
+	// RestoreData adds the next piece of the snapshot.
+	RestoreData
+	// RestoreCommit adopts the snapshot's books.
+	RestoreCommit
+)
+
+// Restore is one step of carrying a backup's snapshot, whose events are all
+// published, into this log. Its result is Done or Conflict.
+type Restore struct {
+	Step RestoreStep
+	// Epoch ties the steps together, and is part of the id of every later event.
+	Epoch Nonce
+	Data  []byte
+}
+
+func (c *Restore) apply(s *State, _ *incarnation) Result {
+	switch {
+	case c.Epoch == 0:
+		return Result{Outcome: Conflict}
+	case c.Step == RestoreBegin && s.Unused():
+		s.restore = restoring{epoch: c.Epoch}
+	case c.Step == RestoreData && c.Epoch == s.restore.epoch:
+		s.restore.snapshot = append(s.restore.snapshot, c.Data...)
+	case c.Step == RestoreCommit && c.Epoch == s.restore.epoch:
+		from, err := DecodeSnapshot(s.restore.snapshot)
+		if err != nil {
+			return Result{Outcome: Conflict}
+		}
+		s.adopt(from)
+	default:
+		return Result{Outcome: Conflict}
+	}
+	return Result{Outcome: Done}
+}
+
+// adopt takes over another log's books. No node of that log is here, so its
+// requests are released and its jobs offered anew.
+func (s *State) adopt(from *State) {
+	// The books' expiries are in the other log's elapsed time. Ours may only
+	// move forward, since nodes extrapolate it, so they are shifted to it. The
+	// time that the backup lay on disk counts.
+	shift := s.elapsed - from.elapsed - max(0, time.Duration(s.now-from.now))
+	s.books = from.books
+	s.epoch, s.pending, s.restore = s.restore.epoch, nil, restoring{}
+	for _, a := range s.order {
+		a.windows = [Counted]window{}
+	}
+	for _, job := range s.jobs {
+		job.keyUntil += shift
+		job.expires += shift
+	}
+	for _, d := range s.deliveries {
+		d.due += shift
+	}
+	for _, t := range s.runnable {
+		t.since = s.leaseTime
+	}
+	s.dispossess(func(Incarnation) bool { return true })
+	s.effects.Work = true
+}

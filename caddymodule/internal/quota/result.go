@@ -1,0 +1,129 @@
+package quota
+
+import (
+	"strconv"
+	"time"
+)
+
+// Outcome is what a command came to. The values are stored.
+type Outcome uint8
+
+// The outcomes.
+const (
+	// Unknown is never the state machine's answer: it is a node's, when the log gave none in time.
+	Unknown Outcome = iota
+	// Done means that the command took effect.
+	Done
+	// Admitted means that the request may run now.
+	Admitted
+	// Waiting means that holds cover all remaining scans. A [Notice] follows.
+	Waiting
+	// Queued means that the request has its hold and waits for a place. A [Notice] follows.
+	Queued
+	// Repeat means that the idempotency key belongs to the job in the result.
+	Repeat
+	// Charged means that the hold ended as a charge.
+	Charged
+
+	// Maintenance refuses every request while it is switched on, or a restore is unfinished.
+	Maintenance
+	// RateLimited refuses a request whose window is full.
+	RateLimited
+	// Exhausted refuses a request when charges leave no scan.
+	Exhausted
+	// QueueFull refuses a request when all running and waiting places are taken.
+	QueueFull
+	// JobsFull refuses a job when its account keeps as many jobs or bytes as it may.
+	JobsFull
+	// Crowded refuses a request when MaxWaiters of its account already wait for scans.
+	Crowded
+	// Backlogged refuses a request while MaxBacklog usage events are unpublished.
+	Backlogged
+	// Insufficient means that a success cost more than its hold and the free scans; it was released.
+	Insufficient
+	// Gone means that what the command names has ended, or never was.
+	Gone
+	// Conflict means that what the command names is not in a state that allows it.
+	Conflict
+)
+
+var outcomeNames = [...]string{
+	"unknown", "done", "admitted", "waiting", "queued", "repeat", "charged", "maintenance", "rate limited",
+	"exhausted", "queue full", "jobs full", "crowded", "backlogged", "insufficient", "gone", "conflict",
+}
+
+func (o Outcome) String() string {
+	if int(o) < len(outcomeNames) {
+		return outcomeNames[o]
+	}
+	return "outcome " + strconv.Itoa(int(o))
+}
+
+// Pending reports whether a [Notice] will follow.
+func (o Outcome) Pending() bool { return o == Waiting || o == Queued }
+
+// Window is a sliding window as one request found it. Its Limit is 0 where none applied.
+type Window struct {
+	Limit     int64
+	Remaining int64
+	ResetIn   time.Duration // until the oldest counted request leaves
+	RetryIn   time.Duration // until there is room; 0 unless it was full
+}
+
+// Result answers a command. Which fields are set depends on the command.
+type Result struct {
+	Outcome Outcome
+	Would   Outcome // the refusal that shadow mode passed over, or Unknown
+	At      Instant
+	Window  Window
+	Usage   Usage
+
+	Charge  Charge    // of Settle and Finish
+	Job     RequestID // of a Repeat
+	Attempt int       // of Claim
+}
+
+// Charge identifies a charge well enough to refund it.
+type Charge struct {
+	Account  AccountID
+	Admitted Instant // its month is the charge's
+	Trial    bool
+	Scans    Scans
+}
+
+// Notice tells the owner of a waiting or queued request what became of it.
+type Notice struct {
+	Request RequestID
+	Result  Result
+}
+
+// Effects are what one entry asks of the nodes. They are valid until the next Apply.
+type Effects struct {
+	Notices []Notice
+	Changed []Page // directory pages that caches must drop
+	Work    bool   // a job became runnable or ended, or a webhook became due
+}
+
+// Page numbers a part of the directory.
+type Page uint16
+
+// Reason says why a hold was released, or a refund or grant made. An
+// operator's reasons are free text.
+type Reason string
+
+// Why a hold ended without a charge, or a charge was refunded automatically.
+const (
+	ReasonNotSuccess    Reason = "not_a_success"
+	ReasonBackendStatus Reason = "backend_status"
+	ReasonUnreadable    Reason = "upstream_unreadable"
+	ReasonUpstreamError Reason = "upstream_error"
+	ReasonTimeout       Reason = "upstream_timeout"
+	ReasonTooLarge      Reason = "payload_too_large"
+	ReasonUnavailable   Reason = "service_unavailable"
+	ReasonInsufficient  Reason = "insufficient_scans"
+	ReasonClientLeft    Reason = "client_left"
+	ReasonNodeLost      Reason = "node_lost"
+	ReasonCancelled     Reason = "cancelled"
+	ReasonNoRoute       Reason = "no_route"
+	ReasonWithheld      Reason = "answer_withheld"
+)

@@ -1,0 +1,188 @@
+package quota
+
+import (
+	"slices"
+	"time"
+)
+
+// sweepEvery is how often empty windows and accounts are forgotten.
+const sweepEvery = time.Minute
+
+// Record is an entry as the log stored it.
+type Record struct {
+	Seq  uint64
+	Time Instant
+	Data []byte
+}
+
+// State is the ledger after some prefix of the log. It is not safe for concurrent use.
+type State struct {
+	seq    uint64
+	weight int64 // bytes of log applied, with a charge per entry
+
+	// The log's clock can step either way. Months follow its calendar value.
+	// Windows and expiries follow the sum of its forward steps, and leases the
+	// same sum with each step capped.
+	now       Instant
+	elapsed   time.Duration
+	leaseTime time.Duration
+	nextSweep time.Duration
+
+	history      Nonce // names the log
+	incarnations []*incarnation
+	maintenance  bool
+	pinnedUntil  time.Duration
+	restore      restoring
+
+	books
+	effects Effects
+}
+
+// books is the part of the state that a backup carries to another log.
+type books struct {
+	epoch  Nonce  // part of every event's id
+	serial uint64 // orders tickets and numbers deliveries
+
+	accounts map[AccountID]*account
+	order    []*account // as they first appeared, which makes snapshots reproducible
+	tickets  map[RequestID]*ticket
+
+	jobs     map[RequestID]*Job
+	jobKeys  map[jobKey]*Job
+	runnable []*ticket // jobs that have a place and no node
+	ended    []*Job    // oldest first
+	runTimes map[Route]time.Duration
+
+	deliveries map[DeliveryID]*Delivery
+
+	lastEvent EventNumber
+	pending   []Event // not known to be published, oldest first
+}
+
+// New returns the state before the first entry.
+func New() *State {
+	return &State{books: books{
+		accounts:   map[AccountID]*account{},
+		tickets:    map[RequestID]*ticket{},
+		jobs:       map[RequestID]*Job{},
+		jobKeys:    map[jobKey]*Job{},
+		runTimes:   map[Route]time.Duration{},
+		deliveries: map[DeliveryID]*Delivery{},
+	}}
+}
+
+// entryOverhead is what an entry costs to store and fetch, beyond its bytes.
+const entryOverhead = 512
+
+// Apply advances the state by the next record of the log. After an error the
+// state is unchanged and must go no further. A message that is no entry at all
+// is passed over.
+func (s *State) Apply(rec Record) (*Effects, error) {
+	entry, err := DecodeEntry(rec.Data)
+	if err != nil && !isForeign(rec.Data) {
+		return nil, err
+	}
+	s.effects = Effects{Notices: s.effects.Notices[:0]}
+	s.seq = rec.Seq
+	s.weight += int64(len(rec.Data)) + entryOverhead
+	s.setClock(rec.Time)
+
+	author := s.renew(entry)
+	s.lapseLeases()
+	s.expireJobs()
+	s.sweep()
+
+	if author != nil && entry.Incarnation != 0 && entry.Batch == author.batch+1 {
+		author.batch = entry.Batch
+		author.results = author.results[:0]
+		for _, command := range entry.Commands {
+			result := command.apply(s, author)
+			result.At = s.now
+			author.results = append(author.results, result)
+		}
+	}
+	return &s.effects, nil
+}
+
+func (s *State) setClock(now Instant) {
+	if step := time.Duration(now - s.now); step > 0 && s.now != 0 {
+		s.elapsed += step
+		s.leaseTime += min(step, maxLeaseStep)
+	}
+	s.now = now
+}
+
+// sweep frees what no result depends on any more.
+func (s *State) sweep() {
+	if s.elapsed < s.nextSweep {
+		return
+	}
+	s.nextSweep = s.elapsed + sweepEvery
+	s.order = slices.DeleteFunc(s.order, func(a *account) bool {
+		if !a.shrink(s.elapsed) {
+			return false
+		}
+		delete(s.accounts, a.id)
+		return true
+	})
+}
+
+// Seq is the sequence of the last record applied.
+func (s *State) Seq() uint64 { return s.seq }
+
+// Now is the timestamp of the last record applied.
+func (s *State) Now() Instant { return s.now }
+
+// Elapsed is the sum of the log clock's forward steps.
+func (s *State) Elapsed() time.Duration { return s.elapsed }
+
+// Weight measures all the log applied so far, in bytes. It paces snapshots.
+func (s *State) Weight() int64 { return s.weight }
+
+// History names the log. It is 0 before the first entry.
+func (s *State) History() Nonce { return s.history }
+
+// Totals count what the state holds.
+type Totals struct {
+	Accounts    int
+	Holds       int
+	HeldScans   Scans
+	Waiting     int
+	Queued      int
+	Jobs        int
+	Deliveries  int
+	Backlog     int
+	Nodes       int // incarnations whose lease runs
+	Maintenance bool
+	Restoring   bool
+}
+
+// Totals takes time in proportion to the open requests.
+func (s *State) Totals() Totals {
+	totals := Totals{
+		Accounts: len(s.order), Jobs: len(s.jobs), Deliveries: len(s.deliveries), Backlog: len(s.pending),
+		Maintenance: s.maintenance, Restoring: s.Restoring(),
+	}
+	for _, t := range s.tickets {
+		switch t.stage {
+		case Waiting:
+			totals.Waiting++
+			continue
+		case Queued:
+			totals.Queued++
+		}
+		totals.Holds++
+		totals.HeldScans += t.held
+	}
+	for _, inc := range s.incarnations {
+		if !inc.lapsed {
+			totals.Nodes++
+		}
+	}
+	return totals
+}
+
+// Size estimates a snapshot's length in bytes.
+func (s *State) Size() int64 {
+	return 100 * int64(len(s.order)+len(s.jobs)+len(s.tickets)+len(s.pending))
+}

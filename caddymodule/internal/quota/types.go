@@ -1,0 +1,183 @@
+// Package quota is the ledger's state machine: the rules that turn an ordered
+// log of commands into windows, holds, charges, queues and usage events.
+//
+// It does no I/O, reads no clock and starts no goroutine. Time is the
+// timestamp of each entry, so every node that applies the same entries reaches
+// the same state and the same results. A change to what any entry does, or to
+// how one is encoded, needs a new [Version].
+package quota
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// AccountID names an account. It is the operator's text.
+type AccountID string
+
+// PlanName names a plan of the configuration.
+type PlanName string
+
+// Route names the backend route that a job is sent to.
+type Route string
+
+// Scans counts units of quota.
+type Scans int64
+
+const (
+	// Unlimited stands in for a limit that a plan does not set.
+	Unlimited Scans = -1
+	// MaxScans bounds every limit, grant and opening balance, so sums cannot overflow.
+	MaxScans Scans = 1_000_000_000_000
+)
+
+// RequestID is a UUIDv7. It names a request, its hold, its job and its receipt.
+type RequestID = uuid.UUID
+
+// Incarnation names one run of a node, by the sequence of the entry that opened it.
+type Incarnation uint64
+
+// Nonce is a random name that its maker recognises in the log.
+type Nonce uint64
+
+func (n Nonce) String() string { return fmt.Sprintf("%016x", uint64(n)) }
+
+// Instant is a calendar time, in nanoseconds since 1970.
+type Instant int64
+
+// At converts t.
+func At(t time.Time) Instant { return Instant(t.UnixNano()) }
+
+// Time returns the instant in UTC.
+func (i Instant) Time() time.Time { return time.Unix(0, int64(i)).UTC() }
+
+// Add returns the instant d later.
+func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
+
+// Month returns the calendar month, in UTC, that holds the instant.
+func (i Instant) Month() Month {
+	year, month, _ := i.Time().Date()
+	return Month(year*12 + int(month) - 1)
+}
+
+// Month is a calendar month in UTC, counted from January of year 0.
+type Month int32
+
+// ParseMonth reads YYYY-MM.
+func ParseMonth(text string) (Month, error) {
+	t, err := time.Parse("2006-01", text)
+	if err != nil {
+		return 0, fmt.Errorf("month %q is not of the form YYYY-MM", text)
+	}
+	return Month(t.Year()*12 + int(t.Month()) - 1), nil
+}
+
+// Start returns the month's first instant.
+func (m Month) Start() time.Time {
+	return time.Date(int(m/12), time.Month(m%12+1), 1, 0, 0, 0, 0, time.UTC)
+}
+
+// End returns the first instant of the next month.
+func (m Month) End() time.Time { return (m + 1).Start() }
+
+func (m Month) String() string { return m.Start().Format("2006-01") }
+
+// MarshalText writes YYYY-MM.
+func (m Month) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
+
+// UnmarshalText reads YYYY-MM.
+func (m *Month) UnmarshalText(text []byte) (err error) {
+	*m, err = ParseMonth(string(text))
+	return err
+}
+
+// Rate is a sliding window. The zero Rate sets no limit.
+type Rate struct {
+	Limit int64
+	Per   time.Duration
+}
+
+// Threshold is the usage at which an alert fires: a count of scans, or a
+// percentage of the included scans.
+type Threshold struct {
+	Value   int64
+	Percent bool
+}
+
+const maxPercent = 10_000
+
+// ParseThreshold reads "80%" or "1500".
+func ParseThreshold(text string) (Threshold, error) {
+	digits, percent := strings.CutSuffix(text, "%")
+	value, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil || value < 1 || value > int64(MaxScans) || percent && value > maxPercent {
+		return Threshold{}, fmt.Errorf("threshold %.40q is neither a positive whole number of scans nor a percentage such as 80%%", text)
+	}
+	return Threshold{Value: value, Percent: percent}, nil
+}
+
+func (t Threshold) String() string {
+	if t.Percent {
+		return strconv.FormatInt(t.Value, 10) + "%"
+	}
+	return strconv.FormatInt(t.Value, 10)
+}
+
+// MarshalText writes what [ParseThreshold] reads.
+func (t Threshold) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
+
+// UnmarshalText is [ParseThreshold].
+func (t *Threshold) UnmarshalText(text []byte) (err error) {
+	*t, err = ParseThreshold(string(text))
+	return err
+}
+
+func (t Threshold) reached(u Usage) bool {
+	if t.Percent {
+		return u.Included > 0 && int64(u.Used) >= (t.Value*int64(u.Included)+99)/100
+	}
+	return int64(u.Used) >= t.Value
+}
+
+// Terms are the limits that a command is judged by. They travel with the
+// command, so nodes whose configurations differ still agree. Terms are shared
+// by pointer and never changed.
+type Terms struct {
+	Plan     PlanName
+	Rate     Rate
+	PollRate Rate
+	Included Scans // or Unlimited
+	Overage  Scans
+	Once     bool // a trial: the scans never reset
+
+	Concurrency int // 0 sets no limit
+	Queue       int
+
+	Alerts         []Threshold // the plan's
+	OwnAlerts      []Threshold // the customer's
+	NotifyOperator bool
+	NotifyCustomer bool
+}
+
+// Usage is an account's standing in one period.
+type Usage struct {
+	Month    Month
+	Trial    bool
+	Included Scans // or Unlimited
+	Limit    Scans // included + overage + grants, or Unlimited
+	Used     Scans
+	Held     Scans
+}
+
+// Limited reports whether the period has a limit.
+func (u Usage) Limited() bool { return u.Limit != Unlimited }
+
+// Remaining is what charges have left of a limit.
+func (u Usage) Remaining() Scans { return max(0, u.Limit-u.Used) }
+
+// Free is what neither charges nor holds have taken of a limit.
+func (u Usage) Free() Scans { return max(0, u.Limit-u.Used-u.Held) }
