@@ -20,8 +20,9 @@ import (
 const (
 	// maxExpressionLength is in characters.
 	maxExpressionLength = 4096
-	// maxSteps bounds one evaluation, in CEL's units of cost: about one for each operation.
-	maxSteps = 1_000_000
+	// maxSteps bounds an evaluation that loops, in CEL's units of cost. It is
+	// enough to filter a list of maxChildren.
+	maxSteps = 250_000
 )
 
 // function is one of the two ways in which an expression reads the answer.
@@ -78,8 +79,12 @@ func compileExpression(source, wanted string, allowed ...*cel.Type) (*expression
 	if !result.IsExactType(cel.DynType) && !slices.ContainsFunc(allowed, func(t *cel.Type) bool { return t.IsExactType(result) }) {
 		return nil, fmt.Errorf("`%s` gives %s, but must give %s", source, result, wanted)
 	}
-	e.program, err = env.Program(checked, cel.CostLimit(maxSteps), cel.CustomDecoratorV2(mixNumbers),
-		cel.OptimizeRegex(interpreter.MatchesRegexOptimization))
+	options := []cel.ProgramOption{cel.CustomDecoratorV2(mixNumbers), cel.OptimizeRegex(interpreter.MatchesRegexOptimization)}
+	// Counting steps is slow, and without a loop the expression's length bounds them.
+	if loops := ast.MatchDescendants(ast.NavigateAST(checked.NativeRep()), ast.KindMatcher(ast.ComprehensionKind)); len(loops) > 0 {
+		options = append(options, cel.CostLimit(maxSteps))
+	}
+	e.program, err = env.Program(checked, options...)
 	return e, err
 }
 

@@ -52,6 +52,10 @@ func (r rawJSON) query(path string) rawJSON {
 	if !r.isObject() && !r.isArray() && !strings.HasPrefix(path, "@") {
 		return missing
 	}
+	// gjson drops a final count when the query before it matches nothing.
+	if selection, ok := strings.CutSuffix(path, "|#"); ok && !strings.HasSuffix(selection, `\`) {
+		return r.query(selection).query("#")
+	}
 	// A modifier such as @fromstr can make JSON out of text that nothing has checked.
 	found := strings.TrimSpace(gjson.Get(string(r), path).Raw)
 	if tooDeep(found) || !gjson.Valid(found) {

@@ -1,0 +1,117 @@
+package verdict
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"testing"
+	"unicode/utf8"
+)
+
+// judgeWithEncodingJSON is the default rule as a client would write it.
+func judgeWithEncodingJSON(body string) Verdict {
+	text := []byte(strings.TrimPrefix(body, "\uFEFF"))
+	switch {
+	case body == "":
+		return Verdict{Outcome: Failure}
+	case !json.Valid(text) || depth(text) > MaxDepth:
+		return Verdict{Outcome: Unreadable}
+	}
+	var members map[string]json.RawMessage
+	_ = json.Unmarshal(text, &members) // anything but an object has no members
+	if string(members["success"]) == "true" {
+		return Verdict{Outcome: Success, Cost: 1}
+	}
+	return Verdict{Outcome: Failure, NoSuccessMember: members["success"] == nil}
+}
+
+func depth(valid []byte) int {
+	d := json.NewDecoder(bytes.NewReader(valid))
+	d.UseNumber()
+	for open, deepest := 0, 0; ; deepest = max(deepest, open) {
+		switch token, err := d.Token(); {
+		case err != nil:
+			return deepest
+		case token == json.Delim('['), token == json.Delim('{'):
+			open++
+		case token == json.Delim(']'), token == json.Delim('}'):
+			open--
+		}
+	}
+}
+
+// wantSameParts compares every value inside raw with what encoding/json finds there.
+func wantSameParts(t *testing.T, raw rawJSON) {
+	var text string
+	var elements []json.RawMessage
+	var members map[string]json.RawMessage
+	switch {
+	case raw.isString() && json.Unmarshal([]byte(raw), &text) == nil:
+		if got := characters(raw); got != utf8.RuneCountInString(text) || raw.text() != text {
+			t.Fatalf("%s has %d characters, %q", raw, got, raw.text())
+		}
+	case raw.isArray() && json.Unmarshal([]byte(raw), &elements) == nil:
+		for _, value := range raw.children() {
+			if len(elements) == 0 || string(value) != string(elements[0]) {
+				t.Fatalf("%s is not the next element of %s", value, raw)
+			}
+			elements = elements[1:]
+			wantSameParts(t, value)
+		}
+		if len(elements) > 0 {
+			t.Fatalf("elements of %s were skipped", raw)
+		}
+	case raw.isObject() && json.Unmarshal([]byte(raw), &members) == nil:
+		for name, want := range members {
+			if got := raw.member(name); string(got) != string(want) {
+				t.Fatalf("member %q of %s = %s", name, raw, got)
+			}
+			wantSameParts(t, rawJSON(want))
+		}
+	}
+}
+
+func FuzzJudge(f *testing.F) {
+	for body := range defaultRuleCases {
+		f.Add(body)
+	}
+	f.Add(`["\ud83d\ude00\ud83d\ud83d\ude00\ude00é\\u\ud83dx\ude00", -1.5e3 , {"" : [ ]}]`)
+	f.Add(strings.Repeat("[", MaxDepth) + strings.Repeat("]", MaxDepth))
+	var rules []*Rule
+	for _, preset := range Presets() {
+		rules = append(rules, compile(f, Spec{Preset: preset}))
+		for shape := range presetCases[preset] {
+			f.Add(strings.ReplaceAll(shape, "TEXT", `"a\"\\"`))
+		}
+	}
+	byDefault := compile(f, Spec{})
+	f.Fuzz(func(t *testing.T, body string) {
+		a, want := answer(t, body), judgeWithEncodingJSON(body)
+		got := judge(t, byDefault, a, plenty)
+		if got.Cause = ""; got != want {
+			t.Fatalf("got %+v, encoding/json says %+v", got, want)
+		}
+		if want.Outcome != Unreadable && utf8.ValidString(body) {
+			wantSameParts(t, rawJSON(strings.TrimSpace(strings.TrimPrefix(body, "\uFEFF"))))
+		}
+		for _, r := range rules {
+			v := judge(t, r, a, plenty)
+			if v.Cost < 0 || v.Cost > MaxCost || want.Outcome == Unreadable && v.Outcome != Unreadable {
+				t.Fatalf("a preset gives %+v where encoding/json says %+v", v, want)
+			}
+		}
+	})
+}
+
+func FuzzCompressed(f *testing.F) {
+	for _, name := range codings {
+		f.Add(compress(f, name, successBody))
+	}
+	r := compile(f, Spec{})
+	f.Fuzz(func(t *testing.T, body string) {
+		for _, name := range codings {
+			// judge fails on an error, a missing cause or a buffer left open.
+			judge(t, r, answer(t, body, "Content-Encoding: "+string(name)), 1<<16)
+		}
+	})
+}
