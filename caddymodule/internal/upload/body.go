@@ -1,0 +1,137 @@
+package upload
+
+import (
+	"bytes"
+	"mime"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+type layout uint8
+
+const (
+	rawFile layout = iota
+	jsonText
+	multipartForm
+	urlencodedForm
+)
+
+// request is a body together with the way in which a backend would read it.
+type request struct {
+	body     []byte
+	layout   layout
+	boundary string
+	// alsoForm is set when the content says JSON or file, but the Content-Type
+	// would let a backend split the same bytes into form fields.
+	alsoForm bool
+}
+
+// field is one part of a multipart body or one pair of a urlencoded one.
+type field struct {
+	name       string
+	value      text
+	attached   bool // sent as a file, with a file name
+	start, end int  // its place in the body
+}
+
+// read decides on a body's layout. The content outranks the Content-Type, since
+// many backends ignore that. A body that backends could read in ways that we do
+// not is refused, and JSON is known to be valid afterwards.
+func read(header http.Header, body []byte) (request, *Refusal) {
+	req := request{body: body}
+	if len(body) == 0 {
+		return req, nil
+	}
+	if !onlyValues(header, "Content-Encoding", "identity") {
+		return req, refuse(Unsupported, "The request has a Content-Encoding. Send the body uncompressed.")
+	}
+	media, params, refusal := contentType(header)
+	if refusal != nil {
+		return req, refusal
+	}
+	formType := media == "" || media == "application/x-www-form-urlencoded"
+
+	switch {
+	case strings.HasPrefix(media, "multipart/"):
+		req.layout, req.boundary = multipartForm, params["boundary"]
+		if opensJSONObject(body) {
+			return req, refuse(Invalid, "The body is JSON, but the Content-Type says multipart.")
+		}
+	case typeOf(body) != unknown:
+	case media == "application/json" || strings.HasSuffix(media, "+json") || opensJSONObject(body):
+		req.layout = jsonText
+		refusal = validateJSON("The body", body)
+	case firstByte(body) == '[' && validateJSON("The body", body) == nil:
+		req.layout = jsonText
+	case formType && opensForm(body):
+		req.layout = urlencodedForm
+	}
+	req.alsoForm = formType && req.layout != urlencodedForm
+	if req.layout != rawFile && !asciiCompatible(params["charset"]) {
+		return req, refuse(Unsupported, "The charset in the Content-Type is not accepted. Send UTF-8.")
+	}
+	return req, refusal
+}
+
+func contentType(header http.Header) (media string, params map[string]string, refusal *Refusal) {
+	values := header.Values("Content-Type")
+	if slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
+		return "", nil, refuse(Unsupported, "The request has %d Content-Type headers that differ. Send one.", len(values))
+	}
+	if len(values) == 0 || values[0] == "" {
+		return "", nil, nil
+	}
+	media, params, err := mime.ParseMediaType(values[0])
+	// Parsers disagree on whether an extended parameter replaces the plain one.
+	if err != nil || strings.Contains(strings.ToLower(values[0]), "boundary*") {
+		return "", nil, refuse(Unsupported, "The Content-Type header is malformed.")
+	}
+	return media, params, nil
+}
+
+// onlyValues reports whether a header is absent or has none but harmless values.
+func onlyValues(header http.Header, name string, harmless ...string) bool {
+	for _, v := range header.Values(name) {
+		if v = strings.ToLower(strings.TrimSpace(v)); v != "" && !slices.Contains(harmless, v) {
+			return false
+		}
+	}
+	return true
+}
+
+// asciiCompatible reports whether names and base64 read the same in a charset as
+// they do in UTF-8.
+func asciiCompatible(charset string) bool {
+	charset = strings.ToLower(charset)
+	return slices.Contains([]string{"", "utf-8", "utf8", "us-ascii", "ascii", "latin1"}, charset) ||
+		strings.HasPrefix(charset, "iso-8859-") || strings.HasPrefix(charset, "windows-125")
+}
+
+// opensJSONObject looks past byte order marks and NULs, so that JSON in UTF-16
+// or UTF-32, which some backends read, is not mistaken for a file.
+func opensJSONObject(body []byte) bool {
+	for _, want := range []string{`{`, `"}`} {
+		for len(body) > 0 && strings.IndexByte(" \t\r\n\x00\xef\xbb\xbf\xfe\xff", body[0]) >= 0 {
+			body = body[1:]
+		}
+		if len(body) == 0 || strings.IndexByte(want, body[0]) < 0 {
+			return false
+		}
+		body = body[1:]
+	}
+	return true
+}
+
+// isBinary reports whether content starts in a way that no typed text does.
+func isBinary(content []byte) bool {
+	return bytes.IndexByte(content[:min(len(content), 1024)], 0) >= 0
+}
+
+// eachField visits the fields of a form in order, until one is refused.
+func (r request) eachField(visit func(field) *Refusal) *Refusal {
+	if r.layout == multipartForm {
+		return eachPart(r.body, r.boundary, visit)
+	}
+	return eachPair(r.body, visit)
+}

@@ -1,0 +1,72 @@
+package upload
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+)
+
+type callbackCase struct {
+	message
+	url, rest string
+}
+
+func callbackCases() []callbackCase {
+	a, b, cb := textPart("a", "1"), filePart("b", "\x00callback_url"), textPart("callback_url", "u")
+	same := func(m message) callbackCase { return callbackCase{m, "", m.body} }
+	return []callbackCase{
+		{message{jsonType, `{"callback_url":"u"}`}, "u", `{}`},
+		{message{jsonType, `{ "callback_url" : "u" , "a":1.0 }`}, "u", `{ "a":1.0 }`},
+		{message{jsonType, "{\"a\":1,\n \"callback_url\":\"u\",\n \"b\":2}"}, "u", "{\"a\":1,\n \"b\":2}"},
+		{message{jsonType, "\ufeff" + `{"a":"\\","callback\u005furl":"h:\/\/\u00e9"}`}, "h://é", "\ufeff" + `{"a":"\\"}`},
+		{message{jsonType, `{"callback_url":"u","Callback_URL":"u","a":[],"callback_url":null,"callback_url":"u"}`}, "u", `{"a":[]}`},
+		{message{jsonType, `{"callbac\u212a_url":"u"}`}, "u", `{}`},
+		{message{jsonType, `{"a":1,"callback_url":""}`}, "", `{"a":1}`},
+		{message{formType, `{"a":1,"callback_url":"u"}`}, "u", `{"a":1}`},
+		{message{formType, "callback_url=h%3A%2F%2Fx"}, "h://x", ""},
+		{message{formType, "callback_url=u&a=%zz"}, "u", "a=%zz"},
+		{message{"", "a=1&callback%5Furl=u&b=+&callback_url"}, "u", "a=1&b=+"},
+		{parts(cb, a, b), "u", parts(a, b).body},
+		{parts(a, cb, b, cb), "u", parts(a, b).body},
+		{parts(cb), "u", parts().body},
+		same(parts(a, b)),
+		same(message{jsonType, `{"a":{"callback_url":"u"},"b":"callback_url"}`}),
+		same(message{jsonType, `[{"callback_url":"u"}]`}),
+		same(message{jsonType, ""}),
+		same(message{"text/plain", "callback_url=u"}),
+		same(message{"application/rtf", `{\rtf1 text}`}),
+		same(message{formType, "\xff\xd8\xff\x00&a=1"}),
+	}
+}
+
+func TestTakeCallback(t *testing.T) {
+	for _, c := range callbackCases() {
+		url, rest, refusal := TakeCallback(c.header(), []byte(c.body))
+		if got := string(bytes.Join(rest, nil)); refusal != nil || url != c.url || got != c.rest {
+			t.Errorf("%q: got %q, %q, %v; want %q, %q", c.body, url, got, refusal, c.url, c.rest)
+		}
+		if c.rest == c.body && len(rest) != 1 {
+			t.Errorf("%q: an untouched body came in %d pieces", c.body, len(rest))
+		}
+	}
+}
+
+func TestTakeCallbackRefuses(t *testing.T) {
+	for m, mention := range map[message]string{
+		{jsonType, `{"callback_url":"u","callback_url":"v"}`}:                           "different values",
+		{formType, "callback_url=u&callback_url=v"}:                                     "different values",
+		{jsonType, `{"callback_url":["u"]}`}:                                            "must be a string",
+		{jsonType, `{"callback_url":false}`}:                                            "must be a string",
+		{formType, "callback_url[]=u"}:                                                  "must be a string",
+		parts(filePart("callback_url", "u")):                                            "must be a string",
+		{"text/plain", `{"callback_url":"u","a":NaN}`}:                                  "not valid JSON",
+		{formType, `{"a":"&callback_url=u&"}`}:                                          "could be read as one",
+		{formType, "%PDF-1.7&callback_url=u"}:                                           "could be read as one",
+		{formType, "a=1;callback_url=u"}:                                                "semicolon",
+		{formType, "callback_url=" + strings.Repeat("u", maxCallbackBytes+1)}:           "too long",
+		{jsonType, "{" + strings.Repeat(`"callback_url":null,`, MaxFields+1) + `"":0}`}: "10000 times",
+	} {
+		_, _, refusal := TakeCallback(m.header(), []byte(m.body))
+		expect(t, refusal, Invalid, mention)
+	}
+}

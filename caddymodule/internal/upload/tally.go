@@ -1,0 +1,78 @@
+package upload
+
+import (
+	"strings"
+)
+
+// source counts the values given for one of the names in [Rules.OneOf].
+type source struct {
+	name       fieldName
+	repeatable bool // it is also a list
+	whole      int  // values under the name itself
+	inParts    bool // values under subscripts, as in image[0]
+}
+
+// holdsFile reports whether a string given for the source has to be a file,
+// whatever it looks like.
+func (s *source) holdsFile(t text) bool {
+	name := strings.ToLower(s.name.dotted)
+	if strings.Contains(name, "base64") || strings.Contains(name, "b64") {
+		return true
+	}
+	var buf [16]byte
+	isURL := strings.Contains(string(t.trimLeft().head(buf[:])), "://")
+	return len(t.raw) >= longBase64 && !isURL && !strings.Contains(name, "text")
+}
+
+func exactlyOne(sources []*source) *Refusal {
+	var all, given []string
+	for _, s := range sources {
+		all = append(all, s.name.written)
+		if s.whole > 1 && !s.repeatable {
+			return refuse(Invalid, "%s is given %d times; the limit is once.", describe(s.name.written), s.whole)
+		}
+		if s.whole > 0 || s.inParts {
+			given = append(given, s.name.written)
+		}
+	}
+	switch {
+	case len(sources) == 0 || len(given) == 1:
+		return nil
+	case len(given) == 0:
+		return refuse(Invalid, "The request gives none of %s; exactly one is required.", strings.Join(all, ", "))
+	}
+	return refuse(Invalid, "The request gives %s; exactly one of %s is allowed.", strings.Join(given, " and "), strings.Join(all, ", "))
+}
+
+// list counts the items of one of the names in [Rules.MaxItems].
+type list struct {
+	name    fieldName
+	limit   int
+	items   int             // under the name itself, or name[]
+	indexes map[string]bool // the 0 of name[0] and name[0][key]
+	columns map[string]int  // how often each name[][key] came
+}
+
+// add counts a form field that holds the given number of items.
+func (l *list) add(subscript string, items int) {
+	index, key, _ := strings.Cut(strings.TrimPrefix(subscript, "."), ".")
+	switch {
+	case index != "":
+		l.indexes[index] = true
+	case key != "":
+		l.columns[key]++
+	default:
+		l.items += items
+	}
+}
+
+func (l *list) withinLimit() *Refusal {
+	rows := 0
+	for _, n := range l.columns {
+		rows = max(rows, n)
+	}
+	if n := l.items + len(l.indexes) + rows; n > l.limit {
+		return refuse(Invalid, "%s has %d items; the limit is %d.", describe(l.name.written), n, l.limit)
+	}
+	return nil
+}
