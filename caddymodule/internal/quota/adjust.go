@@ -1,7 +1,8 @@
 package quota
 
 // Refund takes a charge back, once, in the month of the charge. Its result is
-// Done, Conflict if it was refunded before, or Gone if that month is no longer kept.
+// Done, Conflict if it was refunded before or its scans are out of range, or Gone
+// if that month is no longer kept.
 type Refund struct {
 	Request RequestID
 	Charge  Charge
@@ -17,7 +18,7 @@ func (c *Refund) apply(s *State, _ *incarnation) Result {
 	if b == nil {
 		return Result{Outcome: Gone}
 	}
-	if _, done := b.refunds[c.Request]; done {
+	if _, done := b.refunds[c.Request]; done || !c.Charge.Scans.inRange() {
 		return Result{Outcome: Conflict}
 	}
 	if b.refunds == nil {
@@ -34,7 +35,8 @@ func (c *Refund) apply(s *State, _ *incarnation) Result {
 	return Result{Outcome: Done}
 }
 
-// Grant raises an account's limit for the present period.
+// Grant raises an account's limit for the present period. Its result is Done,
+// Conflict if its scans are out of range, or Maintenance during a restore.
 type Grant struct {
 	Account AccountID
 	Terms   *Terms
@@ -43,7 +45,7 @@ type Grant struct {
 }
 
 func (c *Grant) apply(s *State, _ *incarnation) Result {
-	return s.adjust(c.Account, c.Terms, func(a *account, b *Book) {
+	return s.adjust(c.Account, c.Terms, c.Scans, func(a *account, b *Book) {
 		b.Granted += c.Scans
 		e := a.event(EventGranted, b.Month, c.Terms)
 		e.Granted, e.Reason = c.Scans, c.Reason
@@ -52,7 +54,7 @@ func (c *Grant) apply(s *State, _ *incarnation) Result {
 }
 
 // Import sets the present period's opening balance. It replaces that of an
-// earlier import and keeps the charges.
+// earlier import and keeps the charges. Its results are those of [Grant].
 type Import struct {
 	Account AccountID
 	Terms   *Terms
@@ -60,7 +62,7 @@ type Import struct {
 }
 
 func (c *Import) apply(s *State, _ *incarnation) Result {
-	return s.adjust(c.Account, c.Terms, func(a *account, b *Book) {
+	return s.adjust(c.Account, c.Terms, c.Scans, func(a *account, b *Book) {
 		change := c.Scans - s.Imported(a.id, b.Month, b.Trial)
 		if change == 0 {
 			return
@@ -83,9 +85,12 @@ func (s *State) Imported(id AccountID, month Month, trial bool) (total Scans) {
 	return total
 }
 
-func (s *State) adjust(id AccountID, terms *Terms, change func(*account, *Book)) Result {
-	if s.Restoring() {
+func (s *State) adjust(id AccountID, terms *Terms, scans Scans, change func(*account, *Book)) Result {
+	switch {
+	case s.Restoring():
 		return Result{Outcome: Maintenance}
+	case !scans.inRange():
+		return Result{Outcome: Conflict}
 	}
 	a := s.account(id)
 	a.plan = terms.Plan

@@ -59,7 +59,6 @@ func (c *Admit) apply(s *State, author *incarnation) Result {
 		}
 	}
 
-	s.advance(a) // a new month may have come for those who wait
 	result.Usage = a.usage(s.now.Month(), c.Terms)
 	if job := s.repeated(a, c.Key); job != nil {
 		result.Outcome, result.Job = Repeat, job.ID
@@ -115,7 +114,7 @@ func (s *State) issue(c *Admit, a *account, author *incarnation, outcome Outcome
 	s.serial++
 	t := &ticket{
 		id: c.Request, serial: s.serial, account: a, owner: author.id, terms: c.Terms,
-		reserve: c.Reserve, shadow: c.Shadow, clientID: c.ClientID, admitted: s.now,
+		reserve: min(c.Reserve, MaxScans), shadow: c.Shadow, clientID: c.ClientID, admitted: s.now,
 	}
 	s.tickets[t.id] = t
 	a.open++

@@ -60,10 +60,15 @@ func number[T integer](c *coder, v *T) {
 	*v, c.buf = T(read), c.buf[n:]
 }
 
-// bounded is a number that must lie between 0 and most.
+// bounded is a number that must lie between 0 and most. One outside is written
+// as the nearest inside, since an entry that cannot be read stops every node.
 func bounded[T integer](c *coder, v *T, most T) {
-	number(c, v)
-	if c.reading && (*v < 0 || *v > most) {
+	if !c.reading {
+		inside := min(max(*v, 0), most)
+		number(c, &inside)
+		return
+	}
+	if number(c, v); *v < 0 || *v > most {
 		*v = 0
 		c.fail()
 	}

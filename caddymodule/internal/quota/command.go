@@ -23,7 +23,7 @@ type Entry struct {
 // up on before it was appended, or nil.
 func Unsent(command Command) Command {
 	switch c := command.(type) {
-	case *Release:
+	case *Release, *Finish:
 		return c
 	case *Settle:
 		return &Release{Request: c.Request, Reason: ReasonWithheld}
@@ -34,7 +34,7 @@ func Unsent(command Command) Command {
 }
 
 // Undo returns the command that takes back a result which came too late for
-// its caller, whose client has been told 503, or nil.
+// its caller, who has told its client 503 or has not started the job, or nil.
 func Undo(command Command, result Result) Command {
 	switch c := command.(type) {
 	case *Admit:
@@ -49,24 +49,43 @@ func Undo(command Command, result Result) Command {
 		if result.Outcome == Done {
 			return &Withdraw{Job: c.Job, Charge: result.Charge}
 		}
+	case *Claim:
+		if result.Outcome == Done {
+			return &Finish{Job: c.Job, Attempt: result.Attempt, Reason: ReasonNodeLost}
+		}
 	}
 	return nil
 }
 
 // Weight is an upper estimate of a command's encoded size.
 func Weight(command Command) int {
+	const fixed = 64 // enough for the ids, numbers and lengths of one struct
+	terms := func(t *Terms) int { return 2*fixed + len(t.Plan) + 11*(len(t.Alerts)+len(t.OwnAlerts)) }
 	switch c := command.(type) {
 	case *Admit:
+		weight := fixed + len(c.Account) + len(c.ClientID) + terms(c.Terms)
 		if c.Job != nil {
-			return 2048 + len(c.Job.Callback) + len(c.Job.Route)
+			weight += fixed + len(c.Job.Callback) + len(c.Job.Route)
 		}
-		return 1024
-	case *Settle, *Release:
-		return 64
+		return weight
+	case *Release:
+		return fixed + len(c.Reason)
+	case *Finish:
+		return fixed + len(c.Reason)
+	case *Refund:
+		return fixed + len(c.Charge.Account) + len(c.Reason)
+	case *Withdraw:
+		return fixed + len(c.Charge.Account)
+	case *Cancel:
+		return fixed + len(c.Account)
+	case *Grant:
+		return fixed + len(c.Account) + len(c.Reason) + terms(c.Terms)
+	case *Import:
+		return fixed + len(c.Account) + terms(c.Terms)
 	case *Restore:
-		return 64 + len(c.Data)
+		return fixed + len(c.Data)
 	case *Announce:
-		return 64 + 3*len(c.Pages)
+		return fixed + 3*len(c.Pages)
 	}
-	return 2048
+	return fixed
 }

@@ -113,9 +113,11 @@ type Published struct {
 
 func (c *Published) apply(s *State, _ *incarnation) Result {
 	if done := int64(min(c.Through, s.lastEvent)) - int64(s.PublishedThrough()); done > 0 {
-		// A new slice, since readers may still hold the old one.
-		rest := s.pending[done:]
-		s.pending = append(make([]Event, 0, len(rest)+min(int(done), 1<<14)), rest...)
+		// Readers may still hold the old slice, so nothing moves within it. A long
+		// backlog is not copied for each batch that leaves it.
+		if s.pending = s.pending[done:]; len(s.pending) <= int(done) {
+			s.pending = append(make([]Event, 0, len(s.pending)+min(int(done), 1<<14)), s.pending...)
+		}
 	}
 	return Result{Outcome: Done}
 }

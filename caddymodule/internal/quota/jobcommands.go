@@ -79,7 +79,7 @@ type Finish struct {
 
 func (c *Finish) apply(s *State, author *incarnation) Result {
 	t := s.tickets[c.Job]
-	if t == nil || !t.isAcceptedJob() || t.owner != author.id || t.job.Attempt != c.Attempt || c.Cost < 0 {
+	if t == nil || !t.isAcceptedJob() || t.owner != author.id || t.job.Attempt != c.Attempt {
 		return Result{Outcome: Gone}
 	}
 	job, result := t.job, Result{Outcome: Done}

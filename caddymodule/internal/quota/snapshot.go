@@ -47,6 +47,9 @@ func DecodeSnapshot(data []byte) (*State, error) {
 	if err := c.finish(); err != nil {
 		return nil, err
 	}
+	if !s.coherent() {
+		return nil, ErrDamaged
+	}
 	return s, nil
 }
 
@@ -120,9 +123,33 @@ func (s *State) code(c *coder) {
 	})
 	number(c, &s.lastEvent)
 	list(c, &s.pending, (*Event).code)
-	if c.reading && EventNumber(len(s.pending)) > s.lastEvent {
-		c.fail()
+}
+
+// coherent reports whether a decoded state keeps what the rules rely on. A
+// checksum does not show that, and a backup comes from outside.
+func (s *State) coherent() bool {
+	if len(s.order) != len(s.accounts) || EventNumber(len(s.pending)) > s.lastEvent || s.lastEvent > 1<<62 ||
+		slices.ContainsFunc(s.incarnations, func(inc *incarnation) bool { return inc.id == 0 || inc.nonce == 0 }) ||
+		slices.ContainsFunc(s.ended, func(job *Job) bool { return !job.Status.Ended() || s.tickets[job.ID] != nil }) {
+		return false
 	}
+	unclaimed := map[*ticket]bool{}
+	for _, t := range s.tickets {
+		switch {
+		case !t.isAcceptedJob(), t.job.Status == JobQueued && t.stage == Queued && t.owner == 0:
+		case t.job.Status != JobProcessing || t.stage != Admitted:
+			return false
+		case t.owner == 0:
+			unclaimed[t] = true
+		}
+	}
+	for _, t := range s.runnable {
+		if !unclaimed[t] {
+			return false
+		}
+		delete(unclaimed, t)
+	}
+	return len(unclaimed) == 0
 }
 
 func (s *State) codeJob(job *Job, c *coder) {
@@ -176,8 +203,6 @@ func (s *State) codeRunnable(t **ticket, c *coder) {
 		id = (*t).id
 	}
 	if fixed(c, &id); c.reading {
-		if *t = s.tickets[id]; *t == nil || !(*t).isAcceptedJob() {
-			c.fail()
-		}
+		*t = s.tickets[id]
 	}
 }

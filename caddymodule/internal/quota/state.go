@@ -85,11 +85,17 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 	s.effects = Effects{Notices: s.effects.Notices[:0]}
 	s.seq = rec.Seq
 	s.weight += int64(len(rec.Data)) + entryOverhead
+	month := s.now.Month()
 	s.setClock(rec.Time)
 
 	author := s.renew(entry)
 	s.lapseLeases()
 	s.expireJobs()
+	if s.now.Month() != month {
+		for _, t := range s.ticketsInOrder() {
+			s.advance(t.account) // those who wait now wait for another month's scans
+		}
+	}
 	s.sweep()
 
 	if author != nil && entry.Incarnation != 0 && entry.Batch == author.batch+1 {
@@ -184,5 +190,5 @@ func (s *State) Totals() Totals {
 
 // Size estimates a snapshot's length in bytes.
 func (s *State) Size() int64 {
-	return 100 * int64(len(s.order)+len(s.jobs)+len(s.tickets)+len(s.pending))
+	return int64(100*(len(s.order)+len(s.jobs)+len(s.tickets)+len(s.pending)) + len(s.restore.snapshot))
 }

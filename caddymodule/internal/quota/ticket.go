@@ -160,8 +160,8 @@ func (s *State) settle(t *ticket, cost Scans) Result {
 	result := Result{Outcome: Charged, Charge: t.charge(cost)}
 	// Its own hold is among the held, and is at its disposal.
 	u := t.usage()
-	if u.Limited() && cost > t.held && cost > u.Limit-u.Used-(u.Held-t.held) {
-		if !t.shadow {
+	if !cost.inRange() || u.Limited() && cost > t.held && cost > u.Limit-u.Used-(u.Held-t.held) {
+		if !t.shadow || !cost.inRange() {
 			s.release(t, ReasonInsufficient)
 			result.Outcome, result.Usage = Insufficient, t.usage()
 			return result
@@ -188,7 +188,7 @@ type Settle struct {
 
 func (c *Settle) apply(s *State, author *incarnation) Result {
 	t := s.tickets[c.Request]
-	if t == nil || t.owner != author.id || t.stage != Admitted || t.job != nil || c.Cost < 0 {
+	if t == nil || t.owner != author.id || t.stage != Admitted || t.job != nil {
 		return Result{Outcome: Gone}
 	}
 	result := s.settle(t, c.Cost)

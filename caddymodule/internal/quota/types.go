@@ -31,9 +31,11 @@ type Scans int64
 const (
 	// Unlimited stands in for a limit that a plan does not set.
 	Unlimited Scans = -1
-	// MaxScans bounds every limit, grant and opening balance, so sums cannot overflow.
+	// MaxScans bounds every limit, hold, cost, grant and opening balance, so sums cannot overflow.
 	MaxScans Scans = 1_000_000_000_000
 )
+
+func (n Scans) inRange() bool { return n >= 0 && n <= MaxScans }
 
 // RequestID is a UUIDv7. It names a request, its hold, its job and its receipt.
 type RequestID = uuid.UUID
