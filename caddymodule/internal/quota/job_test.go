@@ -199,7 +199,7 @@ func TestOnlyAQueuedJobIsCancelledAndOnlyByItsAccount(t *testing.T) {
 	equal(t, "held", r.usage(terms).Held, 2)
 }
 
-func TestAWithdrawnJobLeavesNoChargeAndFreesItsKey(t *testing.T) {
+func TestAWithdrawnJobLeavesNoChargeOrCallbackAndFreesItsKey(t *testing.T) {
 	for name, progress := range map[string]func(*node, quota.RequestID){
 		"offered":   func(*node, quota.RequestID) {},
 		"running":   func(n *node, id quota.RequestID) { n.claim(id) },
@@ -207,11 +207,14 @@ func TestAWithdrawnJobLeavesNoChargeAndFreesItsKey(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, n := oneNode(t)
-			withdraw := n.accept(r.submission(monthly(1), 1))
+			admit := r.submission(monthly(1), 1)
+			admit.Job.Callback = "https://hooks.example/done"
+			withdraw := n.accept(admit)
 			progress(n, withdraw.Job)
 			n.must(quota.Done, withdraw)
 			n.must(quota.Gone, withdraw)
 			r.wantNoJob(withdraw.Job)
+			equal(t, "callbacks", r.state.Totals().Deliveries, 0)
 			equal(t, "runnable", len(slices.Collect(r.state.Runnable())), 0)
 			n.must(quota.Admitted, r.submission(monthly(1), 1))
 		})

@@ -1,6 +1,9 @@
 package quota
 
-import "slices"
+import (
+	"maps"
+	"slices"
+)
 
 // Accept hands a job whose upload is stored from its author to the ledger.
 // From here on it outlives any node. Its result is Done or Gone.
@@ -41,6 +44,7 @@ func (c *Withdraw) apply(s *State, author *incarnation) Result {
 	}
 	s.ended = slices.DeleteFunc(s.ended, func(other *Job) bool { return other == job })
 	s.dropJob(job)
+	maps.DeleteFunc(s.deliveries, func(_ DeliveryID, d *Delivery) bool { return d.Kind == JobCallback && d.Job == job.ID })
 	if job.Status == JobSucceeded {
 		refund := Refund{Request: job.ID, Charge: c.Charge, Reason: ReasonWithheld}
 		refund.Charge.Scans = job.Scans

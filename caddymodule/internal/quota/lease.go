@@ -27,6 +27,12 @@ type incarnation struct {
 	lapsed  bool
 }
 
+// mayOwe reports whether its last batch made a charge or accepted a job, which
+// its node must take back if it learnt of that too late.
+func (inc *incarnation) mayOwe() bool {
+	return slices.ContainsFunc(inc.results, func(r Result) bool { return r.Charge != Charge{} })
+}
+
 // Standing is what the ledger knows of an incarnation.
 type Standing struct {
 	Incarnation Incarnation
@@ -71,10 +77,13 @@ func (s *State) open(entry Entry) *incarnation {
 			s.close(inc)
 		}
 	}
-	lapsed := slices.DeleteFunc(slices.Clone(s.incarnations), func(inc *incarnation) bool { return !inc.lapsed })
-	slices.SortStableFunc(lapsed, func(a, b *incarnation) int { return cmp.Compare(a.seen, b.seen) })
-	for _, inc := range lapsed[:max(0, len(lapsed)-maxLapsed)] {
-		s.close(inc)
+	// Those that may owe a refund are counted apart, so that a node in a crash loop does not crowd them out.
+	for _, owing := range []bool{false, true} {
+		lapsed := slices.DeleteFunc(slices.Clone(s.incarnations), func(inc *incarnation) bool { return !inc.lapsed || inc.mayOwe() != owing })
+		slices.SortStableFunc(lapsed, func(a, b *incarnation) int { return cmp.Compare(a.seen, b.seen) })
+		for _, inc := range lapsed[:max(0, len(lapsed)-maxLapsed)] {
+			s.close(inc)
+		}
 	}
 	inc := &incarnation{id: Incarnation(s.seq), nonce: entry.Open, seen: s.leaseTime}
 	s.incarnations = append(s.incarnations, inc)

@@ -76,10 +76,10 @@ func TestABatchIsAppliedOnceAndOnlyInItsTurn(t *testing.T) {
 }
 
 func TestStateLevelsOffOverManyCrashes(t *testing.T) {
-	r, n := oneNode(t)
+	r, _ := oneNode(t)
 	var sizes []int
 	for range 200 {
-		n = r.open()
+		n := r.open()
 		n.must(quota.Done, &quota.Published{Through: r.state.LastEvent()})
 		n.admit(quota.Admitted, monthly(quota.Unlimited))
 		r.live(5*time.Second, n)
@@ -88,4 +88,14 @@ func TestStateLevelsOffOverManyCrashes(t *testing.T) {
 	if sizes[199] > sizes[99]*21/20 {
 		t.Errorf("the state has %d bytes after 100 crashes and %d after 200", sizes[99], sizes[199])
 	}
+}
+
+func TestACrashLoopDoesNotMakeTheLedgerForgetAnAbsentNodesLastCharge(t *testing.T) {
+	r, away := oneNode(t)
+	away.charge(monthly(1), 1)
+	for range 100 {
+		r.live(5*time.Second, r.open())
+	}
+	standing, known := r.state.Standing(away.nonce)
+	equal(t, "its result is kept", known && standing.Results[0].Outcome == quota.Charged, true)
 }
