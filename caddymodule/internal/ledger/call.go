@@ -41,8 +41,10 @@ func (c *Call) Result() quota.Result {
 	return c.result
 }
 
-// Next, once a call has a pending outcome, is the call that awaits what follows.
-// A caller that stops waiting for it must release the request.
+// Next is the call that awaits what follows a pending outcome.
+// A caller that stops waiting for it must release the request. It ends as
+// quota.Gone once the request is released or accepted as a job, and as
+// quota.Unknown, with the request released, if the log stays silent.
 func (c *Call) Next() *Call {
 	<-c.done
 	return c.next

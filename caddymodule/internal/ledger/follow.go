@@ -26,6 +26,7 @@ type follower struct {
 	trusted       bool // the log is known to continue what was applied
 	claimed       bool // the log's name is stored, and is the state's
 	interruptions int
+	checked       int   // interruptions, when the running sync began
 	refusal       error // why the log is not to be trusted
 	unreachable   error
 	newest        uint64
@@ -39,13 +40,22 @@ type refusal struct{ error }
 
 func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
 
+// errOutdated ends a sync whose checks came before an interruption. Another is due.
+var errOutdated = errors.New("the connection was lost meanwhile")
+
 const refusalAdvice = "; this node will not count from a wrong total. Put the NATS data back, or restore a backup into an empty store"
 
 func (l *Ledger) stored(rec quota.Record) {
 	l.mu.Lock()
 	defer l.sendAndUnlock()
-	switch next := l.replica.State().Seq() + 1; {
-	case rec.Seq < next || l.refusal != nil:
+	state := l.replica.State()
+	switch next := state.Seq() + 1; {
+	case l.refusal != nil || l.replica.Closed():
+	case rec.Seq < next:
+		// An old place with a new time: the log may have been replaced under a connection that held.
+		if rec.Time > state.Now() {
+			l.doubt()
+		}
 	case rec.Seq == next && l.trusted:
 		if l.apply(rec) != nil {
 			signal(l.syncNow) // which reads it again, and says why it stops
@@ -62,6 +72,11 @@ func (l *Ledger) stored(rec quota.Record) {
 func (l *Ledger) interrupted() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.doubt()
+}
+
+// doubt applies nothing more until a sync that begins later has checked the log.
+func (l *Ledger) doubt() {
 	l.interruptions++
 	l.distrust()
 	signal(l.syncNow)
@@ -110,7 +125,7 @@ func (l *Ledger) syncLoop(ctx context.Context) {
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		err := l.sync(ctx)
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && !errors.Is(err, errOutdated) {
 			l.report(err)
 		}
 		wake := l.syncNow
@@ -163,20 +178,25 @@ func positionOf(s *quota.State) position { return position{s.Seq(), s.Now(), s.H
 // sync checks that the log still continues what was applied, and applies what was missed.
 func (l *Ledger) sync(ctx context.Context) error {
 	l.mu.Lock()
-	claimed, interruptions, at := l.claimed, l.interruptions, positionOf(l.replica.State())
+	l.checked = l.interruptions
+	claimed, at := l.claimed, positionOf(l.replica.State())
 	l.mu.Unlock()
 
-	// The name is read before the log, as it is written after the first entry.
+	// The name and the snapshots are read before the log, as they are written after its first entry.
 	history := at.history
+	var snapshots []uint64
 	if !claimed {
 		var err error
 		if history, err = within(ctx, readWithin, l.config.Log.History); err != nil {
 			return err
 		}
+		if snapshots, err = l.snapshots(ctx); err != nil {
+			return err
+		}
 	}
 	last, err := within(ctx, readWithin, l.config.Log.Last)
 	switch {
-	case errors.Is(err, ErrMissing) && (history != 0 || at.seq > 0):
+	case errors.Is(err, ErrMissing) && (history != 0 || at.seq > 0 || len(snapshots) > 0):
 		return refuse("the log is empty, but this store has counted usage before" + refusalAdvice)
 	case errors.Is(err, ErrMissing):
 	case err != nil:
@@ -195,23 +215,33 @@ func (l *Ledger) sync(ctx context.Context) error {
 	at = Query(l, positionOf)
 	switch {
 	case history != 0 && at.history != history:
+		l.forget()
 		return refuse("the log is not the one that this store has counted in" + refusalAdvice)
 	case history == 0 && at.history != 0:
 		attempt, cancel := context.WithTimeout(ctx, readWithin)
 		defer cancel()
-		signal(l.syncNow) // to read it back
 		if err := l.config.Log.ClaimHistory(attempt, at.history); err != nil {
 			return err
 		}
+		signal(l.syncNow) // to read it back
 	}
-	return l.trust(interruptions, history != 0)
+	return l.trust(history != 0)
 }
 
-func (l *Ledger) trust(interruptions int, claimed bool) error {
+// forget drops what a starting node read from the wrong log, so that it shows
+// none of it, and can follow the right one when that is put back.
+func (l *Ledger) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if interruptions != l.interruptions {
-		return nil // what was checked may be out of date; another sync is due
+	l.distrust()
+	l.replica.Load(quota.New(), l.now())
+}
+
+func (l *Ledger) trust(claimed bool) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.checked != l.interruptions {
+		return errOutdated
 	}
 	l.trusted, l.claimed = true, claimed
 	if rec, ok := l.early[l.replica.State().Seq()+1]; ok {
@@ -219,16 +249,7 @@ func (l *Ledger) trust(interruptions int, claimed bool) error {
 			return err
 		}
 	}
-	for seq := range l.early {
-		if seq > l.replica.State().Seq() {
-			signal(l.syncNow)
-			if l.earlyBytes < maxEarlyBytes {
-				return nil
-			}
-			break
-		}
-	}
-	l.dropEarly()
+	l.dropEarly() // any that lie past a gap came during this sync, and have asked for the next
 	return nil
 }
 
@@ -303,6 +324,9 @@ func (l *Ledger) fetch(ctx context.Context, last uint64) error {
 func (l *Ledger) applyFetched(records []quota.Record) error {
 	l.mu.Lock()
 	defer l.sendAndUnlock()
+	if l.checked != l.interruptions {
+		return errOutdated
+	}
 	for _, rec := range records {
 		if rec.Seq == l.replica.State().Seq()+1 {
 			if err := l.apply(rec); err != nil {

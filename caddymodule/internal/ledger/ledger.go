@@ -208,6 +208,8 @@ func (l *Ledger) Ready() error {
 	defer l.mu.Unlock()
 	stalled := l.replica.Stalled(l.now()) > AdmitWithin
 	switch {
+	case l.replica.Closed():
+		return errors.New("the node has left the log")
 	case l.refusal != nil:
 		return l.refusal
 	case l.unreachable != nil:

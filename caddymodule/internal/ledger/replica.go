@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"bytes"
+	"maps"
 	"slices"
 	"time"
 
@@ -14,6 +16,8 @@ const (
 	giveUpAfter = 15 * time.Second
 	// maxBatchWeight keeps an entry well below the size limit of a NATS message.
 	maxBatchWeight = 512 << 10
+	// maxCommandWeight is the most that fits a message alone. More would be repeated for ever.
+	maxCommandWeight = 1<<20 - 4<<10
 	// maxQueued bounds the admissions that wait for a batch.
 	maxQueued = 50_000
 )
@@ -80,7 +84,8 @@ func (r *Replica) Stalled(now time.Duration) time.Duration {
 	return now - r.flight.sentAt
 }
 
-// Submit queues a command. An admission that is certain to be refused is answered at once.
+// Submit queues a command. An admission that is certain to be refused is
+// answered at once, and so, with quota.Conflict, is a command too large for the log.
 func (r *Replica) Submit(command quota.Command, options Options, now time.Duration) *Call {
 	call := newCall(command)
 	call.binding = options.Binding
@@ -91,14 +96,15 @@ func (r *Replica) Submit(command quota.Command, options Options, now time.Durati
 		call.resolve(quota.Result{})
 		return call
 	}
-	switch c := command.(type) {
-	case *quota.Admit:
-		if result, certain := r.foresee(c, now); certain || len(r.queue) >= maxQueued {
+	if quota.Weight(command) > maxCommandWeight {
+		call.resolve(quota.Result{Outcome: quota.Conflict})
+		return call
+	}
+	if admit, ok := command.(*quota.Admit); ok {
+		if result, certain := r.foresee(admit, now); certain || len(r.queue) >= maxQueued {
 			call.resolve(result)
 			return call
 		}
-	case *quota.Release:
-		delete(r.waiters, c.Request)
 	}
 	r.queue = append(r.queue, call)
 	return call
@@ -172,7 +178,10 @@ func (r *Replica) Expire(now time.Duration) {
 		call.resolve(quota.Result{})
 		return !call.withdraw()
 	})
-	if r.Stalled(now) > giveUpAfter {
+	if len(r.waiters) > 0 && max(r.Stalled(now), r.Ahead(now)) > giveUpAfter {
+		for _, id := range r.waiting() {
+			r.queue = append(r.queue, newCall(&quota.Release{Request: id, Reason: quota.ReasonWithheld}))
+		}
 		r.failWaiters()
 	}
 }
@@ -184,6 +193,11 @@ func (c *Call) withdraw() bool {
 		c.command = quota.Unsent(c.command)
 	}
 	return c.command != nil
+}
+
+// waiting lists the requests that await a notice, in an order that a replay repeats.
+func (r *Replica) waiting() []quota.RequestID {
+	return slices.SortedFunc(maps.Keys(r.waiters), func(a, b quota.RequestID) int { return bytes.Compare(a[:], b[:]) })
 }
 
 func (r *Replica) failWaiters() {
@@ -213,11 +227,7 @@ func (r *Replica) Apply(rec quota.Record, now time.Duration) (effects *quota.Eff
 func (r *Replica) Load(state *quota.State, now time.Duration) {
 	r.state, r.appliedAt = state, now
 	r.reconcile(false)
-	var waiting []quota.RequestID
-	for id := range r.waiters {
-		waiting = append(waiting, id)
-	}
-	for _, id := range waiting {
+	for _, id := range r.waiting() {
 		r.answer(r.waiters[id], id, state.Progress(id))
 	}
 }
@@ -232,7 +242,10 @@ func (r *Replica) reconcile(sawAll bool) (landed bool) {
 	case r.incarnation != 0 && (!known || standing.Incarnation != r.incarnation):
 		r.reopen(sawAll)
 		return false
-	case f == nil || !known || r.incarnation != 0 && standing.Batch == r.batch:
+	case !known || r.incarnation != 0 && standing.Batch == r.batch:
+		return false
+	case f == nil || r.incarnation != 0 && standing.Batch != r.batch+1 || len(standing.Results) != len(f.calls):
+		r.reopen(false) // these results are not those of the flight
 		return false
 	}
 	r.flight, r.incarnation, r.batch = nil, standing.Incarnation, standing.Batch
@@ -244,11 +257,20 @@ func (r *Replica) reconcile(sawAll bool) (landed bool) {
 }
 
 func (r *Replica) conclude(call *Call, result quota.Result) {
+	var id quota.RequestID
+	switch c := call.command.(type) {
+	case *quota.Admit:
+		id = c.Request
+	case *quota.Release:
+		id = c.Request
+	case *quota.Accept:
+		id = c.Job
+	}
+	// A request that is released, or handed over as a job, may never get a notice.
+	if waiter := r.waiters[id]; waiter != nil && result.Outcome == quota.Done {
+		r.answer(waiter, id, quota.Result{Outcome: quota.Gone, At: result.At})
+	}
 	if !call.resolved {
-		var id quota.RequestID
-		if admit, ok := call.command.(*quota.Admit); ok {
-			id = admit.Request
-		}
 		r.answer(call, id, result)
 	} else if undo := quota.Undo(call.command, result); undo != nil && !call.binding {
 		r.queue = append(r.queue, newCall(undo))
@@ -281,6 +303,10 @@ func (r *Replica) reopen(sawAll bool) {
 	default:
 		for _, call := range f.calls {
 			call.resolve(quota.Result{})
+			switch call.command.(type) {
+			case *quota.Refund, *quota.Withdraw, *quota.Announce: // owed, and harmless if applied twice
+				r.queue = append(r.queue, call)
+			}
 		}
 	}
 }

@@ -111,6 +111,11 @@ func (l *Ledger) loadSnapshot(ctx context.Context, last quota.Record) error {
 		if err == nil {
 			err = l.verify(ctx, positionOf(state), last)
 		}
+		if errors.Is(err, ErrMissing) {
+			if now, err := within(ctx, readWithin, l.config.Log.Last); err == nil && now.Seq < seq {
+				return refuse("the log ends at entry %d, before snapshot %d: it was replaced or rolled back"+refusalAdvice, now.Seq, seq)
+			}
+		}
 		switch {
 		case errors.Is(err, quota.ErrDamaged) || errors.Is(err, ErrMissing):
 			l.config.Logger.Warn("passing over a snapshot", zap.Uint64("snapshot", seq), zap.Error(err))
