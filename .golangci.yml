@@ -15,9 +15,9 @@ linters:
           deny:
             - { pkg: github.com/nats-io, desc: only natsstore speaks NATS }
         the-core-knows-no-caddy:
-          files: ["**/caddymodule/internal/**", "!**/internal/cli/**", "!**/internal/logguard/**", "!$test"]
+          files: ["**/caddymodule/internal/**", "!**/internal/cli/**", "!**/internal/logguard/**", "!**/internal/onward/**", "!$test"]
           deny:
-            - { pkg: github.com/caddyserver, desc: "only the adapter, cli and logguard import Caddy" }
+            - { pkg: github.com/caddyserver, desc: "only the adapter, cli, logguard and onward import Caddy" }
         the-rules-are-pure:
           files: ["**/internal/quota/*.go", "!$test"]
           list-mode: strict

@@ -1,10 +1,15 @@
+// Command caddy is Caddy with its standard modules and Scanmeter.
 package main
 
 import (
+	_ "time/tzdata"
+
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	_ "github.com/caddyserver/caddy/v2/modules/standard"
-	_ "github.com/nats-io/nats-server/v2/server"
-	_ "github.com/nats-io/nats.go/jetstream"
+
+	_ "github.com/scanmeter/scanmeter/caddymodule"
 )
 
-func main() { caddycmd.Main() }
+func main() {
+	caddycmd.Main()
+}

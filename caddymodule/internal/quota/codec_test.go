@@ -26,7 +26,7 @@ func everyCommand() []quota.Command {
 	return []quota.Command{
 		&quota.Admit{
 			Request: id, Account: acme, Terms: terms, Lane: quota.Polls, Reserve: 3, Shadow: true, ClientID: "order-7", Key: quota.IdempotencyKey{9},
-			Job: &quota.Submission{Route: "/edits", Callback: "https://hooks.example/done", Size: 10, MaxKept: 20, MaxBytes: 300},
+			Job: &quota.Submission{Route: "/edits", Path: "/api/edits", Callback: "https://hooks.example/done", Size: 10, MaxKept: 20, MaxBytes: 300},
 		},
 		&quota.Settle{Request: id, Cost: 2},
 		&quota.Accept{Job: id},

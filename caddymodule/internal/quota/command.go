@@ -65,7 +65,7 @@ func Weight(command Command) int {
 	case *Admit:
 		weight := fixed + len(c.Account) + len(c.ClientID) + terms(c.Terms)
 		if c.Job != nil {
-			weight += fixed + len(c.Job.Callback) + len(c.Job.Route)
+			weight += fixed + len(c.Job.Callback) + len(c.Job.Route) + len(c.Job.Path)
 		}
 		return weight
 	case *Release:

@@ -109,6 +109,7 @@ func (ch *Charge) code(c *coder) {
 
 func (s *Submission) code(c *coder) {
 	text(c, &s.Route)
+	text(c, &s.Path)
 	text(c, &s.Callback)
 	number(c, &s.Size)
 	number(c, &s.MaxKept)

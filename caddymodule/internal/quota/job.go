@@ -39,6 +39,7 @@ func (s JobStatus) Ended() bool { return s >= JobSucceeded }
 // Submission is what an [Admit] needs to make a job.
 type Submission struct {
 	Route    Route
+	Path     string // of the route, as the client knows it
 	Callback string // a URL, or ""
 	Size     int64  // of the upload
 	MaxKept  int    // jobs of the account, ended ones included
@@ -50,6 +51,7 @@ type Job struct {
 	ID       RequestID
 	Account  AccountID
 	Route    Route
+	Path     string
 	Callback string
 	Status   JobStatus
 	Attempt  int // the current or last one, from 1
@@ -87,7 +89,7 @@ func (s *State) repeated(a *account, key IdempotencyKey) *Job {
 
 func (s *State) addJob(t *ticket, c *Admit) {
 	t.job = &Job{
-		ID: t.id, Account: t.account.id, Route: c.Job.Route, Callback: c.Job.Callback, Created: s.now,
+		ID: t.id, Account: t.account.id, Route: c.Job.Route, Path: c.Job.Path, Callback: c.Job.Callback, Created: s.now,
 		key: c.Key, keyUntil: s.elapsed + JobRetention, size: c.Job.Size,
 	}
 	s.indexJob(t.job)

@@ -96,3 +96,9 @@ func (s *State) Jobs() []Job {
 func (s *State) JobExpired(ahead time.Duration) bool {
 	return len(s.ended) > 0 && s.ended[0].expires <= s.elapsed+ahead
 }
+
+// Attempting reports whether a node still runs the given attempt of a job.
+func (s *State) Attempting(job RequestID, attempt int) bool {
+	t := s.tickets[job]
+	return t != nil && t.isAcceptedJob() && t.owner != 0 && t.job.Attempt == attempt
+}

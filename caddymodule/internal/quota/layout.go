@@ -96,6 +96,7 @@ func (j *Job) code(c *coder) {
 	fixed(c, &j.ID)
 	text(c, &j.Account)
 	text(c, &j.Route)
+	text(c, &j.Path)
 	text(c, &j.Callback)
 	bounded(c, &j.Status, JobCancelled)
 	number(c, &j.Attempt)

@@ -1,0 +1,170 @@
+package dialect
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Name picks the shape of error bodies.
+type Name string
+
+// The dialects.
+const (
+	IDParse  Name = "idparse"
+	Parsurai Name = "parsurai"
+)
+
+const (
+	defaultBrand   = "IDParse"
+	defaultBaseURL = "https://idparse.com/errors/"
+	// defaultRetry is the Retry-After of a 503 whose end nobody knows.
+	defaultRetry = 2 * time.Second
+)
+
+// Config is a dialect with its branding. The zero Config is the default.
+type Config struct {
+	Name       Name
+	Brand      string
+	BaseURL    string
+	UpgradeURL string
+}
+
+// Dialect writes answers. It is safe for concurrent use.
+type Dialect struct {
+	Config
+	included, used, remaining, periodEnds string // header names
+	exposed                               string
+}
+
+var brandPattern = regexp.MustCompile(`^[A-Za-z0-9]+(-[A-Za-z0-9]+)*$`)
+
+// New checks config and fills in its defaults.
+func New(config Config) (*Dialect, error) {
+	config.Name = cmp.Or(config.Name, IDParse)
+	config.Brand = cmp.Or(config.Brand, defaultBrand)
+	config.BaseURL = cmp.Or(config.BaseURL, defaultBaseURL)
+	if config.Name != IDParse && config.Name != Parsurai {
+		return nil, fmt.Errorf("dialect %q is neither %s nor %s", config.Name, IDParse, Parsurai)
+	}
+	if !brandPattern.MatchString(config.Brand) {
+		return nil, fmt.Errorf("brand %q becomes part of header names, so it must be letters, digits and hyphens", config.Brand)
+	}
+	if !strings.ContainsAny(config.BaseURL[len(config.BaseURL)-1:], "/#=") {
+		config.BaseURL += "/"
+	}
+	d := &Dialect{Config: config}
+	exposed := []string{"X-Request-ID", "X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset", "Retry-After", "Location", ShadowHeader}
+	name := func(suffix string) string {
+		exposed = append(exposed, "X-"+config.Brand+"-"+suffix)
+		return http.CanonicalHeaderKey(exposed[len(exposed)-1])
+	}
+	d.included, d.used, d.remaining, d.periodEnds = name("Scans-Included"), name("Scans-Used"), name("Scans-Remaining"), name("Period-Ends")
+	d.exposed = strings.Join(exposed, ", ")
+	return d, nil
+}
+
+// Refusal is an answer of ours that is no success.
+type Refusal struct {
+	Code Code
+	// Detail is a sentence with the numbers and what to do next.
+	Detail string
+	// RetryIn is when to try again: 0 for a 503's default, and for a 429 that never ends.
+	RetryIn time.Duration
+}
+
+// Refuse makes a Refusal.
+func Refuse(code Code, format string, args ...any) *Refusal {
+	return &Refusal{Code: code, Detail: fmt.Sprintf(format, args...)}
+}
+
+// After sets RetryIn.
+func (r *Refusal) After(wait time.Duration) *Refusal {
+	r.RetryIn = max(wait, 1)
+	return r
+}
+
+// Spell is a code as this dialect's clients know it.
+func (d *Dialect) Spell(code Code) Code {
+	if d.Name == Parsurai {
+		switch code {
+		case RateLimited:
+			return "rate_limit_exceeded"
+		case QuotaExhausted:
+			return "quota_exceeded"
+		}
+	}
+	return code
+}
+
+type idparseBody struct {
+	Success bool `json:"success"`
+	Error   struct {
+		Type   string `json:"type"`
+		Code   Code   `json:"code"`
+		Title  string `json:"title"`
+		Status int    `json:"status"`
+		Detail string `json:"detail"`
+	} `json:"error"`
+}
+
+type parsuraiBody struct {
+	Error struct {
+		Code       Code   `json:"code"`
+		Message    string `json:"message"`
+		UpgradeURL string `json:"upgrade_url,omitempty"`
+	} `json:"error"`
+}
+
+// WriteRefusal sends a refusal, after Stamp.
+func (d *Dialect) WriteRefusal(w http.ResponseWriter, r *Refusal) {
+	status, wait := r.Code.Status(), r.RetryIn
+	switch {
+	case status != http.StatusServiceUnavailable:
+	case d.Name == Parsurai && r.Code != QueueFull:
+		wait = 0
+	case wait == 0:
+		wait = defaultRetry
+	}
+	if wait != 0 {
+		SetRetryAfter(w.Header(), wait)
+	}
+	if r.Code == Unauthorized {
+		w.Header()["Www-Authenticate"] = []string{"Bearer"}
+	}
+
+	if d.Name == Parsurai {
+		var body parsuraiBody
+		body.Error.Code, body.Error.Message = d.Spell(r.Code), r.Detail
+		if r.Code == QuotaExhausted || r.Code == FeatureNotInPlan {
+			body.Error.UpgradeURL = d.UpgradeURL
+		}
+		WriteJSON(w, status, &body)
+		return
+	}
+	var body idparseBody
+	e := &body.Error
+	e.Type, e.Code, e.Title = d.BaseURL+strings.ReplaceAll(string(r.Code), "_", "-"), r.Code, meanings[r.Code].title
+	e.Status, e.Detail = status, r.Detail
+	WriteJSON(w, status, &body)
+}
+
+// WriteJSON sends a body of ours.
+func WriteJSON[T any](w http.ResponseWriter, status int, body T) {
+	w.Header()["Content-Type"] = []string{"application/json"}
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // it fails only for a client that has left
+}
+
+// Seconds rounds up, to at least 1.
+func Seconds(d time.Duration) int64 { return max(1, int64((d+time.Second-1)/time.Second)) }
+
+// SetRetryAfter sets the header in whole seconds.
+func SetRetryAfter(h http.Header, wait time.Duration) {
+	h["Retry-After"] = []string{strconv.FormatInt(Seconds(wait), 10)}
+}

@@ -1,0 +1,155 @@
+package directory
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/dgraph-io/ristretto/v2"
+)
+
+const (
+	acceptedTTL     = 30 * time.Second
+	refusedTTL      = 5 * time.Second
+	maxVerdicts     = 200_000
+	maxVerifyCalls  = 64
+	maxVerifyAnswer = 64 << 10
+)
+
+// verification is what all verify URLs of a node share.
+type verification struct {
+	client   *http.Client
+	calls    chan struct{}
+	verdicts *ristretto.Cache[string, verdict]
+
+	closing sync.RWMutex
+	closed  bool
+}
+
+// verdict is an identity, or the zero one for a refusal.
+type verdict struct {
+	name     string // what it is cached under, since the cache itself compares only hashes
+	identity Identity
+}
+
+func (v *verification) open() (err error) {
+	v.calls = make(chan struct{}, maxVerifyCalls)
+	v.client = &http.Client{
+		Transport: &http.Transport{MaxIdleConnsPerHost: maxVerifyCalls, IdleConnTimeout: time.Minute, ForceAttemptHTTP2: true},
+		// A login page behind a redirect answers 200 too.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	v.verdicts, err = ristretto.NewCache(&ristretto.Config[string, verdict]{
+		NumCounters: 2 * maxVerdicts, MaxCost: maxVerdicts, BufferItems: 64, IgnoreInternalCost: true,
+	})
+	return err
+}
+
+// remember fills a cache unless it is closed: a shared look-up can outlive all who asked for it.
+func (v *verification) remember(fill func()) {
+	v.closing.RLock()
+	defer v.closing.RUnlock()
+	if !v.closed {
+		fill()
+	}
+}
+
+func (v *verification) closeVerification() {
+	v.closing.Lock()
+	defer v.closing.Unlock()
+	v.closed = true
+	v.verdicts.Close()
+	v.client.CloseIdleConnections()
+}
+
+// Verifier resolves keys that were issued elsewhere. The directory's own keys
+// come first, so one that was revoked here stays revoked.
+type Verifier struct {
+	Directory *Directory
+	URL       string
+}
+
+// Resolve asks the URL, unless it has answered for this key a moment ago.
+func (v Verifier) Resolve(credential Credential, deadline time.Time) (Identity, error) {
+	d := v.Directory
+	if identity, err := d.Resolve(credential, deadline); !errors.Is(err, errUnlisted) {
+		return identity, err
+	}
+	hash := credential.Key.Hash()
+	name := v.URL + string(hash[:])
+	found, ok := d.verdicts.Get(name)
+	if ok && found.name == name {
+		d.hits.Add(1)
+	} else {
+		d.misses.Add(1)
+		var err error
+		if found, err = share(d, name, deadline, func(ctx context.Context) (verdict, error) {
+			return v.refresh(ctx, name, credential.Key)
+		}); err != nil {
+			return Identity{}, err
+		}
+	}
+	if found.identity.Account == "" {
+		return Identity{}, ErrUnauthorized
+	}
+	return found.identity, nil
+}
+
+func (v Verifier) refresh(ctx context.Context, name string, key Secret) (verdict, error) {
+	d := v.Directory
+	select {
+	case d.calls <- struct{}{}:
+		defer func() { <-d.calls }()
+	case <-ctx.Done():
+		return verdict{}, fmt.Errorf("verify: %d calls are in flight already", maxVerifyCalls)
+	}
+	identity, err := v.ask(ctx, key)
+	if err != nil {
+		return verdict{}, fmt.Errorf("verify: %w", err)
+	}
+	found, ttl := verdict{name: name, identity: identity}, acceptedTTL
+	if identity.Account == "" {
+		ttl = refusedTTL
+	}
+	d.remember(func() {
+		d.verdicts.SetWithTTL(name, found, 1, ttl)
+		d.verdicts.Wait()
+	})
+	return found, nil
+}
+
+// ask never puts the answer's text into an error: it may echo the key.
+func (v Verifier) ask(ctx context.Context, key Secret) (Identity, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, v.URL, nil)
+	if err != nil {
+		return Identity{}, err
+	}
+	request.Header.Set("Authorization", "Bearer "+string(key))
+	answer, err := v.Directory.client.Do(request)
+	if failure := new(url.Error); errors.As(err, &failure) {
+		return Identity{}, failure.Err
+	} else if err != nil {
+		return Identity{}, err
+	}
+	defer answer.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(answer.Body, maxVerifyAnswer))
+	switch {
+	case answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden:
+		return Identity{}, nil
+	case answer.StatusCode != http.StatusOK:
+		return Identity{}, fmt.Errorf("it answered %d, which is none of 200, 401 and 403", answer.StatusCode)
+	case err != nil:
+		return Identity{}, err
+	}
+	var identity Identity
+	if json.Unmarshal(body, &identity) != nil || CheckAccountID(identity.Account) != nil {
+		return Identity{}, errors.New(`it answered 200, but not {"account": "…", "plan": "…"} with a valid account id as a string`)
+	}
+	return identity, nil
+}

@@ -1,0 +1,232 @@
+package gate
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+)
+
+// queueRetry is the Retry-After of a full queue.
+const queueRetry = 5 * time.Second
+
+// admitForBackend runs the checks from maintenance on. A refusal that it returns
+// in shadow mode is one that kept the request from being counted.
+func (v *Visit) admitForBackend() *dialect.Refusal {
+	// The window comes before the request's own checks, and the hold after them.
+	// Both are one command unless those checks refuse, or must read the body.
+	if v.route.Free || len(v.route.Uploads) > 0 || v.checkHead() != nil {
+		if _, refusal := v.admit(&quota.Admit{}); refusal != nil {
+			return refusal
+		}
+		if refusal := v.checkRequest(); v.stands(refusal) {
+			return refusal
+		}
+	}
+	v.limitBody()
+	if v.route.Free || v.shadow && isUpgrade(v.r) {
+		return nil
+	}
+	_, refusal := v.admit(&quota.Admit{Reserve: v.gate.Reserve})
+	return refusal
+}
+
+// isUpgrade ignores h2c, which some clients offer with every request and go on without.
+func isUpgrade(r *http.Request) bool {
+	if len(r.Header["Upgrade"]) > 0 {
+		removeTokens(r.Header, "Upgrade", "h2c")
+	}
+	return len(r.Header["Upgrade"]) > 0 || r.Method == http.MethodConnect
+}
+
+// checkHead runs the checks that need neither the ledger nor the body.
+func (v *Visit) checkHead() *dialect.Refusal {
+	for _, feature := range v.route.Requires {
+		if !v.plan.Has(feature) {
+			return dialect.Refuse(dialect.FeatureNotInPlan, "This route needs the feature %q, which plan %q does not include. Change to a plan that does.", feature, v.planName())
+		}
+	}
+	if !v.route.Free && isUpgrade(v.r) {
+		return dialect.Refuse(dialect.InvalidRequest, "This route is metered by its answers, so it cannot switch protocols. Send a plain HTTP request.")
+	}
+	if limit := v.bodyLimit(); v.r.ContentLength > limit {
+		return dialect.Refuse(dialect.TooLarge, "The request body has %d bytes; the limit is %d. Send a smaller one.", v.r.ContentLength, limit)
+	}
+	return nil
+}
+
+// checkRequest runs the checks of features and of the upload.
+func (v *Visit) checkRequest() *dialect.Refusal {
+	if refusal := v.checkHead(); refusal != nil || len(v.route.Uploads) == 0 {
+		return refusal
+	}
+	if v.r.ContentLength == 0 && (v.r.Method == http.MethodGet || v.r.Method == http.MethodHead || v.r.Method == http.MethodDelete) {
+		return nil // no upload is meant
+	}
+	body, refusal := v.wholeBody()
+	if refusal != nil {
+		return refusal
+	}
+	for _, rules := range v.route.Uploads {
+		if refusal := rules.Check(v.r.Header, body); refusal != nil {
+			return uploadRefusal(refusal)
+		}
+	}
+	return nil
+}
+
+// admit completes a command for this request, sends it, and waits as long as it must.
+func (v *Visit) admit(command *quota.Admit) (quota.Result, *dialect.Refusal) {
+	l := v.gate.node.Ledger
+	command.Request, command.Account, command.Terms, command.Shadow = v.id, v.account, v.plan.Terms, v.shadow
+	if command.Reserve > 0 {
+		command.ClientID = v.clientID
+	}
+	begun := time.Now()
+	within := max(1, v.deadline.Sub(begun))
+	if v.counted {
+		command.Lane, within = quota.Counted, v.patience()
+	}
+	if v.shadow {
+		if err := l.Ready(); err != nil {
+			return quota.Result{}, v.unavailable("its ledger", err)
+		}
+	}
+	call := l.Submit(command, ledger.Options{Within: within})
+	result := call.Result()
+	v.gate.node.Metrics.LedgerWait(time.Since(begun))
+	if result.Outcome != quota.Maintenance {
+		v.standing.Private = true
+	}
+	if result.Window.Limit > 0 {
+		v.standing.Window, v.standing.WindowAt = result.Window, result.At
+	}
+	v.counted = true
+	if result.Outcome.Pending() {
+		v.holding = true
+		var refusal *dialect.Refusal
+		if result, refusal = v.await(call, command.Job != nil); refusal != nil {
+			return result, refusal
+		}
+	}
+	if command.Reserve > 0 {
+		v.noteHold(result)
+	}
+	if result.Would != quota.Unknown {
+		v.stands(v.refusal(result.Would, result))
+	}
+	return result, v.refusal(result.Outcome, result)
+}
+
+func (v *Visit) noteHold(result quota.Result) {
+	switch result.Outcome {
+	case quota.Admitted, quota.Queued:
+		v.holding, v.metered = true, true
+		v.noteUsage(result.Usage)
+	case quota.Exhausted, quota.QueueFull, quota.JobsFull, quota.Repeat:
+		v.holding, v.standing.Exhausted = false, result.Outcome == quota.Exhausted
+		v.noteUsage(result.Usage)
+	}
+}
+
+func (v *Visit) noteUsage(usage quota.Usage) { v.standing.Metered, v.standing.Usage = true, usage }
+
+// await follows a pending admission to its end. A job needs only its hold, not its place.
+func (v *Visit) await(call *ledger.Call, job bool) (quota.Result, *dialect.Refusal) {
+	expired := time.After(v.gate.ReserveWait)
+	for result := call.Result(); ; result = call.Result() {
+		switch {
+		case result.Outcome == quota.Unknown || result.Outcome == quota.Gone:
+			v.abandon(quota.ReasonUnavailable)
+			return result, nil
+		case !result.Outcome.Pending() || result.Outcome == quota.Queued && job:
+			return result, nil
+		case result.Outcome == quota.Queued:
+			expired = nil
+			v.noteUsage(result.Usage)
+		}
+		call = call.Next()
+		// An HTTP/1 server notices that a client has left only once its body is read.
+		if refusal := v.holdBody(); refusal != nil {
+			v.abandon(reasonOf(refusal))
+			return result, refusal
+		}
+		select {
+		case <-call.Done():
+			continue
+		default:
+		}
+		select {
+		case <-call.Done():
+		case <-v.r.Context().Done():
+			v.abandon(quota.ReasonClientLeft)
+			return result, clientLeft
+		case <-expired:
+			v.abandon(quota.ReasonUnavailable)
+			return result, dialect.Refuse(dialect.Unavailable,
+				"Requests in progress hold all %d remaining scans, and none ended within %v. Nothing was charged. Try again shortly.",
+				result.Usage.Remaining(), v.gate.ReserveWait).After(time.Second)
+		}
+	}
+}
+
+func reasonOf(refusal *dialect.Refusal) quota.Reason {
+	switch {
+	case refusal == clientLeft:
+		return quota.ReasonClientLeft
+	case refusal.Code == dialect.TooLarge:
+		return quota.ReasonTooLarge
+	}
+	return quota.Reason(refusal.Code)
+}
+
+// abandon ends the request's ticket without waiting to hear of it.
+func (v *Visit) abandon(reason quota.Reason) *ledger.Call {
+	v.holding = false
+	return v.gate.node.Ledger.Submit(&quota.Release{Request: v.id, Reason: reason}, ledger.Options{Within: v.patience()})
+}
+
+// release ends the hold and waits, so that the client's next request, on any node, finds it ended.
+func (v *Visit) release(reason quota.Reason) {
+	if result := v.abandon(reason).Result(); result.Outcome == quota.Done {
+		v.noteUsage(result.Usage)
+	}
+}
+
+// refusal words an outcome of the ledger. It is nil for those that let a request go on.
+func (v *Visit) refusal(outcome quota.Outcome, result quota.Result) *dialect.Refusal {
+	terms, usage := v.plan.Terms, result.Usage
+	switch outcome {
+	case quota.Admitted, quota.Queued, quota.Repeat, quota.Charged, quota.Done:
+		return nil
+	case quota.Maintenance:
+		return dialect.Refuse(dialect.Maintenance, "The service is under maintenance. Nothing was charged. Try again later.").After(time.Minute)
+	case quota.RateLimited:
+		return dialect.Refuse(dialect.RateLimited, "The account has used all %d requests of its window. Try again in %d s.",
+			result.Window.Limit, dialect.Seconds(result.Window.RetryIn)).After(result.Window.RetryIn)
+	case quota.Exhausted:
+		if usage.Trial {
+			return dialect.Refuse(dialect.QuotaExhausted, "The trial has used %d of its %d scans, which do not reset. Change to another plan to go on.", usage.Used, usage.Limit)
+		}
+		return dialect.Refuse(dialect.QuotaExhausted, "The account has used %d of its %d scans for %v. They reset at %s; to go on sooner, raise your plan.",
+			usage.Used, usage.Limit, usage.Month, usage.Month.End().Format(time.RFC3339)).After(usage.Month.End().Sub(result.At.Time()))
+	case quota.Insufficient:
+		return dialect.Refuse(dialect.InsufficientScans, "The result costs %d scans and %d are left, so it was withheld. Nothing was charged. Send a smaller document, or raise your plan.",
+			result.Charge.Scans, usage.Free())
+	case quota.QueueFull:
+		return dialect.Refuse(dialect.QueueFull, "The account's %d running and %d waiting places are taken. Try again when one has ended.", terms.Concurrency, terms.Queue).After(queueRetry)
+	case quota.JobsFull:
+		return dialect.Refuse(dialect.QueueFull, "An account may keep %d jobs and %d bytes of uploads and results, and this one has no room for more. Jobs are dropped 24 hours after they end.",
+			v.gate.settings.JobsKept, v.gate.jobBytes()).After(time.Minute)
+	case quota.Crowded:
+		return dialect.Refuse(dialect.Unavailable, "Requests in progress hold all remaining scans, and %d more wait for them. Nothing was charged. Try again shortly.", quota.MaxWaiters)
+	}
+	cause := v.gate.node.Ready()
+	if cause == nil {
+		cause = fmt.Errorf("the outcome of a request was: %v", outcome)
+	}
+	return v.unavailable("its ledger", cause)
+}

@@ -1,0 +1,3 @@
+package gate
+
+func (v *Visit) dashboardEndpoint() answerer { return nil }

@@ -1,0 +1,100 @@
+// Package jobs stores the requests of queued jobs, runs them on whichever node
+// claims them, keeps their answers, and deletes both when their time is up.
+package jobs
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+)
+
+// ErrNoFile means that a file is not there, or not whole.
+var ErrNoFile = errors.New("the stored file is missing or damaged")
+
+// Files is storage that all nodes share. Names are of letters, digits, - and _, and each is written once.
+type Files interface {
+	// Put may leave a part behind when it fails, which List shows and Delete removes.
+	Put(ctx context.Context, name string, content io.Reader) (size int64, err error)
+	// Open and the reader fail with ErrNoFile.
+	Open(ctx context.Context, name string) (content io.Reader, size int64, err error)
+	Delete(ctx context.Context, name string) error
+	List(ctx context.Context) ([]string, error)
+}
+
+const fileVersion = 1
+
+// Head is the first line of a job's file, in JSON. The body follows.
+type Head struct {
+	Version int         `json:"version"`
+	Header  http.Header `json:"header"`
+
+	// Of a request.
+	Host       string `json:"host,omitempty"`
+	URI        string `json:"uri,omitempty"`
+	RemoteAddr string `json:"remote_addr,omitempty"`
+	TLS        bool   `json:"tls,omitempty"`
+
+	// Of an answer.
+	Status int `json:"status,omitempty"`
+}
+
+// File is a stored request or answer.
+type File struct {
+	Head
+	Body io.Reader
+	Size int64 // of the body
+}
+
+func uploadName(id quota.RequestID) string { return id.String() + "_upload" }
+
+func resultName(id quota.RequestID, attempt int) string {
+	return id.String() + "_result_" + strconv.Itoa(attempt)
+}
+
+// FileOf names the one file that a job needs to run or be read, or "".
+func FileOf(job *quota.Job) string {
+	switch {
+	case job.HasResult:
+		return resultName(job.ID, job.Attempt)
+	case !job.Status.Ended():
+		return uploadName(job.ID)
+	}
+	return ""
+}
+
+func put(ctx context.Context, files Files, name string, head Head, body io.Reader) (int64, error) {
+	head.Version = fileVersion
+	line, err := json.Marshal(head)
+	if err != nil {
+		return 0, err
+	}
+	return files.Put(ctx, name, io.MultiReader(bytes.NewReader(append(line, '\n')), body))
+}
+
+func open(ctx context.Context, files Files, name string) (*File, error) {
+	content, size, err := files.Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	body := bufio.NewReader(content)
+	line, err := body.ReadBytes('\n')
+	if err != nil {
+		return nil, err
+	}
+	file := &File{Body: body, Size: size - int64(len(line))}
+	if json.Unmarshal(line, &file.Head) != nil {
+		return nil, fmt.Errorf("%s: %w", name, ErrNoFile)
+	}
+	if file.Version != fileVersion {
+		return nil, fmt.Errorf("%s: %w", name, quota.ErrNewer)
+	}
+	return file, nil
+}

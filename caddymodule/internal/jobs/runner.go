@@ -1,0 +1,141 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/metrics"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/spool"
+)
+
+const (
+	// MaxRunning is how many jobs one node runs at once, over all accounts.
+	MaxRunning = 512
+	// DrainWithin is how long a stopping node lets its jobs run before it hands them to another.
+	DrainWithin = 20 * time.Second
+)
+
+// Backend sends a job's request to the handlers behind its route.
+type Backend func(*http.Request) *backend.Answer
+
+// Runner claims and runs the jobs of the routes that this node serves.
+type Runner struct {
+	Store   *Store
+	Spool   *spool.Space
+	Metrics *metrics.Metrics
+	// Backends returns the routes of the present configuration.
+	Backends func() map[quota.Route]Backend
+	// Wake says that a job may have become runnable.
+	Wake chan struct{}
+
+	mu       sync.Mutex
+	attempts map[quota.RequestID]*attempt
+	running  sync.WaitGroup
+}
+
+var (
+	errStopping   = errors.New("the node is stopping")
+	errSuperseded = errors.New("the job has gone to another node")
+)
+
+// Run claims jobs until ctx ends, and returns once those that it runs have ended or been handed back.
+func (r *Runner) Run(ctx context.Context) {
+	r.attempts = map[quota.RequestID]*attempt{}
+	work, stop := context.WithCancelCause(context.Background())
+	defer stop(nil)
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		r.claim(work)
+		select {
+		case <-ctx.Done():
+		case <-r.Wake:
+		case <-ticker.C:
+			r.cancelSuperseded()
+		}
+	}
+	defer time.AfterFunc(DrainWithin, func() { stop(errStopping) }).Stop()
+	r.running.Wait()
+}
+
+// claim asks for runnable jobs in their order. Other nodes do too, and the log picks one.
+func (r *Runner) claim(ctx context.Context) {
+	backends, l := r.Backends(), r.Store.Ledger
+	if len(backends) == 0 || l.Ready() != nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var wanted []quota.Job
+	l.View(func(state *quota.State, _ time.Duration) {
+		for job := range state.Runnable() {
+			if len(r.attempts)+len(wanted) >= MaxRunning {
+				break
+			}
+			if backends[job.Route] != nil && r.attempts[job.ID] == nil {
+				wanted = append(wanted, job)
+			}
+		}
+	})
+	for _, job := range wanted {
+		ctx, cancel := context.WithCancelCause(ctx)
+		a := &attempt{Runner: r, job: job, backend: backends[job.Route], cancel: cancel}
+		r.attempts[job.ID] = a
+		claim := l.Submit(&quota.Claim{Job: job.ID}, ledger.Options{})
+		r.running.Go(func() {
+			defer r.forget(a)
+			if result, ok := await(ctx, claim, 0); ok && result.Outcome == quota.Done {
+				a.number.Store(int64(result.Attempt))
+				a.run(ctx)
+			}
+		})
+	}
+}
+
+// await waits for a call until grace after ctx has ended.
+func await(ctx context.Context, call *ledger.Call, grace time.Duration) (quota.Result, bool) {
+	select {
+	case <-call.Done():
+		return call.Result(), true
+	case <-ctx.Done():
+	}
+	select {
+	case <-call.Done():
+		return call.Result(), true
+	case <-time.After(grace):
+		return quota.Result{}, false
+	}
+}
+
+func (r *Runner) forget(a *attempt) {
+	a.cancel(nil)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.attempts, a.job.ID)
+	select {
+	case r.Wake <- struct{}{}:
+	default:
+	}
+}
+
+// cancelSuperseded stops the calls of attempts that this node lost while it was paused or cut off.
+func (r *Runner) cancelSuperseded() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.attempts) == 0 {
+		return
+	}
+	r.Store.Ledger.View(func(state *quota.State, _ time.Duration) {
+		for id, a := range r.attempts {
+			if number := int(a.number.Load()); number != 0 && !state.Attempting(id, number) {
+				a.cancel(errSuperseded)
+			}
+		}
+	})
+}

@@ -1,0 +1,5 @@
+//go:build !(linux || darwin || freebsd)
+
+package natsstore
+
+func diskFill(string) Fill { return Fill{} }

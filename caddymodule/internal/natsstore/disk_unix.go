@@ -1,0 +1,16 @@
+//go:build linux || darwin || freebsd
+
+package natsstore
+
+import "syscall"
+
+// diskFill is that of the file system under dir, as df reports it.
+func diskFill(dir string) Fill {
+	var fs syscall.Statfs_t
+	if syscall.Statfs(dir, &fs) != nil {
+		return Fill{}
+	}
+	//nolint:unconvert // the fields' types differ by system
+	used, free := int64(fs.Blocks-fs.Bfree)*int64(fs.Bsize), int64(fs.Bavail)*int64(fs.Bsize)
+	return Fill{Bytes: used, Limit: used + free}
+}

@@ -1,0 +1,87 @@
+package natsstore
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
+	"go.uber.org/zap"
+)
+
+const embeddedReadyWithin = time.Minute
+
+// embedded is a nats-server that opens no port and syncs every write.
+type embedded struct {
+	server *server.Server
+	lock   *flock.Flock
+}
+
+func startEmbedded(dir string, logger *zap.Logger) (*embedded, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("data_dir: %w", err)
+	}
+	// NATS does not lock its store, and two servers would ruin it.
+	lock := flock.New(filepath.Join(dir, "scanmeter.lock"))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("locking data_dir %s: %w", dir, err)
+	} else if !locked {
+		return nil, fmt.Errorf("data_dir %s is in use by another process; give each node its own, or let them share an external NATS", dir)
+	}
+	ns, err := server.NewServer(&server.Options{
+		ServerName: "scanmeter", NoSigs: true, DontListen: true,
+		JetStream: true, StoreDir: dir, SyncAlways: true,
+		// By default the streams' caps must fit into what is free at each start,
+		// so a filling disk would keep a store from opening.
+		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 20,
+	})
+	if err != nil {
+		return nil, errors.Join(err, lock.Unlock())
+	}
+	e := &embedded{server: ns, lock: lock}
+	log := &serverLog{SugaredLogger: logger.Sugar()}
+	ns.SetLogger(log, false, false)
+	ns.Start()
+	if err = log.fatal(); err == nil && !ns.ReadyForConnections(embeddedReadyWithin) {
+		err = errors.New("it did not become ready")
+	}
+	if err != nil {
+		e.stop()
+		return nil, fmt.Errorf("starting the embedded NATS server in %s: %w", dir, err)
+	}
+	return e, nil
+}
+
+func (e *embedded) stop() {
+	e.server.Shutdown()
+	e.server.WaitForShutdown()
+	_ = e.lock.Unlock() // closing its file releases it in any case
+}
+
+// serverLog is the server's logger, which is also the only way that it reports a failed start.
+type serverLog struct {
+	*zap.SugaredLogger
+	mu  sync.Mutex
+	err error
+}
+
+func (l *serverLog) Noticef(format string, args ...any) { l.Debugf(format, args...) }
+
+func (l *serverLog) Tracef(string, ...any) {}
+
+func (l *serverLog) Fatalf(format string, args ...any) {
+	l.Errorf(format, args...)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.err = errors.Join(l.err, fmt.Errorf(format, args...))
+}
+
+func (l *serverLog) fatal() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.err
+}

@@ -1,0 +1,82 @@
+package natsstore
+
+import "context"
+
+// Health is the store as an operator needs to see it.
+type Health struct {
+	Embedded  bool   `json:"embedded"`
+	Connected bool   `json:"connected"`
+	Server    string `json:"server,omitempty"`
+	Version   string `json:"version,omitempty"`
+	// Storage is the disk of an embedded store, or the NATS account's allowance.
+	Storage Fill           `json:"storage"`
+	Streams []StreamHealth `json:"streams"`
+}
+
+// Fill is how much of some room is taken. Limit is 0 where none is known.
+type Fill struct {
+	Bytes int64 `json:"bytes"`
+	Limit int64 `json:"limit"`
+}
+
+// Share is the part that is taken, from 0 to 1.
+func (f Fill) Share() float64 {
+	if f.Limit <= 0 {
+		return 0
+	}
+	return float64(f.Bytes) / float64(f.Limit)
+}
+
+// StreamHealth describes one stream.
+type StreamHealth struct {
+	Name     string `json:"name"`
+	Role     string `json:"role"`
+	Messages uint64 `json:"messages"`
+	Fill
+	Replicas int    `json:"replicas"`
+	Current  int    `json:"current_replicas"`
+	Leader   string `json:"leader,omitempty"`
+}
+
+// Health returns what it could learn, with the error that stopped it.
+func (s *Store) Health(ctx context.Context) (Health, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*attemptWithin)
+	defer cancel()
+	h := Health{
+		Embedded: s.embedded != nil, Connected: s.conn.IsConnected(),
+		Server: s.conn.ConnectedServerName(), Version: s.conn.ConnectedServerVersion(),
+	}
+	if h.Embedded {
+		h.Storage = diskFill(s.config.DataDir)
+	}
+	if _, err := s.ready(ctx); err != nil {
+		return h, err
+	}
+	for r := range roles {
+		info, err := s.info(ctx, r)
+		if err != nil {
+			return h, err
+		}
+		stream := StreamHealth{
+			Name: info.Config.Name, Role: roleNames[r], Messages: info.State.Msgs, Replicas: info.Config.Replicas, Current: 1,
+			Fill: Fill{Bytes: int64(info.State.Bytes), Limit: max(0, info.Config.MaxBytes)},
+		}
+		if info.Cluster != nil {
+			stream.Leader = info.Cluster.Leader
+			for _, peer := range info.Cluster.Replicas {
+				if peer.Current && !peer.Offline {
+					stream.Current++
+				}
+			}
+		}
+		h.Streams = append(h.Streams, stream)
+	}
+	if h.Embedded {
+		return h, nil
+	}
+	account, err := s.js.AccountInfo(ctx)
+	if err == nil {
+		h.Storage = Fill{Bytes: int64(account.Store), Limit: max(0, account.Limits.MaxStore)}
+	}
+	return h, err
+}

@@ -1,0 +1,162 @@
+package natsstore
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
+)
+
+const chunkSize = 256 << 10
+
+// JobFiles returns the store of jobs' uploads and results.
+func (s *Store) JobFiles() jobs.Files { return objects{s, roleJobs} }
+
+// objects is a JetStream object store, in the format that any NATS client reads.
+// The client library's own is not used, because it keeps a whole object in flight,
+// reads from any replica, leaves a marker for ever after a deletion, and cannot
+// find the chunks of a write that a crash cut short. Here an object's chunks are named after it.
+type objects struct {
+	*Store
+	role role
+}
+
+func (o objects) chunks(name string) string { return "$O." + o.name(o.role) + ".C." + name }
+
+func (o objects) meta(name string) string {
+	return "$O." + o.name(o.role) + ".M." + base64.URLEncoding.EncodeToString([]byte(name))
+}
+
+// publish gives the message an id, so that a repeat after a lost answer is dropped.
+func (o objects) publish(ctx context.Context, m *nats.Msg, id string) error {
+	_, err := persist(ctx, o.Store, func(ctx context.Context, _ *streams) (*jetstream.PubAck, error) {
+		return o.js.PublishMsg(ctx, m, jetstream.WithMsgID(id))
+	})
+	return err
+}
+
+func (o objects) Put(ctx context.Context, name string, content io.Reader) (int64, error) {
+	info := jetstream.ObjectInfo{
+		ObjectMeta: jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: chunkSize}},
+		Bucket:     o.name(o.role), NUID: name,
+	}
+	write, digest := rand.Text(), sha256.New()
+	chunk := make([]byte, chunkSize)
+	for {
+		n, err := fill(content, chunk)
+		if err != nil {
+			return 0, err
+		}
+		if n == 0 && info.Chunks > 0 {
+			break
+		}
+		info.Chunks++
+		info.Size += uint64(n)
+		digest.Write(chunk[:n])
+		if err := o.publish(ctx, &nats.Msg{Subject: o.chunks(name), Data: chunk[:n]}, write+strconv.Itoa(int(info.Chunks))); err != nil {
+			return 0, err
+		}
+	}
+	info.Digest = jetstream.GetObjectDigestValue(digest)
+	meta, err := json.Marshal(info)
+	if err != nil {
+		return 0, err
+	}
+	return int64(info.Size), o.publish(ctx, &nats.Msg{Subject: o.meta(name), Data: meta}, write)
+}
+
+// fill is io.ReadFull, but tells a source that was cut off from one that ended.
+func fill(source io.Reader, chunk []byte) (n int, err error) {
+	for n < len(chunk) && err == nil {
+		var read int
+		read, err = source.Read(chunk[n:])
+		n += read
+	}
+	if err == io.EOF {
+		return n, nil
+	}
+	return n, err
+}
+
+func (o objects) Open(ctx context.Context, name string) (io.Reader, int64, error) {
+	meta, err := o.next(ctx, o.role, o.meta(name), 1)
+	var info jetstream.ObjectInfo
+	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && json.Unmarshal(meta.Data, &info) != nil {
+		return nil, 0, fmt.Errorf("%s: %w", name, jobs.ErrNoFile)
+	} else if err != nil {
+		return nil, 0, err
+	}
+	return &objectReader{ctx: ctx, objects: o, info: info, digest: sha256.New()}, int64(info.Size), nil
+}
+
+type objectReader struct {
+	ctx     context.Context
+	objects objects
+	info    jetstream.ObjectInfo
+	digest  hash.Hash
+	fetched uint32
+	seq     uint64
+	chunk   []byte
+}
+
+func (r *objectReader) Read(p []byte) (int, error) {
+	for len(r.chunk) == 0 {
+		if r.fetched == r.info.Chunks {
+			return 0, io.EOF
+		}
+		if err := r.fetch(); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, r.chunk)
+	r.chunk = r.chunk[n:]
+	return n, nil
+}
+
+// fetch checks the digest before it gives out the last chunk, so a damaged object never reads as whole.
+func (r *objectReader) fetch() error {
+	m, err := r.objects.next(r.ctx, r.objects.role, r.objects.chunks(r.info.Name), r.seq+1)
+	if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+		return err
+	}
+	if err == nil {
+		r.digest.Write(m.Data)
+	}
+	if err != nil || r.fetched+1 == r.info.Chunks && jetstream.GetObjectDigestValue(r.digest) != r.info.Digest {
+		return fmt.Errorf("%s: %w", r.info.Name, jobs.ErrNoFile)
+	}
+	r.fetched, r.seq, r.chunk = r.fetched+1, m.Sequence, m.Data
+	return nil
+}
+
+// Delete removes the chunks last, since they are what List finds.
+func (o objects) Delete(ctx context.Context, name string) error {
+	if err := o.purge(ctx, o.role, jetstream.WithPurgeSubject(o.meta(name))); err != nil {
+		return err
+	}
+	return o.purge(ctx, o.role, jetstream.WithPurgeSubject(o.chunks(name)))
+}
+
+func (o objects) List(ctx context.Context) ([]string, error) {
+	info, err := o.info(ctx, o.role, jetstream.WithSubjectFilter(o.chunks(">")))
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for subject := range info.State.Subjects {
+		names = append(names, strings.TrimPrefix(subject, o.chunks("")))
+	}
+	return names, nil
+}

@@ -1,0 +1,188 @@
+package natsstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/zap"
+)
+
+const (
+	// attemptWithin bounds one request. A request that meets an election gets no answer at all.
+	attemptWithin = 2 * time.Second
+	retryPause    = 200 * time.Millisecond
+)
+
+// Store is one node's connection. It is usable at once: until NATS has been
+// reached and the streams exist, every call fails and says why.
+type Store struct {
+	config   Config
+	logger   *zap.Logger
+	embedded *embedded
+	conn     *nats.Conn
+	js       jetstream.JetStream
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	streams     atomic.Pointer[streams]
+	prepared    chan struct{}
+	trouble     atomic.Pointer[error] // why the streams are not prepared, or the connection is down
+	outbox      chan []byte
+	interrupted atomic.Pointer[func()]
+}
+
+// Open starts the embedded server or begins to connect.
+func Open(config Config, logger *zap.Logger) (*Store, error) {
+	config.Namespace = cmp.Or(config.Namespace, DefaultNamespace)
+	s := &Store{config: config, logger: logger, prepared: make(chan struct{}), outbox: make(chan []byte, 4)}
+	options, err := config.security()
+	if err != nil {
+		return nil, err
+	}
+	if config.Embedded() {
+		if s.embedded, err = startEmbedded(config.DataDir, logger); err != nil {
+			return nil, err
+		}
+		options = append(options, nats.InProcessServer(s.embedded.server))
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	if err = s.connect(options); err != nil {
+		s.Close()
+		return nil, err
+	}
+	s.running.Go(func() { s.prepareLoop(ctx) })
+	s.running.Go(func() { s.sendLoop(ctx) })
+	return s, nil
+}
+
+func (s *Store) connect(options []nats.Option) (err error) {
+	options = append(options,
+		nats.Name("scanmeter"), nats.CustomInboxPrefix(s.subject("inbox")),
+		// Nothing is buffered while disconnected: the ledger repeats what matters.
+		nats.ReconnectBufSize(-1), nats.MaxReconnects(-1), nats.RetryOnFailedConnect(true), nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectWait(retryPause), nats.Timeout(attemptWithin), nats.NoCallbacksAfterClientClose(),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			s.logger.Warn("disconnected from NATS", zap.Error(err))
+			s.interrupt()
+		}),
+		nats.ReconnectHandler(func(conn *nats.Conn) {
+			s.logger.Info("connected to NATS", zap.String("server", conn.ConnectedServerName()))
+			s.interrupt()
+		}),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { s.trouble.Store(&err) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			s.trouble.Store(&err)
+			s.logger.Warn("NATS reports an error", zap.Error(err))
+		}),
+	)
+	if s.embedded == nil {
+		// A server that is paused or cut off is left within a few seconds.
+		options = append(options, nats.PingInterval(time.Second), nats.MaxPingsOutstanding(2), nats.FlusherTimeout(attemptWithin))
+	}
+	if s.conn, err = nats.Connect(strings.Join(s.config.URLs, ","), options...); err != nil {
+		return fmt.Errorf("connecting to NATS: %w", err)
+	}
+	if s.config.Domain != "" {
+		s.js, err = jetstream.NewWithDomain(s.conn, s.config.Domain)
+	} else {
+		s.js, err = jetstream.New(s.conn)
+	}
+	return err
+}
+
+func (s *Store) interrupt() {
+	if interrupted := s.interrupted.Load(); interrupted != nil {
+		(*interrupted)()
+	}
+}
+
+// Close disconnects, and stops the embedded server.
+func (s *Store) Close() {
+	s.stop()
+	s.running.Wait()
+	if s.conn != nil {
+		s.conn.Close()
+	}
+	if s.embedded != nil {
+		s.embedded.stop()
+	}
+}
+
+func (s *Store) subject(name string) string { return s.config.Namespace + "." + name }
+
+func (s *Store) cause(summary string) error {
+	if trouble := s.trouble.Load(); trouble != nil {
+		return fmt.Errorf("%s: %w", summary, *trouble)
+	}
+	return errors.New(summary)
+}
+
+// ready waits for the streams, and fails at once while there is no connection.
+func (s *Store) ready(ctx context.Context) (*streams, error) {
+	if !s.conn.IsConnected() {
+		return nil, s.cause("not connected to NATS")
+	}
+	select {
+	case <-s.prepared:
+		return s.streams.Load(), nil
+	case <-ctx.Done():
+		return nil, s.cause("the streams are not set up")
+	}
+}
+
+// Codes of the JetStream API that the client library has no name for.
+const (
+	codeUnavailable       jetstream.ErrorCode = 10008
+	codeNotClustered      jetstream.ErrorCode = 10074
+	codeStreamOffline     jetstream.ErrorCode = 10118
+	codeWrongSequenceBusy jetstream.ErrorCode = 10164
+)
+
+func hasCode(err error, codes ...jetstream.ErrorCode) bool {
+	var api *jetstream.APIError
+	for _, code := range codes {
+		if errors.As(err, &api) && api.ErrorCode == code {
+			return true
+		}
+	}
+	return false
+}
+
+// isConflict reports a failed expectation of a sequence, which one replica and three report differently.
+func isConflict(err error) bool {
+	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWrongSequenceBusy)
+}
+
+// persist repeats a request that is safe to repeat until the server has answered
+// it, with a result or a refusal, or until ctx or the time of an election is over.
+func persist[T any](ctx context.Context, s *Store, request func(context.Context, *streams) (T, error)) (value T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	for {
+		attempt, cancel := context.WithTimeout(ctx, attemptWithin)
+		var all *streams
+		if all, err = s.ready(attempt); err == nil {
+			value, err = request(attempt, all)
+		}
+		cancel()
+		var answered *jetstream.APIError
+		if err == nil || errors.As(err, &answered) && !hasCode(err, codeUnavailable, codeStreamOffline) || errors.Is(err, nats.ErrMaxPayload) {
+			return value, err
+		}
+		select {
+		case <-ctx.Done():
+			return value, err
+		case <-time.After(retryPause):
+		}
+	}
+}

@@ -1,0 +1,186 @@
+package natsstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/zap"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+)
+
+const (
+	formatKey = "scanmeter.format"
+	format    = "1"
+
+	clusterReplicas = 3
+	prepareWithin   = 5 * time.Second
+)
+
+// role is what a stream is for.
+type role int
+
+const (
+	roleLog role = iota
+	roleSnapshots
+	roleDirectory
+	roleUsage
+	roleJobs
+	roles
+)
+
+var roleNames = [roles]string{"log", "snapshots", "directory", "usage", "jobs"}
+
+type streams struct {
+	of        [roles]jetstream.Stream
+	directory jetstream.KeyValue
+}
+
+// name is the name of a role's stream, or of its bucket.
+func (s *Store) name(r role) string { return s.config.Namespace + "_" + roleNames[r] }
+
+// layout is a stream as it is first created. The buckets are laid out as the
+// client libraries do it, less direct reads, which any stale replica may answer.
+func (s *Store) layout(r role) jetstream.StreamConfig {
+	config := jetstream.StreamConfig{
+		Name: s.name(r), Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew,
+		Metadata: map[string]string{formatKey: format},
+	}
+	switch r {
+	case roleLog:
+		config.Subjects = []string{s.subject("log")}
+		config.RePublish = &jetstream.RePublish{Source: s.subject("log"), Destination: s.subject("stored")}
+	case roleUsage:
+		config.Subjects = []string{s.subject("usage.>")}
+		config.Discard, config.Compression = jetstream.DiscardOld, jetstream.S2Compression
+	case roleDirectory:
+		config.Name, config.Subjects = "KV_"+s.name(r), []string{"$KV." + s.name(r) + ".>"}
+		config.MaxMsgsPerSubject, config.AllowRollup, config.DenyDelete = 1, true, true
+	default:
+		config.Name, config.Subjects = "OBJ_"+s.name(r), []string{"$O." + s.name(r) + ".C.>", "$O." + s.name(r) + ".M.>"}
+		config.AllowRollup = true
+	}
+	return config
+}
+
+func (s *Store) prepareLoop(ctx context.Context) {
+	for reported := ""; ; {
+		var err error
+		if s.conn.IsConnected() {
+			if err = s.prepare(ctx); err == nil || ctx.Err() != nil {
+				return
+			}
+			s.trouble.Store(&err)
+			if err.Error() != reported {
+				reported = err.Error()
+				s.logger.Warn("the streams are not set up yet", zap.Error(err))
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryPause):
+		}
+	}
+}
+
+func (s *Store) prepare(ctx context.Context) (err error) {
+	var all streams
+	for r := range roles {
+		if all.of[r], err = s.ensure(ctx, s.layout(r)); err != nil {
+			return fmt.Errorf("stream %s: %w", s.layout(r).Name, err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, attemptWithin)
+	defer cancel()
+	if all.directory, err = s.js.KeyValue(ctx, s.name(roleDirectory)); err != nil {
+		return err
+	}
+	s.streams.Store(&all)
+	s.trouble.Store(nil)
+	close(s.prepared)
+	return nil
+}
+
+// ensure finds a stream or creates it. Nodes that start together create the same one, which NATS allows.
+func (s *Store) ensure(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
+	stream, err := bounded(ctx, attemptWithin, func(ctx context.Context) (jetstream.Stream, error) { return s.js.Stream(ctx, config.Name) })
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		create := func(ctx context.Context) (jetstream.Stream, error) { return s.js.CreateStream(ctx, config) }
+		if config.Replicas = s.config.Replicas; config.Replicas == 0 {
+			config.Replicas = clusterReplicas
+		}
+		if stream, err = bounded(ctx, prepareWithin, create); hasCode(err, codeNotClustered) && s.config.Replicas == 0 {
+			config.Replicas = 1
+			stream, err = bounded(ctx, prepareWithin, create)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	switch found := stream.CachedInfo().Config; {
+	case found.Metadata[formatKey] == "":
+		return nil, errors.New("it exists and is not Scanmeter's; choose another namespace")
+	case found.Metadata[formatKey] != format:
+		return nil, quota.ErrNewer
+	case found.AllowDirect:
+		return nil, errors.New("it allows direct reads, which may be stale; switch allow_direct off")
+	case config.RePublish != nil && (found.RePublish == nil || *found.RePublish != *config.RePublish):
+		return nil, fmt.Errorf("it must republish to %s", config.RePublish.Destination)
+	}
+	return stream, nil
+}
+
+func bounded[T any](ctx context.Context, limit time.Duration, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return call(ctx)
+}
+
+func (s *Store) info(ctx context.Context, r role, options ...jetstream.StreamInfoOpt) (*jetstream.StreamInfo, error) {
+	return persist(ctx, s, func(ctx context.Context, all *streams) (*jetstream.StreamInfo, error) {
+		return all.of[r].Info(ctx, options...)
+	})
+}
+
+func (s *Store) purge(ctx context.Context, r role, options ...jetstream.StreamPurgeOpt) error {
+	_, err := persist(ctx, s, func(ctx context.Context, all *streams) (struct{}, error) {
+		return struct{}{}, all.of[r].Purge(ctx, options...)
+	})
+	return err
+}
+
+// SetLimits brings the streams to the given limits, and to the configured number of replicas.
+func (s *Store) SetLimits(ctx context.Context, limits Limits) (failures error) {
+	for r := range roles {
+		info, err := s.info(ctx, r)
+		if err != nil {
+			return err
+		}
+		was, config := info.Config, info.Config
+		if s.config.Replicas != 0 {
+			config.Replicas = s.config.Replicas
+		}
+		switch {
+		case r == roleUsage && limits.Retention != 0:
+			config.MaxAge, config.MaxBytes = limits.Retention, limits.EventBytes
+			config.Duplicates = min(config.Duplicates, config.MaxAge)
+		case r == roleJobs && limits.JobBytes != 0:
+			// A cap below what is stored would delete accepted jobs.
+			config.MaxBytes = max(limits.JobBytes, int64(info.State.Bytes)*2)
+			if was.MaxBytes >= limits.JobBytes {
+				config.MaxBytes = min(config.MaxBytes, was.MaxBytes)
+			}
+		}
+		if config.Replicas == was.Replicas && config.MaxAge == was.MaxAge && config.MaxBytes == was.MaxBytes {
+			continue
+		}
+		if _, err := bounded(ctx, prepareWithin, func(ctx context.Context) (jetstream.Stream, error) { return s.js.UpdateStream(ctx, config) }); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("setting the limits of stream %s: %w", config.Name, err))
+		}
+	}
+	return failures
+}

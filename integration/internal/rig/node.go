@@ -1,0 +1,220 @@
+package rig
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// Config is the parts of a Caddyfile that tests vary.
+type Config struct {
+	Global string // further global options
+	Store  string // a nats option; default: an embedded store in the node's folder
+	App    string // the rest of the global scanmeter block: the plans
+
+	// Handler is the inside of the scanmeter directive, which a reverse_proxy to Backend follows.
+	Handler string
+	Backend string
+	// Site, if set, is the whole inside of the site block instead.
+	Site string
+
+	Env    []string
+	Binary string // default: cmd/caddy
+}
+
+// Node is one Caddy process, with its admin API on a Unix socket.
+type Node struct {
+	*Process
+	Dir     string
+	Address string
+	URL     string
+	Config  Config
+	client  *http.Client
+}
+
+// NewNode writes the Caddyfile and starts nothing.
+func NewNode(t T, config Config) *Node {
+	t.Helper()
+	if config.Binary == "" {
+		config.Binary = Caddy(t)
+	}
+	n := &Node{Dir: Dir(t), Address: Address(t), Config: config, client: NewClient(t)}
+	n.URL = "http://" + n.Address
+	n.Process = NewProcess(t, filepath.Join(n.Dir, "caddy.log"), func() *exec.Cmd { return n.Command("run", "--config", n.Caddyfile()) })
+	n.Write(config)
+	return n
+}
+
+// Start returns a node that is ready.
+func Start(t T, config Config) *Node {
+	t.Helper()
+	n := NewNode(t, config)
+	n.Start()
+	return n
+}
+
+// StartAll starts several nodes at once, and waits until all are ready.
+func StartAll(t T, count int, config Config) []*Node {
+	t.Helper()
+	nodes := make([]*Node, count)
+	for i := range nodes {
+		nodes[i] = NewNode(t, config)
+	}
+	for _, n := range nodes {
+		n.Launch()
+	}
+	for _, n := range nodes {
+		n.AwaitReady()
+	}
+	return nodes
+}
+
+// Start launches the node, or a node that has ended, and waits until it is ready.
+func (n *Node) Start() {
+	n.t.Helper()
+	n.Launch()
+	n.AwaitReady()
+}
+
+// AwaitListening waits until the site takes connections.
+func (n *Node) AwaitListening() {
+	n.t.Helper()
+	Eventually(n.t, time.Minute, "the node listens", func() bool {
+		if !n.Alive() {
+			n.t.Fatalf("the node has ended")
+		}
+		conn, err := net.Dial("tcp", n.Address)
+		return err == nil && conn.Close() == nil
+	})
+}
+
+// AwaitReady waits until the node can admit requests.
+func (n *Node) AwaitReady() {
+	n.t.Helper()
+	n.AwaitListening()
+	Eventually(n.t, time.Minute, "the node is ready", func() bool { return n.Metric("scanmeter_ready") == 1 })
+}
+
+// Caddyfile is the path of the node's configuration.
+func (n *Node) Caddyfile() string { return filepath.Join(n.Dir, "Caddyfile") }
+
+// DataDir is where an embedded store lies by default.
+func (n *Node) DataDir() string { return filepath.Join(n.Dir, "data") }
+
+// Admin is the address of the admin API, as --address takes it.
+func (n *Node) Admin() string { return "unix/" + filepath.Join(n.Dir, "admin.sock") }
+
+// Write replaces the Caddyfile, and tells the node nothing.
+func (n *Node) Write(config Config) {
+	n.t.Helper()
+	config.Binary = cmp.Or(config.Binary, n.Config.Binary)
+	n.Config = config
+	site := cmp.Or(config.Site, fmt.Sprintf("scanmeter {\n%s\n}\nreverse_proxy %s", config.Handler, config.Backend))
+	text := fmt.Sprintf("{\nadmin %s\npersist_config off\nauto_https off\n%s\nscanmeter {\n%s\n%s\n}\n}\n:%s {\nbind 127.0.0.1\n%s\n}\n",
+		n.Admin(), config.Global, cmp.Or(config.Store, "data_dir "+n.DataDir()), config.App, n.Address[strings.LastIndex(n.Address, ":")+1:], site)
+	Must(n.t, os.WriteFile(n.Caddyfile(), []byte(text), 0o600))
+}
+
+// Reload writes the Caddyfile and runs "caddy reload --force".
+func (n *Node) Reload(config Config) error {
+	n.t.Helper()
+	n.Write(config)
+	_, err := n.Caddy("reload", "--force", "--config", n.Caddyfile(), "--address", n.Admin())
+	return err
+}
+
+// Command is the binary with the node's environment, which keeps it inside the node's folder.
+func (n *Node) Command(args ...string) *exec.Cmd {
+	command := exec.Command(n.Config.Binary, args...)
+	command.Dir = n.Dir
+	command.Env = append(os.Environ(), "XDG_DATA_HOME="+n.Dir, "XDG_CONFIG_HOME="+n.Dir, "TMPDIR="+n.Dir, "KUBERNETES_SERVICE_HOST=", "GORACE=atexit_sleep_ms=0")
+	command.Env = append(command.Env, n.Config.Env...)
+	return command
+}
+
+// Caddy runs the binary and returns its standard output. An error holds its standard error.
+func (n *Node) Caddy(args ...string) (string, error) {
+	var stdout, stderr bytes.Buffer
+	command := n.Command(args...)
+	command.Stdout, command.Stderr = &stdout, &stderr
+	if err := command.Run(); err != nil {
+		return stdout.String(), fmt.Errorf("caddy %s: %w: %s", strings.Join(args, " "), err, stderr.String())
+	}
+	return stdout.String(), nil
+}
+
+// Try runs "caddy scanmeter …" against the node.
+func (n *Node) Try(args ...string) (string, error) {
+	return n.Caddy(append(append([]string{"scanmeter"}, args...), "--address", n.Admin())...)
+}
+
+// Run is Try for a command that must succeed.
+func (n *Node) Run(args ...string) string {
+	n.t.Helper()
+	output, err := n.Try(args...)
+	Must(n.t, err)
+	return output
+}
+
+// RunJSON is Run with --json, decoded.
+func RunJSON[V any](n *Node, args ...string) (value V) {
+	n.t.Helper()
+	Must(n.t, json.Unmarshal([]byte(n.Run(append(args, "--json")...)), &value))
+	return value
+}
+
+// Account creates an account and returns a key of it.
+func (n *Node) Account(id, plan string) string {
+	n.t.Helper()
+	n.Run("account", "create", id, "--plan", plan)
+	return n.Key(id)
+}
+
+// Key creates a key.
+func (n *Node) Key(account string) string {
+	n.t.Helper()
+	return strings.TrimSpace(n.Run("key", "create", account))
+}
+
+// AdminGet reads a path of the admin API.
+func (n *Node) AdminGet(path string) (*Response, error) {
+	client := &http.Client{Timeout: 2 * time.Minute, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(n.Admin(), "unix/"))
+		},
+	}}
+	return Send(client, "http://127.0.0.1", Request{Method: http.MethodGet, Path: path})
+}
+
+// Metric sums the series of a metric whose labels hold all the given texts, such as plan="starter".
+func (n *Node) Metric(name string, labels ...string) (sum float64) {
+	answer, err := n.AdminGet("/metrics")
+	if err != nil {
+		return 0
+	}
+lines:
+	for line := range strings.Lines(string(answer.Body)) {
+		if !strings.HasPrefix(line, name+" ") && !strings.HasPrefix(line, name+"{") {
+			continue
+		}
+		for _, label := range labels {
+			if !strings.Contains(line, label) {
+				continue lines
+			}
+		}
+		var value float64
+		_, _ = fmt.Sscan(line[strings.LastIndex(line, " "):], &value)
+		sum += value
+	}
+	return sum
+}

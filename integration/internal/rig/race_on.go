@@ -1,0 +1,6 @@
+//go:build race
+
+package rig
+
+// Race says that the race detector is on.
+const Race = true

@@ -1,0 +1,179 @@
+// Package rig runs the built binary, real NATS servers and stand-in backends on
+// loopback, for the black-box tests and the benchmark.
+package rig
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// T is the part of testing.TB that the rig needs.
+type T interface {
+	Helper()
+	Cleanup(func())
+	Failed() bool
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+	Logf(format string, args ...any)
+}
+
+// Must ends the test on an error.
+func Must(t T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// Equal fails the test, and goes on, unless got is want.
+func Equal[V comparable](t T, what string, got, want V) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+// Contains fails the test, and goes on, unless text holds every part.
+func Contains(t T, what, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%s lacks %q: %.2000s", what, part, text)
+		}
+	}
+}
+
+// Eventually polls a condition, and ends the test if it does not hold in time.
+func Eventually(t T, within time.Duration, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(within); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("after %v, still not true: %s", within, what)
+		}
+	}
+}
+
+// Parallel calls do with 0 to count-1, at most width at a time.
+func Parallel(count, width int, do func(i int)) {
+	var running sync.WaitGroup
+	slots := make(chan struct{}, width)
+	for i := range count {
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			do(i)
+		})
+	}
+	running.Wait()
+}
+
+// Root is the top of the source tree.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..", "..")
+}
+
+// Dir returns a folder that is removed after the test. Its path is short enough for a Unix socket.
+func Dir(t T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "sm")
+	Must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+// sharedDir is where the test processes of one checkout keep what they build.
+func sharedDir(name string) (string, error) {
+	cache, err := os.UserCacheDir()
+	dir := filepath.Join(cache, "scanmeter-tests", name)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o700)
+	}
+	return dir, err
+}
+
+func build(name, pkg string, race bool) (string, error) {
+	// Looking at the source makes "go test" drop its cached results when that changes.
+	for _, tree := range []string{"caddymodule", "cmd", "go.sum"} {
+		_ = filepath.WalkDir(filepath.Join(Root(), tree), func(path string, _ fs.DirEntry, _ error) error {
+			_, _ = os.Stat(path)
+			return nil
+		})
+	}
+	dir, err := sharedDir(fmt.Sprintf("race-%t", race))
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, fmt.Sprintf("%.4x", sha256.Sum256([]byte(Root()))), name)
+	lock := flock.New(filepath.Join(dir, name+".lock"))
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	command := exec.Command("go", "build", "-race="+strconv.FormatBool(race), "-ldflags=-w", "-o", path, pkg)
+	command.Dir = Root()
+	if output, err := command.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building %s: %w\n%s", pkg, err, output)
+	}
+	return path, nil
+}
+
+var (
+	caddyBinary = sync.OnceValues(func() (string, error) {
+		awaitSteadyMonth()
+		return build("caddy", "./cmd/caddy", Race)
+	})
+	natsBinary = sync.OnceValues(func() (string, error) { return build("nats-server", "github.com/nats-io/nats-server/v2", false) })
+)
+
+// awaitSteadyMonth waits out a month's last minutes, in which usage would reset under a test.
+func awaitSteadyMonth() {
+	year, month, _ := time.Now().UTC().Date()
+	if left := time.Until(time.Date(year, month+1, 1, 0, 0, 1, 0, time.UTC)); left < 4*time.Minute {
+		time.Sleep(left)
+	}
+}
+
+// Caddy builds cmd/caddy, under the race detector if the test is, and returns its path.
+func Caddy(t T) string {
+	t.Helper()
+	path, err := caddyBinary()
+	Must(t, err)
+	return path
+}
+
+// Address reserves a loopback port until the test ends. It lies below the range
+// that outgoing connections take, and other test processes keep off it, so it
+// stays free while its server restarts.
+func Address(t T) string {
+	t.Helper()
+	dir, err := sharedDir("ports")
+	Must(t, err)
+	for range 1000 {
+		port := strconv.Itoa(20000 + rand.N(2000))
+		lock := flock.New(filepath.Join(dir, port))
+		if locked, _ := lock.TryLock(); !locked {
+			continue
+		}
+		t.Cleanup(func() { _ = lock.Close() })
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			Must(t, listener.Close())
+			return "127.0.0.1:" + port
+		}
+	}
+	t.Fatalf("no free port")
+	return ""
+}
