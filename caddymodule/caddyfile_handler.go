@@ -53,13 +53,18 @@ func init() {
 func parseHandler(helper httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
 	h := new(Handler)
 	helper.Next()
+	here := locator(helper.Dispenser)
 	if helper.NextArg() {
-		return nil, helper.Errf("scanmeter takes a matcher and a block, not %q", helper.Val())
+		return nil, here(fmt.Errorf("scanmeter takes a matcher and a block, not %q", helper.Val()))
 	}
-	return h, h.options(helper).parse(helper.Dispenser, func() error {
+	err := h.options(helper).parse(helper.Dispenser, func() error {
 		_, err := h.compile()
 		return err
 	})
+	if err == nil {
+		_, err = h.compileWhole()
+	}
+	return h, here(err)
 }
 
 func (h *Handler) options(helper httpcaddyfile.Helper) options {
@@ -180,6 +185,9 @@ func (u *Upload) parse(d *caddyfile.Dispenser) error {
 		"max_items": {usage: "FIELD N", least: 2, most: 2, repeatable: true, set: func(args []string) error {
 			if u.MaxItems == nil {
 				u.MaxItems = map[string]int{}
+			}
+			if u.MaxItems[args[0]] != 0 {
+				return fmt.Errorf("%s is set twice", args[0])
 			}
 			var most int
 			err := parseNumber(args[1], &most, 1)

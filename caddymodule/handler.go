@@ -45,7 +45,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		if h.Shadow {
 			return next.ServeHTTP(w, r)
 		}
-		gate.RefuseWithoutNode(h.config.Dialect, w)
+		gate.RefuseWithoutNode(h.config.Dialect, w, r)
 		return nil
 	}
 	defer h.app.shared.leave()

@@ -39,7 +39,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if h.app, err = scanmeterApp(ctx); err != nil {
 		return err
 	}
-	if h.config, err = h.compile(); err != nil {
+	if h.config, err = h.compileWhole(); err != nil {
 		return err
 	}
 	h.config.Logger, h.config.Caller.Logger = ctx.Logger(), ctx.Logger()
@@ -61,7 +61,22 @@ func scanmeterApp(ctx caddy.Context) (*App, error) {
 	return app.(*App), nil
 }
 
-// compile checks all that needs nothing but the handler's own text.
+// compileWhole checks all that needs nothing but the handler's own text.
+func (h *Handler) compileWhole() (gate.Config, error) {
+	c, err := h.compile()
+	if err != nil {
+		return c, err
+	}
+	if len(c.Jobs) > 0 && c.ForwardKey {
+		return c, errors.New("a job never stores the client's key, so jobs and forward_key need separate handlers")
+	}
+	if paths := slices.Sorted(maps.Values(c.Endpoints)); len(slices.Compact(paths)) < len(c.Endpoints) {
+		return c, fmt.Errorf("two endpoints have the same path: %v", c.Endpoints)
+	}
+	return c, nil
+}
+
+// compile finds the faults that no further option could mend.
 func (h *Handler) compile() (c gate.Config, err error) {
 	if err := h.check(); err != nil {
 		return c, err
@@ -86,6 +101,9 @@ func (h *Handler) compile() (c gate.Config, err error) {
 		if !httpguts.ValidHeaderFieldName(place.Name) {
 			return c, fmt.Errorf("key_header %q is no header name", place.Name)
 		}
+		if place.Scheme != "" && !httpguts.ValidHeaderFieldName(place.Scheme) {
+			return c, fmt.Errorf("the scheme of key_header is one word, such as Token, not %q", place.Scheme)
+		}
 		c.KeyHeaders = append(c.KeyHeaders, gate.KeyHeader{Name: http.CanonicalHeaderKey(place.Name), Scheme: place.Scheme})
 	}
 	for _, job := range h.Jobs {
@@ -96,7 +114,7 @@ func (h *Handler) compile() (c gate.Config, err error) {
 			c.Jobs = append(c.Jobs, gate.JobRoute{Path: job.Path, Name: quota.Route(cmp.Or(job.Name, job.Path))})
 		}
 	}
-	if !h.Shadow {
+	if c.Caller.KeepRange = h.Shadow; !h.Shadow {
 		c.Caller.Timeout = c.Timeout
 	}
 	c.Endpoints, err = h.endpoints()
@@ -115,8 +133,8 @@ func (h *Handler) check() error {
 		return errors.New("give either verify or account")
 	case h.Account != nil && h.Account.ID == "":
 		return errors.New("account needs a placeholder for the id")
-	case len(h.Jobs) > 0 && h.ForwardKey:
-		return errors.New("a job never stores the client's key, so jobs and forward_key need separate handlers")
+	case h.Verify != "" && !strings.Contains(h.Verify, "{") && !isWebURL(h.Verify):
+		return errVerifyURL
 	}
 	return nil
 }
@@ -177,10 +195,18 @@ func (h *Handler) provisionVerify() error {
 	if err := expand(&h.config.VerifyURL); err != nil {
 		return fmt.Errorf("verify: %w", err)
 	}
-	if u, err := url.Parse(h.config.VerifyURL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return errors.New("verify needs an http or https URL")
+	if !isWebURL(h.config.VerifyURL) {
+		return errVerifyURL
 	}
 	return nil
+}
+
+// errVerifyURL does not echo the URL, which may hold a secret.
+var errVerifyURL = errors.New("verify needs an http or https URL")
+
+func isWebURL(text string) bool {
+	u, err := url.Parse(text)
+	return err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
 }
 
 func (u *Upload) compile() error {
@@ -215,9 +241,6 @@ func (h *Handler) provisionRoutes(ctx caddy.Context) error {
 	}
 	for _, u := range h.Uploads {
 		note("upload", errors.Join(u.compile(), u.Routes.provision(ctx)))
-	}
-	if paths := slices.Sorted(maps.Values(h.config.Endpoints)); len(slices.Compact(paths)) < len(h.config.Endpoints) {
-		note("endpoint", fmt.Errorf("two have the same path: %v", h.config.Endpoints))
 	}
 	return errors.Join(failures...)
 }

@@ -54,9 +54,10 @@ func (s *Selector) provision(ctx caddy.Context) error {
 	return s.matchers.FromInterface(loaded)
 }
 
-// surely is for selectors that lift a check. Caddy ignores a path's case and a backend may not.
+// surely is for selectors that lift a check. Caddy ignores a path's case and a
+// backend may not; and a backend may read /extract;.png as /extract.
 func (s *Selector) surely(r *http.Request) bool {
-	if s == nil {
+	if s == nil || strings.Contains(r.URL.Path, ";") {
 		return false
 	}
 	for i, matcher := range s.paths {
@@ -71,10 +72,14 @@ func (s *Selector) surely(r *http.Request) bool {
 	return match && err == nil
 }
 
-// sameCase reports whether path holds the pattern's literal parts as they are written.
+// sameCase reports whether a path that matches has the pattern's literal parts as they are written.
 func sameCase(pattern, path string) bool {
-	for literal := range strings.SplitSeq(pattern, "*") {
-		if !strings.ContainsAny(literal, "?[{%") && !strings.Contains(path, literal) {
+	for holds, more := strings.HasPrefix, true; more; holds = strings.Contains {
+		var literal string
+		if literal, pattern, more = strings.Cut(pattern, "*"); !more {
+			holds = strings.HasSuffix
+		}
+		if !strings.ContainsAny(literal, "?[{%") && !holds(path, literal) {
 			return false
 		}
 	}

@@ -38,7 +38,9 @@ type Caller struct {
 	Timeout        time.Duration // 0 for none
 	MaxResponse    int64
 	FreeUnreadable bool
-	Logger         *zap.Logger
+	// KeepRange lets a client ask for a part of the answer, which no rule can judge.
+	KeepRange bool
+	Logger    *zap.Logger
 
 	warnings
 }
@@ -50,6 +52,8 @@ type Client interface {
 	// Spill is asked when an answer cannot be held back whole and will not be
 	// charged for the given reason. If it returns true, it has sent the header.
 	Spill(status int, reason quota.Reason, withheld bool) bool
+	// SentTooMuch reports whether the request's body was cut off at its limit.
+	SentTooMuch() bool
 }
 
 // Answer is how a call ended. Close it.
@@ -69,9 +73,10 @@ type Answer struct {
 func (c *Caller) Call(next Func, r *http.Request, space *spool.Space, client Client) *Answer {
 	a := &Answer{recorder: recorder{client: client, freeUnreadable: c.FreeUnreadable}}
 	a.open(space.NewBuffer(c.MaxResponse), c.MaxResponse, r.Method == http.MethodHead)
-	// A range of a success is no success, and would pass free.
-	delete(r.Header, "Range")
-	delete(r.Header, "If-Range")
+	if !c.KeepRange { // a range of a success is no success, and would pass free
+		delete(r.Header, "Range")
+		delete(r.Header, "If-Range")
+	}
 	if accepted := r.Header["Accept-Encoding"]; len(accepted) > 0 && c.Rule.ReadsBody() {
 		r.Header["Accept-Encoding"] = []string{verdict.AcceptEncoding(accepted)}
 	}
@@ -89,6 +94,8 @@ func (c *Caller) Call(next Func, r *http.Request, space *spool.Space, client Cli
 		if !a.Spilled {
 			a.Err = a.overflow
 		}
+	case a.Err != nil && client != nil && client.SentTooMuch():
+		a.Reason = quota.ReasonTooLarge
 	case a.Err != nil:
 		a.Reason = ReasonFor(a.Err)
 	default:

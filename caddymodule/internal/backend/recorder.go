@@ -69,6 +69,9 @@ func (r *recorder) WriteHeader(status int) {
 
 func (r *recorder) Write(p []byte) (int, error) {
 	r.WriteHeader(http.StatusOK)
+	if r.bodiless { // the client will not get it, so it must not be charged
+		return len(p), nil
+	}
 	if r.overflow == nil {
 		n, err := r.Body.Write(p)
 		if err == nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -54,6 +55,11 @@ func New(config Config) (*Dialect, error) {
 	}
 	if !brandPattern.MatchString(config.Brand) {
 		return nil, fmt.Errorf("brand %q becomes part of header names, so it must be letters, digits and hyphens", config.Brand)
+	}
+	for _, text := range []string{config.BaseURL, config.UpgradeURL} {
+		if u, err := url.Parse(text); text != "" && (err != nil || u.Host == "" || u.Scheme == "") {
+			return nil, fmt.Errorf("%q is not a URL such as https://example.com/page", text)
+		}
 	}
 	if !strings.ContainsAny(config.BaseURL[len(config.BaseURL)-1:], "/#=") {
 		config.BaseURL += "/"

@@ -83,7 +83,10 @@ func (d *Dialect) Stamp(h http.Header, s *Standing) {
 	if s.Shadowed != "" {
 		set(ShadowHeader, string(d.Spell(s.Shadowed)))
 	}
-	if theirs := strings.Join(h[exposeHeader], ", "); s.CrossOrigin && !strings.Contains(theirs, d.exposed) {
+	if !s.CrossOrigin {
+		return
+	}
+	if theirs := strings.Join(h[exposeHeader], ", "); !strings.Contains(theirs, d.exposed) {
 		set(exposeHeader, strings.TrimPrefix(theirs+", "+d.exposed, ", "))
 	}
 }

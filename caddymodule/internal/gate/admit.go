@@ -3,11 +3,13 @@ package gate
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/dialect"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/upload"
 )
 
 // queueRetry is the Retry-After of a full queue.
@@ -34,11 +36,7 @@ func (v *Visit) admitForBackend() *dialect.Refusal {
 	return refusal
 }
 
-// isUpgrade ignores h2c, which some clients offer with every request and go on without.
 func isUpgrade(r *http.Request) bool {
-	if len(r.Header["Upgrade"]) > 0 {
-		removeTokens(r.Header, "Upgrade", "h2c")
-	}
 	return len(r.Header["Upgrade"]) > 0 || r.Method == http.MethodConnect
 }
 
@@ -63,7 +61,8 @@ func (v *Visit) checkRequest() *dialect.Refusal {
 	if refusal := v.checkHead(); refusal != nil || len(v.route.Uploads) == 0 {
 		return refusal
 	}
-	if v.r.ContentLength == 0 && (v.r.Method == http.MethodGet || v.r.Method == http.MethodHead || v.r.Method == http.MethodDelete) {
+	inQuery := slices.ContainsFunc(v.route.Uploads, func(rules *upload.Rules) bool { return rules.InQuery(v.r.URL) })
+	if v.r.ContentLength == 0 && !inQuery && (v.r.Method == http.MethodGet || v.r.Method == http.MethodHead || v.r.Method == http.MethodDelete) {
 		return nil // no upload is meant
 	}
 	body, refusal := v.wholeBody()
@@ -71,7 +70,7 @@ func (v *Visit) checkRequest() *dialect.Refusal {
 		return refusal
 	}
 	for _, rules := range v.route.Uploads {
-		if refusal := rules.Check(v.r.Header, body); refusal != nil {
+		if refusal := rules.Check(v.r, body); refusal != nil {
 			return uploadRefusal(refusal)
 		}
 	}

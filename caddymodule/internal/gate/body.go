@@ -30,16 +30,20 @@ func (b *requestBody) close() {
 
 func (b *requestBody) overLimit() bool { return b.limited != nil && b.limited.exceeded.Load() }
 
-// limitedBody is http.MaxBytesReader, but remembers, since a proxy does not pass the cause on.
+// limitedBody is like http.MaxBytesReader, but remembers, since a proxy does not pass the cause on.
 type limitedBody struct {
 	io.ReadCloser
-	exceeded atomic.Bool
+	limit, read int64
+	onlyNote    bool
+	exceeded    atomic.Bool
 }
 
 func (b *limitedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if err != nil && errors.As(err, new(*http.MaxBytesError)) {
-		b.exceeded.Store(true)
+	if b.read += int64(n); b.read > b.limit {
+		if b.exceeded.Store(true); !b.onlyNote {
+			return 0, &http.MaxBytesError{Limit: b.limit}
+		}
 	}
 	return n, err
 }
@@ -60,8 +64,8 @@ func (v *Visit) bodyTooLarge() *dialect.Refusal {
 
 // limitBody bounds a body that has not declared its length.
 func (v *Visit) limitBody() {
-	if v.r.ContentLength < 0 && v.body.limited == nil && !v.shadow {
-		v.body.limited = &limitedBody{ReadCloser: http.MaxBytesReader(nil, v.r.Body, v.bodyLimit())}
+	if v.r.ContentLength < 0 && v.body.limited == nil {
+		v.body.limited = &limitedBody{ReadCloser: v.r.Body, limit: v.bodyLimit(), onlyNote: v.shadow}
 		v.r.Body = v.body.limited
 	}
 }
@@ -76,7 +80,11 @@ func (v *Visit) holdBody() *dialect.Refusal {
 	v.body.held = held
 	var unwritten []byte
 	var err error
-	alarm := backend.Interrupt(v.w, v.gate.Timeout, func() {})
+	interrupted := v.w
+	if v.shadow {
+		interrupted = nil
+	}
+	alarm := backend.Interrupt(interrupted, v.gate.Timeout, func() {})
 	for chunk := make([]byte, 32<<10); err == nil && v.body.partial == nil; {
 		var n int
 		n, err = source.Read(chunk)

@@ -14,8 +14,7 @@ import (
 
 // forward sends a request that has its hold to the backend, ends the hold, and only then answers.
 func (v *Visit) forward() error {
-	v.prepare()
-	answer := v.gate.Caller.Call(v.next, v.mark(v.r), v.gate.node.Answers, (*client)(v))
+	answer := v.call()
 	defer answer.Close()
 	if answer.Reason == quota.ReasonUnreadable {
 		v.gate.node.Metrics.Unreadable()
@@ -34,9 +33,6 @@ func (v *Visit) forward() error {
 		v.release(answer.Reason)
 	default:
 		refusal = v.failure(answer.Reason)
-		if v.body.overLimit() {
-			answer.Reason = quota.ReasonTooLarge
-		}
 		v.release(answer.Reason)
 	}
 
@@ -60,14 +56,31 @@ func (v *Visit) forward() error {
 	return nil
 }
 
+// call asks the backend. In shadow mode it notes the limits that would have ended the call.
+func (v *Visit) call() *backend.Answer {
+	v.prepare()
+	if v.shadow {
+		defer v.notePassedLimits(time.Now())
+	}
+	return v.gate.Caller.Call(v.next, v.mark(v.r), v.gate.node.Answers, (*client)(v))
+}
+
+func (v *Visit) notePassedLimits(begun time.Time) {
+	if v.body.overLimit() {
+		v.stands(v.bodyTooLarge())
+	} else if time.Since(begun) > v.gate.Timeout {
+		v.stands(dialect.Explain(quota.ReasonTimeout))
+	}
+}
+
 // failure words why no answer came. It is nil for a handler's own error, such as
 // a 404, which is left to Caddy.
 func (v *Visit) failure(reason quota.Reason) *dialect.Refusal {
 	switch {
-	case v.body.overLimit():
-		return v.bodyTooLarge()
 	case reason == quota.ReasonClientLeft:
 		return clientLeft
+	case v.body.overLimit():
+		return v.bodyTooLarge()
 	case reason == quota.ReasonBackendStatus:
 		return nil
 	}
@@ -103,6 +116,8 @@ func (v *Visit) settle(cost quota.Scans) *dialect.Refusal {
 type client Visit
 
 func (c *client) Writer() http.ResponseWriter { return c.w }
+
+func (c *client) SentTooMuch() bool { return !c.shadow && c.body.overLimit() }
 
 func (c *client) Spill(status int, reason quota.Reason, withheld bool) bool {
 	v := (*Visit)(c)

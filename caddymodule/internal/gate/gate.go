@@ -88,8 +88,8 @@ func New(config Config, n *node.Node, settings *node.Settings) *Gate {
 }
 
 // RefuseWithoutNode answers a request that comes while the node is starting, or has closed.
-func RefuseWithoutNode(d *dialect.Dialect, w http.ResponseWriter) {
-	d.Stamp(w.Header(), &dialect.Standing{RequestID: uuid.Must(uuid.NewV7()).String()})
+func RefuseWithoutNode(d *dialect.Dialect, w http.ResponseWriter, r *http.Request) {
+	d.Stamp(w.Header(), &dialect.Standing{RequestID: uuid.Must(uuid.NewV7()).String(), CrossOrigin: len(r.Header["Origin"]) > 0})
 	d.WriteRefusal(w, dialect.Refuse(dialect.Unavailable, "The service is starting or stopping. Nothing was charged. Try again shortly."))
 }
 

@@ -17,6 +17,9 @@ import (
 // shadowWithin is how long shadow mode lets the ledger delay a request.
 const shadowWithin = time.Second
 
+// minDistinctKey is the shortest key that no other header's value ends with by chance.
+const minDistinctKey = 16
+
 // KeyHeader is a place where clients put their key.
 type KeyHeader struct {
 	Name string // in canonical form
@@ -72,18 +75,30 @@ var unauthorized = &dialect.Refusal{
 	Detail: "The API key is missing, unknown, revoked or expired. Send a valid one as \"Authorization: Bearer KEY\".",
 }
 
+var unidentified = &dialect.Refusal{
+	Code:   dialect.Unauthorized,
+	Detail: "The request does not identify an account. Send it with valid credentials.",
+}
+
 // identify runs the checks of key and suspension, and finds the account's plan.
 func (v *Visit) identify() *dialect.Refusal {
 	g := v.gate
-	v.deadline = time.Now().Add(v.patience())
+	patience := v.patience()
+	if v.shadow && g.node.Ledger.Ready() != nil {
+		patience = 0 // nothing can be counted, so only the caches are worth asking
+	}
+	v.deadline = time.Now().Add(patience)
 	identity, err := g.resolver.Resolve(directory.Credential{Key: v.key, Asserted: v.route.Asserted}, v.deadline)
-	if errors.Is(err, directory.ErrUnauthorized) {
+	switch refused := errors.Is(err, directory.ErrUnauthorized); {
+	case refused && g.Asserted:
+		return unidentified
+	case refused:
 		return unauthorized
-	} else if err != nil {
+	case err != nil:
 		return v.unavailable("its key source", err)
 	}
 	if g.VerifyURL != "" { // another service's time is not the ledger's
-		v.deadline = time.Now().Add(v.patience())
+		v.deadline = time.Now().Add(patience)
 	}
 	v.account = identity.Account
 	record, err := g.node.Directory.Account(v.account, v.deadline)
@@ -111,12 +126,16 @@ func (v *Visit) identify() *dialect.Refusal {
 // prepare makes the request's headers what the backend is to see.
 func (v *Visit) prepare() {
 	header := v.r.Header
-	if !v.gate.ForwardKey && !v.gate.Shadow {
+	hide := !v.gate.ForwardKey && !v.gate.Shadow
+	if hide {
 		v.gate.removeKeys(header)
 	}
-	for name := range header {
+	for name, values := range header {
 		// Some servers read an underscore as a hyphen.
-		if len(name) == len(dialect.AccountHeader) && strings.EqualFold(strings.ReplaceAll(name, "_", "-"), dialect.AccountHeader) {
+		forged := len(name) == len(dialect.AccountHeader) && strings.EqualFold(strings.ReplaceAll(name, "_", "-"), dialect.AccountHeader)
+		// Some clients send their key in every header that a service might read.
+		repeated := hide && len(v.key) >= minDistinctKey && len(values) > 0 && strings.HasSuffix(values[0], string(v.key))
+		if forged || repeated {
 			delete(header, name)
 		}
 	}

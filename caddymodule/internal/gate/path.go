@@ -5,13 +5,16 @@ import (
 	"strings"
 )
 
+// unmask undoes one round of the escapes that hide a dot segment or another escape.
+var unmask = strings.NewReplacer("%2e", ".", "%3b", ";", "%25", "%")
+
 // PlainPath reports whether every server reads a request's path the same way: it
 // has no dot segment, no doubled slash, and no slash in disguise. escaped is the path as it was sent.
 func PlainPath(escaped string) bool {
 	if !strings.ContainsAny(escaped, `%\;`) && !strings.Contains(escaped, "/.") {
 		return !strings.Contains(escaped, "//")
 	}
-	escaped = strings.NewReplacer("%2e", ".", "%3b", ";", "%25", "%").Replace(strings.ToLower(escaped))
+	escaped = unmask.Replace(strings.ToLower(escaped))
 	for _, disguise := range []string{"//", `\`, "%2f", "%5c", "%2e", "%00"} {
 		if strings.Contains(escaped, disguise) {
 			return false

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/dialect"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/metrics"
 )
 
@@ -15,17 +16,32 @@ func (v *Visit) stream() error {
 
 func (v *Visit) streamTo(w *stampingWriter) error {
 	v.prepare()
-	v.stamp()
 	err := v.next(w, v.mark(v.r))
-	var failed *backend.StatusError
-	if !errors.As(err, &failed) {
-		return err
+	if w.started {
+		return handlersOwn(err)
 	}
-	if refusal := v.failure(backend.ReasonFor(err)); !w.started && v.stands(refusal) {
-		v.gate.Caller.LogFailure(backend.ReasonFor(err), err)
-		return v.conclude(refusal)
+	if err != nil && v.inner == nil { // which has had its say
+		reason := backend.ReasonFor(err)
+		if refusal := v.failure(reason); v.stands(refusal) {
+			if refusal.Code != dialect.TooLarge {
+				v.gate.Caller.LogFailure(reason, err)
+			}
+			return v.conclude(refusal)
+		}
 	}
-	return failed.Err
+	w.stamp() // for the answer that Caddy will make
+	return handlersOwn(err)
+}
+
+// handlersOwn returns an error of next as the handler gave it.
+func handlersOwn(err error) error {
+	if err == nil {
+		return nil
+	}
+	if failed, ok := errors.AsType[*backend.StatusError](err); ok {
+		return failed.Err
+	}
+	return err
 }
 
 func isPreflight(r *http.Request) bool {
@@ -52,12 +68,16 @@ type stampingWriter struct {
 	started  bool
 }
 
+func (w *stampingWriter) stamp() {
+	if w.visit.inner == nil { // which has stamped what it knows besides
+		w.visit.stamp()
+	}
+}
+
 func (w *stampingWriter) WriteHeader(status int) {
 	if !w.started && (status >= http.StatusOK || status == http.StatusSwitchingProtocols) {
 		w.started = true
-		if w.visit.inner == nil { // which has stamped what it knows besides
-			w.visit.stamp()
-		}
+		w.stamp()
 		if w.bodiless {
 			delete(w.Header(), "Content-Length")
 			delete(w.Header(), "Content-Encoding")
@@ -76,5 +96,13 @@ func (w *stampingWriter) Write(p []byte) (int, error) {
 	return w.ResponseWriter.Write(p)
 }
 
-// Unwrap lets handlers flush and hijack.
+// FlushError keeps a flush from sending the header without ours.
+func (w *stampingWriter) FlushError() error {
+	if !w.started {
+		w.WriteHeader(http.StatusOK)
+	}
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+// Unwrap lets handlers hijack the connection and set its deadlines.
 func (w *stampingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

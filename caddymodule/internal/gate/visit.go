@@ -109,6 +109,9 @@ func (v *Visit) planName() quota.PlanName {
 // Serve answers the request. It returns only errors of next that are not ours to word.
 func (v *Visit) Serve(route Route, next backend.Func) error {
 	v.route, v.next = route, next
+	// Some clients offer these with every request, and go on without. If a backend
+	// took one up, every later request on the connection would pass unseen.
+	removeTokens(v.r.Header, "Upgrade", "h2c", "TLS/1.0", "TLS/1.1", "TLS/1.2", "TLS/1.3")
 	if v.outer != nil && v.outer.metered {
 		return v.serveMeteredElsewhere()
 	}
@@ -146,13 +149,19 @@ func (v *Visit) Serve(route Route, next backend.Func) error {
 func (v *Visit) serveMeteredElsewhere() error {
 	v.metered, v.account, v.plan = true, v.outer.account, v.outer.plan
 	if v.account == "" { // a job, checked when it was submitted
-		return v.next(v.w, v.mark(v.r))
+		return handlersOwn(v.next(v.w, v.mark(v.r)))
 	}
 	defer v.body.close()
 	if refusal := v.checkRequest(); v.stands(refusal) {
 		return v.conclude(refusal)
 	}
-	return v.next(v.w, v.mark(v.r))
+	v.limitBody()
+	v.prepare()
+	err := v.next(v.w, v.mark(v.r))
+	if err != nil && v.body.overLimit() && v.stands(v.bodyTooLarge()) {
+		return v.conclude(v.bodyTooLarge())
+	}
+	return handlersOwn(err)
 }
 
 // end runs however the visit ends, a panic included.
@@ -201,6 +210,7 @@ func (v *Visit) conclude(refusal *dialect.Refusal) error {
 		}
 	case clientLeft:
 		v.outcome = metrics.ClientLeft
+		v.stamp()
 		v.w.WriteHeader(statusClientLeft)
 	default:
 		v.outcome = metrics.Outcome(refusal.Code)
