@@ -1,0 +1,2 @@
+// Package release tests what is handed to users: the example configurations and the xcaddy build.
+package release
