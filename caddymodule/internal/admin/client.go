@@ -1,0 +1,91 @@
+package admin
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// answerWithin bounds a route that answers at once, which has shorter limits of its own.
+const answerWithin = 2 * time.Minute
+
+// Client reaches one node's admin API.
+type Client struct {
+	// Network and Address are as net.Dial takes them.
+	Network, Address string
+}
+
+func (c Client) post(ctx context.Context, route string, body io.Reader) (*http.Response, error) {
+	// Caddy checks the host and origin of TCP requests against its own address.
+	origin := "http://127.0.0.1"
+	if c.Network != "unix" {
+		origin = "http://" + c.Address
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, origin+Prefix+route, body)
+	if err != nil {
+		return nil, err
+	}
+	if c.Network != "unix" {
+		request.Header.Set("Origin", origin)
+	}
+	conn, err := (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, c.Network, c.Address)
+	if err != nil {
+		return nil, fmt.Errorf("no node answers (%w); start one, or say where its admin API is with --address or --config", err)
+	}
+	transport := &http.Transport{
+		DisableKeepAlives: true, DisableCompression: true,
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+	}
+	answer, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, brokeOff(ctx, err)
+	}
+	if answer.StatusCode == http.StatusOK {
+		return answer, nil
+	}
+	defer answer.Body.Close()
+	var said failure
+	if json.NewDecoder(io.LimitReader(answer.Body, 1<<20)).Decode(&said) != nil || said.Error == "" {
+		return nil, fmt.Errorf("%s answered %s: it is not the admin API of a Caddy with Scanmeter", c.Address, answer.Status)
+	}
+	return nil, errors.New(said.Error)
+}
+
+func (c Client) postJSON(ctx context.Context, route string, request any) (*http.Response, error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	return c.post(ctx, route, bytes.NewReader(body))
+}
+
+func brokeOff(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
+	}
+	return fmt.Errorf("the node's answer did not arrive whole (%w); the outcome of a change is unknown, so look before you repeat it", err)
+}
+
+// Call asks a node.
+func (r Route[Request, Answer]) Call(ctx context.Context, c Client, request Request) (answer Answer, err error) {
+	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	defer cancel()
+	response, err := c.postJSON(ctx, r.name, request)
+	if err != nil {
+		return answer, err
+	}
+	defer response.Body.Close()
+	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
+		return answer, brokeOff(ctx, err)
+	}
+	return answer, nil
+}

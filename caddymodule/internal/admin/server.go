@@ -1,0 +1,127 @@
+package admin
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+)
+
+const (
+	maxRequestBytes = 64 << 10
+	// stallLimit is how long a client may neither send nor take anything.
+	stallLimit = time.Minute
+)
+
+// handlers has every route by its name.
+var handlers = map[string]func(*exchange) error{
+	CreateAccount.name: CreateAccount.serve,
+	SetAccount.name:    SetAccount.serve,
+	ShowAccount.name:   ShowAccount.serve,
+	ListAccounts.name:  ListAccounts.serve,
+	CreateKey.name:     CreateKey.serve,
+	ListKeys.name:      ListKeys.serve,
+	RevokeKey.name:     RevokeKey.serve,
+	Maintain.name:      Maintain.serve,
+	Status.name:        Status.serve,
+	FindReceipt.name:   FindReceipt.serve,
+	Refund.name:        Refund.serve,
+	Grant.name:         Grant.serve,
+}
+
+// Handler serves the routes.
+type Handler struct {
+	// Enter returns the node that is in use, which lasts until leave is called.
+	Enter func() (n *node.Node, leave func(), err error)
+}
+
+// failure is the body of an error, in the shape of Caddy's own.
+type failure struct {
+	Error string `json:"error"`
+}
+
+func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	x := &exchange{request: r, w: w, control: http.NewResponseController(w)}
+	// Progress is reported while an upload is read. HTTP/2 needs no telling.
+	_ = x.control.EnableFullDuplex()
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	err := h.serve(x)
+	if err != nil && !x.begun {
+		w.WriteHeader(statusOf(err))
+		_ = x.send(failure{err.Error()})
+	}
+	// Closing under a client that still sends could cost it the answer.
+	_ = x.control.Flush()
+	_, _ = io.Copy(io.Discard, x)
+}
+
+func (h Handler) serve(x *exchange) error {
+	serve := handlers[strings.TrimPrefix(x.request.URL.Path, Prefix)]
+	if serve == nil {
+		return missing("this node has no such route; is it of an older release?")
+	}
+	if x.request.Method != http.MethodPost {
+		x.w.Header().Set("Allow", http.MethodPost)
+		return refusal{http.StatusMethodNotAllowed, errors.New("every route takes POST")}
+	}
+	n, leave, err := h.Enter()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	x.node = n
+	return serve(x)
+}
+
+// exchange is one request with its answer. Its reads and writes put a limit on
+// stalls in place of the admin server's ten seconds for the whole request.
+type exchange struct {
+	node    *node.Node
+	request *http.Request
+	w       http.ResponseWriter
+	control *http.ResponseController
+	begun   bool // the status has gone out
+}
+
+func (x *exchange) Read(p []byte) (int, error) {
+	_ = x.control.SetReadDeadline(time.Now().Add(stallLimit))
+	// Left in force, it would cancel the request's context in the middle of long work.
+	defer func() { _ = x.control.SetReadDeadline(time.Time{}) }()
+	return x.request.Body.Read(p)
+}
+
+func (x *exchange) Write(p []byte) (int, error) {
+	x.begun = true
+	_ = x.control.SetWriteDeadline(time.Now().Add(stallLimit))
+	return x.w.Write(p)
+}
+
+func (x *exchange) send(value any) error { return json.NewEncoder(x).Encode(value) }
+
+// receive takes an empty body for an empty object.
+func receive[Request any](x *exchange) (request Request, err error) {
+	decoder := json.NewDecoder(http.MaxBytesReader(nil, io.NopCloser(x), maxRequestBytes))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&request); err != nil && !errors.Is(err, io.EOF) {
+		return request, invalid("the request is not what this route takes: %.200s", err)
+	}
+	_, err = io.Copy(io.Discard, x)
+	return request, err
+}
+
+func (r Route[Request, Answer]) serve(x *exchange) error {
+	request, err := receive[Request](x)
+	if err != nil {
+		return err
+	}
+	answer, err := r.Run(x.request.Context(), x.node, request)
+	if err != nil {
+		return err
+	}
+	return x.send(answer)
+}

@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+)
+
+// page is output for people. Tabs in it align columns.
+type page struct{ *tabwriter.Writer }
+
+func (p *page) line(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
+
+// show prints a value as JSON, or as text lays it out.
+func show[T any](s *session, value T, text func(*page, T)) error {
+	if s.json {
+		encoder := json.NewEncoder(s.out)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	}
+	buffered := bufio.NewWriter(s.out)
+	p := &page{tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)}
+	text(p, value)
+	return errors.Join(p.Flush(), buffered.Flush())
+}
+
+// plain quotes a user's text if a terminal would act on it.
+func plain[T ~string](text T) string {
+	if strings.ContainsFunc(string(text), func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		return strconv.Quote(string(text))
+	}
+	return string(text)
+}
+
+func limit[T ~int64](value *T) string {
+	if value == nil {
+		return "unlimited"
+	}
+	return strconv.FormatInt(int64(*value), 10)
+}
+
+func moment(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+func onOff(on bool) string {
+	if on {
+		return "on"
+	}
+	return "off"
+}
+
+// count writes "1 key" or "2 keys".
+func count[N ~int | ~int64 | ~uint64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
