@@ -31,6 +31,9 @@ var handlers = map[string]func(*exchange) error{
 	FindReceipt.name:   FindReceipt.serve,
 	Refund.name:        Refund.serve,
 	Grant.name:         Grant.serve,
+	ByAccount.name:     task(ByAccount.run),
+	ByRequest.name:     task(ByRequest.run),
+	routeAudit:         task(audit),
 }
 
 // Handler serves the routes.

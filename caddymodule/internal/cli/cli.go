@@ -28,6 +28,7 @@ func Mount(root *cobra.Command) {
 		group(&cobra.Command{Use: "account", Short: "Creates, changes and shows accounts"}, accountCreate(), accountSet(), accountList(), accountShow()),
 		group(&cobra.Command{Use: "key", Short: "Creates, lists and revokes keys"}, keyCreate(), keyList(), keyRevoke()),
 		maintenanceCommand(), statusCommand(), receiptCommand(), refundCommand(), grantCommand(),
+		statementCommand(), auditCommand(),
 	)
 }
 

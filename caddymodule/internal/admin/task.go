@@ -1,0 +1,99 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// reportEvery is the least time between two reports of one stage.
+const reportEvery = 250 * time.Millisecond
+
+// Step says how far a stage of a long operation has come. Total is 0 where it is not known.
+type Step struct {
+	Stage string `json:"stage"`
+	Done  int    `json:"done"`
+	Total int    `json:"total,omitempty"`
+}
+
+// frame is one line of a long operation's answer. The last has a result or an error.
+type frame[Row, Result any] struct {
+	Progress *Step   `json:"progress,omitempty"`
+	Row      *Row    `json:"row,omitempty"`
+	Result   *Result `json:"result,omitempty"`
+	Error    string  `json:"error,omitempty"`
+}
+
+// reporter writes frames. It is safe for concurrent use.
+type reporter[Row any] struct {
+	x *exchange
+
+	mu       sync.Mutex
+	stage    string
+	reported time.Time
+}
+
+// during returns what a stage tells its progress to.
+func (r *reporter[Row]) during(stage string) func(done, total int) {
+	return func(done, total int) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if stage == r.stage && time.Since(r.reported) < reportEvery {
+			return
+		}
+		r.stage, r.reported = stage, time.Now()
+		// A client that has left cancels the context, which ends the work.
+		if r.x.send(frame[Row, None]{Progress: &Step{Stage: stage, Done: done, Total: total}}) == nil {
+			_ = r.x.control.Flush()
+		}
+	}
+}
+
+func (r *reporter[Row]) row(row Row) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.x.send(frame[Row, None]{Row: &row})
+}
+
+// task serves a long operation as lines of JSON.
+func task[Row, Result any](run func(context.Context, *exchange, *reporter[Row]) (Result, error)) func(*exchange) error {
+	return func(x *exchange) error {
+		x.w.Header().Set("Content-Type", "application/x-ndjson")
+		result, err := run(x.request.Context(), x, &reporter[Row]{x: x})
+		switch {
+		case err == nil:
+			return x.send(frame[Row, Result]{Result: &result})
+		case x.begun:
+			return x.send(frame[Row, Result]{Error: err.Error()})
+		}
+		return err
+	}
+}
+
+// follow reads a task's answer to its end.
+func follow[Row, Result any](ctx context.Context, response *http.Response, progress func(Step), row func(Row) error) (result Result, err error) {
+	defer response.Body.Close()
+	for decoder := json.NewDecoder(response.Body); ; {
+		var f frame[Row, Result]
+		switch err := decoder.Decode(&f); {
+		case errors.Is(err, io.EOF):
+			return result, brokeOff(ctx, io.ErrUnexpectedEOF)
+		case err != nil:
+			return result, brokeOff(ctx, err)
+		case f.Error != "":
+			return result, errors.New(f.Error)
+		case f.Result != nil:
+			return *f.Result, nil
+		case f.Progress != nil:
+			progress(*f.Progress)
+		case f.Row != nil && row != nil:
+			if err := row(*f.Row); err != nil {
+				return result, err
+			}
+		}
+	}
+}
