@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"mime"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -33,11 +34,16 @@ type field struct {
 	value      text
 	attached   bool // sent as a file, with a file name
 	start, end int  // its place in the body
+	// encoded is the refusal for whoever needs a value that the part's headers disguise.
+	encoded *Refusal
 }
+
+// queryOf is a URL's query as the form that it is.
+func queryOf(u *url.URL) request { return request{body: []byte(u.RawQuery), layout: urlencodedForm} }
 
 // read decides on a body's layout. The content outranks the Content-Type, since
 // many backends ignore that. A body that backends could read in ways that we do
-// not is refused, and JSON is known to be valid afterwards.
+// not is refused. JSON has yet to be validated.
 func read(header http.Header, body []byte) (request, *Refusal) {
 	req := request{body: body}
 	if len(body) == 0 {
@@ -47,6 +53,11 @@ func read(header http.Header, body []byte) (request, *Refusal) {
 		return req, refuse(Unsupported, "The request has a Content-Encoding. Send the body uncompressed.")
 	}
 	media, params, refusal := contentType(header)
+	if (refusal != nil || strings.HasPrefix(media, "multipart/")) && typeOf(body) != unknown && !hasDisposition(body) {
+		// A mislabelled file. Whatever a backend makes of the label, it finds no part.
+		req.alsoForm = refusal != nil
+		return req, nil
+	}
 	if refusal != nil {
 		return req, refusal
 	}
@@ -61,7 +72,6 @@ func read(header http.Header, body []byte) (request, *Refusal) {
 	case typeOf(body) != unknown:
 	case media == "application/json" || strings.HasSuffix(media, "+json") || opensJSONObject(body):
 		req.layout = jsonText
-		refusal = validateJSON("The body", body)
 	case firstByte(body) == '[' && validateJSON("The body", body) == nil:
 		req.layout = jsonText
 	case formType && opensForm(body):
@@ -71,7 +81,7 @@ func read(header http.Header, body []byte) (request, *Refusal) {
 	if req.layout != rawFile && !asciiCompatible(params["charset"]) {
 		return req, refuse(Unsupported, "The charset in the Content-Type is not accepted. Send UTF-8.")
 	}
-	return req, refusal
+	return req, nil
 }
 
 func contentType(header http.Header) (media string, params map[string]string, refusal *Refusal) {

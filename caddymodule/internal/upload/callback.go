@@ -1,11 +1,54 @@
 package upload
 
 import (
+	"bytes"
 	"net/http"
+	"net/url"
+	"strconv"
 	"strings"
 )
 
 const callbackField = "callback_url"
+
+var callbackName = newFieldName(callbackField)
+
+func isCallback(name string, _ text) bool {
+	_, ok := callbackName.inForm(name)
+	return ok
+}
+
+// CallbackInQuery reports whether a backend could find callback_url in a URL's query.
+func CallbackInQuery(u *url.URL) bool { return queryOf(u).hasPair(isCallback) }
+
+// maySpellCallback reports whether a lax parser could find the field in what is
+// not JSON: by its name, in a wide encoding, or behind an escape that can stand for a letter.
+func maySpellCallback(doc []byte) bool {
+	const stem = "callbac" // k has a third case, the Kelvin sign
+	for i := 0; i < len(doc); i++ {
+		switch rest := doc[i:]; rest[0] {
+		case 0:
+			return true
+		case 'c', 'C':
+			if len(rest) >= len(stem) && bytes.EqualFold(rest[:len(stem)], []byte(stem)) {
+				return true
+			}
+		case '\\':
+			if len(rest) >= len(`\u0000`) && !harmlessEscape(rest) {
+				return true
+			}
+			i++
+		}
+	}
+	return false
+}
+
+func harmlessEscape(escape []byte) bool {
+	if escape[1] != 'u' {
+		return strings.IndexByte(`"\/bfnrt`, escape[1]) >= 0
+	}
+	code, err := strconv.ParseUint(string(escape[2:6]), 16, 16)
+	return err == nil && (code < 'A' || code > 'z')
+}
 
 // TakeCallback takes callback_url out of a body: every top-level JSON member or
 // form field of that name, in any case and however it is escaped. Null and empty
@@ -15,20 +58,21 @@ const callbackField = "callback_url"
 // less the field and one separator. Without the field, rest is body alone.
 //
 // It refuses values that differ or are not strings, and a body that it cannot
-// read, in which a backend might still find the field.
-func TakeCallback(header http.Header, body []byte) (url string, rest [][]byte, refusal *Refusal) {
+// read if a backend might still find the field in it.
+func TakeCallback(header http.Header, body []byte) (callback string, rest [][]byte, refusal *Refusal) {
 	req, refusal := read(header, body)
-	t := taker{name: newFieldName(callbackField), body: body}
+	t := taker{body: body}
 	if refusal == nil {
-		refusal = req.hiddenField(func(name string, _ text) bool {
-			_, ok := t.name.inForm(name)
-			return ok
-		})
+		refusal = req.hiddenField(isCallback)
 	}
 	switch {
 	case refusal != nil, req.layout == rawFile:
 	case req.layout == jsonText:
-		refusal = eachValue(body, t.jsonValue)
+		if invalid := validateJSON("The body", body); invalid == nil {
+			refusal = eachValue(body, t.jsonValue)
+		} else if maySpellCallback(body) {
+			refusal = invalid
+		}
 	default:
 		refusal = req.eachField(t.formField)
 	}
@@ -40,7 +84,6 @@ func TakeCallback(header http.Header, body []byte) (url string, rest [][]byte, r
 
 // taker is shown the members or fields of a body in order, and cuts some out.
 type taker struct {
-	name fieldName
 	body []byte
 	url  string
 
@@ -55,7 +98,7 @@ func (t *taker) jsonValue(v jsonValue) *Refusal {
 	if len(v.path) != 1 {
 		return nil
 	}
-	if !t.name.inJSON(v.path) {
+	if !callbackName.inJSON(v.path) {
 		t.keep(v.start, v.end)
 		return nil
 	}
@@ -64,10 +107,13 @@ func (t *taker) jsonValue(v jsonValue) *Refusal {
 }
 
 func (t *taker) formField(f field) *Refusal {
-	subscript, ok := t.name.inForm(f.name)
+	subscript, ok := callbackName.inForm(f.name)
 	if !ok {
 		t.keep(f.start, f.end)
 		return nil
+	}
+	if f.encoded != nil {
+		return f.encoded
 	}
 	return t.take(f.start, f.end, f.value, subscript == "" && !f.attached)
 }
@@ -88,11 +134,11 @@ func (t *taker) take(start, end int, value text, isString bool) *Refusal {
 	case len(value.raw) > maxCallbackBytes:
 		return refuse(Invalid, "%s is %d bytes long, which is too long for a URL.", describe(callbackField), len(value.raw))
 	}
-	if url := strings.TrimSpace(value.String()); url != "" {
-		if t.url != "" && t.url != url {
+	if given := strings.TrimSpace(value.String()); given != "" {
+		if t.url != "" && t.url != given {
 			return refuse(Invalid, "%s is given more than once, with different values.", describe(callbackField))
 		}
-		t.url = url
+		t.url = given
 	}
 	if t.taken > 1 || t.keptAny {
 		start = t.lastEnd // it goes with the separator before it

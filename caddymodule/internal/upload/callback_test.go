@@ -2,6 +2,7 @@ package upload
 
 import (
 	"bytes"
+	"net/url"
 	"strings"
 	"testing"
 )
@@ -36,14 +37,19 @@ func callbackCases() []callbackCase {
 		same(message{"text/plain", "callback_url=u"}),
 		same(message{"application/rtf", `{\rtf1 text}`}),
 		same(message{formType, "\xff\xd8\xff\x00&a=1"}),
+		same(message{"pdf;;", "%PDF-1.7 callback_url"}),
+		same(message{"multipart/form-data", "%PDF-1.7"}),
+		same(message{jsonType, `{"score":NaN,"name":"Ren\u00e9e\n\\x","fallback":1}`}),
+		same(message{jsonType, "{\"a\":1}\n{\"a\":2}\n"}),
+		same(parts("Content-Transfer-Encoding: base64\r\n" + b)),
 	}
 }
 
 func TestTakeCallback(t *testing.T) {
 	for _, c := range callbackCases() {
-		url, rest, refusal := TakeCallback(c.header(), []byte(c.body))
-		if got := string(bytes.Join(rest, nil)); refusal != nil || url != c.url || got != c.rest {
-			t.Errorf("%q: got %q, %q, %v; want %q, %q", c.body, url, got, refusal, c.url, c.rest)
+		callback, rest, refusal := TakeCallback(c.header(), []byte(c.body))
+		if got := string(bytes.Join(rest, nil)); refusal != nil || callback != c.url || got != c.rest {
+			t.Errorf("%q: got %q, %q, %v; want %q, %q", c.body, callback, got, refusal, c.url, c.rest)
 		}
 		if c.rest == c.body && len(rest) != 1 {
 			t.Errorf("%q: an untouched body came in %d pieces", c.body, len(rest))
@@ -60,6 +66,11 @@ func TestTakeCallbackRefuses(t *testing.T) {
 		{formType, "callback_url[]=u"}:                                                  "must be a string",
 		parts(filePart("callback_url", "u")):                                            "must be a string",
 		{"text/plain", `{"callback_url":"u","a":NaN}`}:                                  "not valid JSON",
+		{jsonType, `{"\u0063allback_url":"u","a":NaN}`}:                                 "not valid JSON",
+		{jsonType, `{"\x63allback_url":"u"}`}:                                           "not valid JSON",
+		{jsonType, "{\x00\"\x00c\x00a\x00"}:                                             "not valid JSON",
+		{formType + ";;", "%PDF-1.7&callback_url=u"}:                                    "could be read as one",
+		{multipartType, "%PDF-1.7" + parts(textPart("callback_url", "u")).body}:         "malformed",
 		{formType, `{"a":"&callback_url=u&"}`}:                                          "could be read as one",
 		{formType, "%PDF-1.7&callback_url=u"}:                                           "could be read as one",
 		{formType, "a=1;callback_url=u"}:                                                "semicolon",
@@ -68,5 +79,22 @@ func TestTakeCallbackRefuses(t *testing.T) {
 	} {
 		_, _, refusal := TakeCallback(m.header(), []byte(m.body))
 		expect(t, refusal, Invalid, mention)
+	}
+}
+
+func TestAnEncodedCallbackIsRefused(t *testing.T) {
+	m := parts("Content-Transfer-Encoding: base64\r\n" + textPart("callback_url", "dQ=="))
+	_, _, refusal := TakeCallback(m.header(), []byte(m.body))
+	expect(t, refusal, Unsupported, "Content-Transfer-Encoding")
+}
+
+func TestCallbackInQuery(t *testing.T) {
+	for query, want := range map[string]bool{
+		"": false, "debug": false, `{"a"`: false, "a=callback_url": false,
+		"callback_url=u": true, "debug&Callback%5Furl=u": true, "a=1;callback_url[]=u": true,
+	} {
+		if got := CallbackInQuery(&url.URL{RawQuery: query}); got != want {
+			t.Errorf("%q: got %t", query, got)
+		}
 	}
 }

@@ -3,14 +3,16 @@ package upload
 import (
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 )
 
-// Check gives the first reason to refuse a body, or nil. It reads multipart and
-// urlencoded forms and JSON; any other body is one file, which also stands for
-// the one source. It fetches nothing.
-func (r Rules) Check(header http.Header, body []byte) *Refusal {
+// Check gives the first reason to refuse a request with the given body, or nil.
+// It reads multipart and urlencoded forms and JSON; any other body is one file,
+// which also stands for the one source. The query's parameters count as form
+// fields, since many backends merge the two. It fetches nothing.
+func (r Rules) Check(sent *http.Request, body []byte) *Refusal {
 	c := newChecker(r)
 	if !r.checksFiles() && len(c.sources) == 0 && len(c.lists) == 0 {
 		return nil
@@ -18,29 +20,41 @@ func (r Rules) Check(header http.Header, body []byte) *Refusal {
 	if limit := r.BodyLimit(); limit > 0 && int64(len(body)) > limit {
 		return refuse(TooLarge, "The body is %d bytes; the limit is %d bytes for a file and %d for the whole body.", len(body), r.MaxSize, limit)
 	}
-	req, refusal := read(header, body)
-	if refusal == nil {
-		refusal = req.hiddenField(c.matters)
-	}
-	switch {
-	case refusal != nil, len(body) == 0:
-	case req.layout == rawFile:
-		return c.files.check("The body", plainFile(body))
-	case req.layout == jsonText:
-		refusal = eachValue(body, c.jsonValue)
-	default:
-		refusal = req.eachField(c.formField)
-	}
+	req, refusal := read(sent.Header, body)
 	if refusal != nil {
 		return refusal
+	}
+	for _, fields := range []request{req, queryOf(sent.URL)} {
+		if refusal := c.visit(fields); refusal != nil {
+			return refusal
+		}
 	}
 	for _, l := range c.lists {
 		if refusal := l.withinLimit(); refusal != nil {
 			return refusal
 		}
 	}
-	return exactlyOne(c.sources)
+	return exactlyOne(c.sources, req.layout == rawFile && len(body) > 0)
 }
+
+func (c *checker) visit(req request) *Refusal {
+	if refusal := req.hiddenField(c.matters); refusal != nil || len(req.body) == 0 {
+		return refusal
+	}
+	switch req.layout {
+	case rawFile:
+		return c.files.check("The body", plainFile(req.body))
+	case jsonText:
+		if refusal := validateJSON("The body", req.body); refusal != nil {
+			return refusal
+		}
+		return eachValue(req.body, c.jsonValue)
+	}
+	return req.eachField(c.formField)
+}
+
+// InQuery reports whether a URL has a parameter that [Rules.Check] would look at.
+func (r Rules) InQuery(u *url.URL) bool { return queryOf(u).hasPair(newChecker(r).matters) }
 
 // checker holds what has been seen of one body.
 type checker struct {
@@ -108,6 +122,9 @@ func (c *checker) jsonValue(v jsonValue) *Refusal {
 }
 
 func (c *checker) formField(f field) *Refusal {
+	if f.encoded != nil {
+		return f.encoded
+	}
 	given, mustBeFile := f.attached || len(f.value.raw) > 0, false
 	for _, s := range c.sources {
 		if subscript, ok := s.name.inForm(f.name); ok && given {

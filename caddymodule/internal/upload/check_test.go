@@ -20,7 +20,7 @@ func TestSizeAtItsEdgeWithoutACopy(t *testing.T) {
 			body := []byte(m.body)
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
-			expect(t, editRules.Check(m.header(), body), accepted)
+			expect(t, editRules.Check(posted(m.header(), ""), body), accepted)
 			_, _, refusal := TakeCallback(m.header(), body)
 			runtime.ReadMemStats(&after)
 			expect(t, refusal, accepted)
@@ -210,12 +210,12 @@ func TestHeadersThatHideTheBody(t *testing.T) {
 	for name, value := range map[string]string{"Content-Encoding": "gzip", "Content-Type": formType} {
 		header := m.header()
 		header.Add("Content-Encoding", "identity")
-		expect(t, editRules.Check(header, []byte(m.body)), accepted)
+		expect(t, editRules.Check(posted(header, ""), []byte(m.body)), accepted)
 		header.Add(name, value)
-		expect(t, editRules.Check(header, []byte(m.body)), Unsupported, name)
+		expect(t, editRules.Check(posted(header, ""), []byte(m.body)), Unsupported, name)
 		_, _, refusal := TakeCallback(header, []byte(m.body))
 		expect(t, refusal, Unsupported, name)
-		expect(t, Rules{}.Check(header, []byte(m.body)), accepted)
+		expect(t, Rules{}.Check(posted(header, ""), []byte(m.body)), accepted)
 	}
 }
 
@@ -257,5 +257,44 @@ func TestParseType(t *testing.T) {
 	}
 	if _, err := ParseType("gif"); err == nil || !strings.Contains(err.Error(), "jpeg, png, webp, pdf, tiff") {
 		t.Errorf("gif: got %v", err)
+	}
+}
+
+func TestTheQueryCountsAsFormFields(t *testing.T) {
+	id, raw := message{jsonType, `{"image_id":"7"}`}, message{"image/png", string(pngOf(t, 2, 2))}
+	for _, c := range []struct {
+		message
+		query, mention string
+		want           Problem
+	}{
+		{id, "lang=en&debug&image_url=", "", accepted},
+		{raw, "lang=en;x=1", "", accepted},
+		{message{}, "image_url=https://files.example/a.png", "", accepted},
+		{id, "image%5Furl=u", "image_url and image_id", Invalid},
+		{id, "image_id=8", "2 times", Invalid},
+		{id, "a=1;image_url=u", "semicolon", Invalid},
+		{raw, "image_url=u", "a file as its body and image_url", Invalid},
+		{raw, strings.Repeat("replacements=a&", 21), "21 items", Invalid},
+		{message{}, "image_base64=" + url.QueryEscape(b64(pngOf(t, 8001, 1))), "8001 x 1", Invalid},
+	} {
+		sent := posted(c.header(), c.query)
+		if c.want == accepted {
+			expect(t, editRules.Check(sent, []byte(c.body)), accepted)
+			continue
+		}
+		expect(t, editRules.Check(sent, []byte(c.body)), c.want, c.mention)
+		if !editRules.InQuery(sent.URL) {
+			t.Errorf("nothing to check was found in %.40q", c.query)
+		}
+	}
+	if editRules.InQuery(&url.URL{RawQuery: "page=2"}) {
+		t.Error("a parameter that no rule names was found")
+	}
+}
+
+func TestAMislabelledFileIsCheckedAsAFile(t *testing.T) {
+	for _, label := range []string{"png", "image/png; x", "image/png, image/jpeg", "multipart/form-data", multipartType, jsonType} {
+		expect(t, check(editRules, message{label, string(pngOf(t, 2, 2))}), accepted)
+		expect(t, check(editRules, message{label, string(pngOf(t, 8001, 2))}), Invalid, "8001 x 2")
 	}
 }

@@ -30,6 +30,10 @@ func (m message) header() http.Header {
 	return http.Header{"Content-Type": {m.contentType}}
 }
 
+func posted(header http.Header, query string) *http.Request {
+	return &http.Request{Header: header, URL: &url.URL{RawQuery: query}}
+}
+
 func textPart(name, value string) string {
 	return "Content-Disposition: form-data; name=\"" + name + "\"\r\n\r\n" + value
 }
@@ -159,4 +163,4 @@ var editRules = Rules{
 	MaxItems: map[string]int{"replacements": 20},
 }
 
-func check(r Rules, m message) *Refusal { return r.Check(m.header(), []byte(m.body)) }
+func check(r Rules, m message) *Refusal { return r.Check(posted(m.header(), ""), []byte(m.body)) }

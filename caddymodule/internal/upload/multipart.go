@@ -121,13 +121,13 @@ func (s *splitter) part(raw []byte, number int) (field, *Refusal) {
 
 	media, params, _ := mime.ParseMediaType(header.Get("Content-Type"))
 	switch {
-	case !onlyValues(header, "Content-Transfer-Encoding", "binary", "8bit", "7bit"),
-		!onlyValues(header, "Content-Encoding", "identity"):
-		return f, refuse(Unsupported, "%s has a Content-Transfer-Encoding or Content-Encoding. Send its bytes as they are.", describe(f.name))
 	case strings.HasPrefix(media, "multipart/"):
 		return f, refuse(Unsupported, "%s is itself multipart. Send each file as a part of its own.", describe(f.name))
+	case !onlyValues(header, "Content-Transfer-Encoding", "binary", "8bit", "7bit"),
+		!onlyValues(header, "Content-Encoding", "identity"):
+		f.encoded = refuse(Unsupported, "%s has a Content-Transfer-Encoding or Content-Encoding. Send its bytes as they are.", describe(f.name))
 	case !f.attached && !asciiCompatible(params["charset"]) && typeOf(content) == unknown:
-		return f, refuse(Unsupported, "%s is in a charset that is not accepted. Send UTF-8.", describe(f.name))
+		f.encoded = refuse(Unsupported, "%s is in a charset that is not accepted. Send UTF-8.", describe(f.name))
 	}
 	return f, nil
 }

@@ -24,8 +24,11 @@ func (s *source) holdsFile(t text) bool {
 	return len(t.raw) >= longBase64 && !isURL && !strings.Contains(name, "text")
 }
 
-func exactlyOne(sources []*source) *Refusal {
+func exactlyOne(sources []*source, bodyIsFile bool) *Refusal {
 	var all, given []string
+	if bodyIsFile {
+		given = append(given, "a file as its body")
+	}
 	for _, s := range sources {
 		all = append(all, s.name.written)
 		if s.whole > 1 && !s.repeatable {

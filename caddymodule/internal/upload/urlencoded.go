@@ -47,31 +47,38 @@ func eachPair(body []byte, visit func(field) *Refusal) *Refusal {
 // that matters and that our reading does not show: in JSON or a file under a
 // form's Content-Type, or after a semicolon, at which older parsers split too.
 func (r request) hiddenField(matters func(name string, value text) bool) *Refusal {
-	search := func(separator string, skipFirst bool) bool {
-		for pair := range bytes.SplitSeq(r.body, []byte(separator)) {
-			if skipFirst {
-				skipFirst = false
-				continue
-			}
-			i := bytes.IndexByte(pair[:min(len(pair), maxNameBytes+1)], '=')
-			if i <= 0 {
-				continue
-			}
-			// Nearly every piece of a binary file ends here, before its name is copied.
-			if base, _, _ := bytes.Cut(pair[:i], []byte("[")); !utf8.Valid(base) {
-				continue
-			}
-			if matters(text{pair[:i], formEscapes}.String(), text{pair[i+1:], formEscapes}) {
-				return true
-			}
-		}
-		return false
-	}
 	switch {
-	case r.alsoForm && (search("&", false) || search(";", true)):
+	case r.alsoForm && r.hasPair(matters):
 		return refuse(Invalid, "The body is not a form, yet it could be read as one. Send the Content-Type that fits it.")
-	case r.layout == urlencodedForm && search(";", true):
-		return refuse(Invalid, "The form has a field after a semicolon. Separate fields with & and write a semicolon as %%3B.")
+	case r.layout == urlencodedForm && r.hasPairAfterSemicolon(matters):
+		return refuse(Invalid, "The form or query has a field after a semicolon. Separate fields with & and write a semicolon as %%3B.")
 	}
 	return nil
+}
+
+// hasPair reports whether any form parser could find a pair that matters.
+func (r request) hasPair(matters func(name string, value text) bool) bool {
+	return anyPair(r.body, "&", matters) || r.hasPairAfterSemicolon(matters)
+}
+
+func (r request) hasPairAfterSemicolon(matters func(name string, value text) bool) bool {
+	_, rest, _ := bytes.Cut(r.body, []byte(";"))
+	return anyPair(rest, ";", matters)
+}
+
+func anyPair(form []byte, separator string, matters func(name string, value text) bool) bool {
+	for pair := range bytes.SplitSeq(form, []byte(separator)) {
+		i := bytes.IndexByte(pair[:min(len(pair), maxNameBytes+1)], '=')
+		if i <= 0 {
+			continue
+		}
+		// Nearly every piece of a binary file ends here, before its name is copied.
+		if base, _, _ := bytes.Cut(pair[:i], []byte("[")); !utf8.Valid(base) {
+			continue
+		}
+		if matters(text{pair[:i], formEscapes}.String(), text{pair[i+1:], formEscapes}) {
+			return true
+		}
+	}
+	return false
 }
