@@ -91,7 +91,7 @@ func (v *Visit) sendResult(job *quota.JobView) *dialect.Refusal {
 	case !job.Status.Ended():
 		return dialect.Refuse(dialect.Conflict, "The job is %s, and has no result yet.", stage).After(jobs.PollIn(job))
 	case !job.HasResult:
-		return dialect.Refuse(dialect.NotFound, "The job has ended as %s, without a result.", stage)
+		return dialect.Refuse(dialect.NotFound, "The job has no result. %s", dialect.Explain(job.Reason).Detail)
 	}
 	file, err := v.gate.node.Jobs.OpenResult(v.r.Context(), &job.Job)
 	if errors.Is(err, jobs.ErrNoFile) {
@@ -105,6 +105,9 @@ func (v *Visit) sendResult(job *quota.JobView) *dialect.Refusal {
 	header.Set("Content-Length", strconv.FormatInt(file.Size, 10))
 	v.stamp()
 	v.w.WriteHeader(file.Status)
+	if v.r.Method == http.MethodHead {
+		return nil
+	}
 	if _, err := io.Copy(v.w, file.Body); err != nil {
 		panic(http.ErrAbortHandler)
 	}

@@ -61,14 +61,11 @@ func (v *Visit) changeNotifications(quota.Result) *dialect.Refusal {
 	var url string
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
-	err := decoder.Decode(&change)
-	if err == nil && change.URL != nil {
-		err = json.Unmarshal(change.URL, &url)
+	if !json.Valid(body) || decoder.Decode(&change) != nil || change.URL != nil && json.Unmarshal(change.URL, &url) != nil {
+		return dialect.Refuse(dialect.InvalidRequest,
+			"The body must be one JSON object with any of url (a string or null), thresholds (a list) and rotate_secret (a boolean), and nothing else.")
 	}
-	if err != nil {
-		return dialect.Refuse(dialect.InvalidRequest, "The body must be a JSON object with any of url, thresholds and rotate_secret: %.200s.", strings.TrimPrefix(err.Error(), "json: "))
-	}
-	if err := v.gate.settings.Webhooks.Policy.CheckURL(url); url != "" && err != nil {
+	if err := v.checkWebhookURL(url); err != nil {
 		return dialect.Refuse(dialect.InvalidRequest, "The url is not accepted: %v.", err)
 	}
 	if len(change.Thresholds) > MaxThresholds {

@@ -2,11 +2,10 @@ package gate
 
 import (
 	"crypto/sha256"
+	"errors"
 	"net"
 	"net/http"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/dialect"
@@ -53,6 +52,7 @@ func (v *Visit) submit(route JobRoute) *dialect.Refusal {
 		return refusal
 	}
 	v.plan.Terms, v.route.Free = plan.ForJobs(v.plan.Terms), false
+	v.body.limit = min(v.gate.MaxRequest, v.gate.jobBytes())
 	key, badKey := idempotencyKey(v.r.Header)
 	if answered, refusal := v.admitUnlessRepeat(quota.Admit{Key: key}); answered || refusal != nil {
 		return refusal
@@ -69,11 +69,8 @@ func (v *Visit) submit(route JobRoute) *dialect.Refusal {
 	}
 
 	n := v.gate.node
-	if err := n.Jobs.SaveUpload(v.r.Context(), v.id, v.storedHead(submission.Size), &body); err != nil {
-		refusal = clientLeft
-		if v.r.Context().Err() == nil {
-			refusal = v.unavailable("its store for jobs", err)
-		}
+	if err := n.Jobs.SaveUpload(v.r.Context(), v.id, v.storedHead(route, submission.Size), &body, submission.Size); err != nil {
+		refusal = v.notStored(err)
 		v.release(reasonOf(refusal))
 		n.Jobs.DropUpload(v.id)
 		return refusal
@@ -87,15 +84,30 @@ func (v *Visit) submit(route JobRoute) *dialect.Refusal {
 	return v.sendAccepted(&job)
 }
 
+func (v *Visit) notStored(cause error) *dialect.Refusal {
+	if v.r.Context().Err() != nil {
+		return clientLeft
+	}
+	refusal := v.unavailable("its store for jobs", cause)
+	if errors.Is(cause, jobs.ErrFull) {
+		return dialect.Refuse(dialect.Unavailable, "The service has no room for this job now. Nothing was charged. Try again later.").After(time.Minute)
+	}
+	return refusal
+}
+
 // admitUnlessRepeat answers a repeat with its job. While that job's own submission
 // may still fail, it waits, since the key would then be free again.
 func (v *Visit) admitUnlessRepeat(command quota.Admit) (answered bool, _ *dialect.Refusal) {
-	giveUp := time.After(repeatWithin)
 	for {
 		result, refusal := v.admit(new(command))
 		if refusal != nil || result.Outcome != quota.Repeat {
 			return false, refusal
 		}
+		// Many clients read no answer until they have sent the whole body. Whatever it holds, it is a repeat.
+		if v.r.ContentLength <= v.bodyLimit() {
+			_ = v.holdBody()
+		}
+		giveUp := time.After(repeatWithin)
 		for job, kept := v.findJob(result.Job); kept; job, kept = v.findJob(result.Job) {
 			if job.Status != quota.JobStoring {
 				v.noteUsage(result.Usage)
@@ -131,10 +143,10 @@ func (v *Visit) readSubmission(route JobRoute) (*quota.Submission, net.Buffers, 
 	if rejected != nil {
 		return nil, nil, uploadRefusal(rejected)
 	}
-	if hasCallback(v.r.URL.RawQuery) {
+	if upload.CallbackInQuery(v.r.URL) {
 		return nil, nil, dialect.Refuse(dialect.InvalidUpload, "callback_url belongs in the body, as a JSON member or a form field, not in the query.")
 	}
-	if err := v.gate.settings.Webhooks.Policy.CheckURL(callback); callback != "" && err != nil {
+	if err := v.checkWebhookURL(callback); err != nil {
 		return nil, nil, dialect.Refuse(dialect.InvalidUpload, "callback_url is not accepted: %v.", err)
 	}
 	submission := &quota.Submission{
@@ -144,40 +156,5 @@ func (v *Visit) readSubmission(route JobRoute) (*quota.Submission, net.Buffers, 
 	for _, part := range rest {
 		submission.Size += int64(len(part))
 	}
-	if submission.Size > submission.MaxBytes {
-		return nil, nil, dialect.Refuse(dialect.TooLarge, "The request body has %d bytes; the limit for a job is %d. Send a smaller one.", submission.Size, submission.MaxBytes)
-	}
-	return submission, slices.Clone(rest), nil
-}
-
-// hasCallback reports whether a backend could find callback_url in a query, and so deliver uncharged.
-func hasCallback(query string) bool {
-	form := http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}
-	callback, _, rejected := upload.TakeCallback(form, []byte(strings.ReplaceAll(query, ";", "&")))
-	return query != "" && (callback != "" || rejected != nil)
-}
-
-// publicPath is the route's path as the client knows it: with any prefix that an earlier handler took off.
-func (v *Visit) publicPath(route JobRoute) string {
-	const maxPrefix = 256
-	prefix, ok := strings.CutSuffix(v.route.SentPath, v.r.URL.EscapedPath())
-	if !ok || len(prefix) > maxPrefix || !strings.HasPrefix(prefix, "/") || !PlainPath(prefix) {
-		prefix = ""
-	}
-	return prefix + route.Path
-}
-
-// storedHead is the request as the backend will get it. No credential is stored, whatever the gate forwards.
-func (v *Visit) storedHead(size int64) jobs.Head {
-	v.prepare()
-	header := v.r.Header.Clone()
-	for _, place := range v.gate.KeyHeaders {
-		delete(header, place.Name)
-	}
-	// The result is fetched later, perhaps by a client that takes other encodings.
-	for _, name := range []string{"X-Api-Key", "Cookie", "Proxy-Authorization", "Accept-Encoding", "Expect"} {
-		delete(header, name)
-	}
-	header.Set("Content-Length", strconv.FormatInt(size, 10))
-	return jobs.Head{Header: header, Host: v.r.Host, URI: v.r.URL.RequestURI(), RemoteAddr: v.r.RemoteAddr, TLS: v.r.TLS != nil}
+	return submission, rest, nil
 }

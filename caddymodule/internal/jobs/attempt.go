@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -20,25 +21,28 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/spool"
 )
 
-// patience is how long an attempt waits out a backend that refuses connections,
-// as one does that is still starting, or a store or spool that cannot serve it.
-const patience = 30 * time.Second
+const (
+	// reachWithin is how long one attempt waits for a backend that takes no connections.
+	reachWithin = 10 * time.Second
+	// storeWithin is how long it waits for a store or spool that fails or has no room.
+	storeWithin = 30 * time.Second
+	maxPause    = time.Second
+)
+
+// handOver leaves a job to its next attempt, on any node.
+var handOver = quota.Finish{Reason: quota.ReasonNodeLost}
 
 // attempt is one run of a job on this node.
 type attempt struct {
 	*Runner
-	job     quota.Job
-	backend Backend
-	number  atomic.Int64 // 0 until the claim is won
-	cancel  context.CancelCauseFunc
+	job    quota.Job
+	number atomic.Int64 // 0 until the claim is won
+	cancel context.CancelCauseFunc
 }
 
 func (a *attempt) run(ctx context.Context) {
 	finish := a.try(ctx)
 	finish.Job, finish.Attempt = a.job.ID, int(a.number.Load())
-	if finish.Reason != "" && ctx.Err() != nil {
-		finish.Reason, finish.HasResult = quota.ReasonNodeLost, false
-	}
 	l := a.Store.Ledger
 	result, ok := await(ctx, l.Submit(&finish, ledger.Options{}), ledger.AdmitWithin)
 	if !ok {
@@ -58,10 +62,20 @@ func (a *attempt) run(ctx context.Context) {
 	a.Store.drop(context.Background(), uploadName(a.job.ID), resultName(a.job.ID, finish.Attempt))
 }
 
-// persist calls try until it is content, ctx ends or patience runs out.
-func persist(ctx context.Context, try func() (again bool)) {
-	giveUp := time.Now().Add(patience)
-	for pause := 250 * time.Millisecond; try() && time.Now().Before(giveUp); pause = min(2*pause, 2*time.Second) {
+func (a *attempt) log(what string, err error) {
+	a.Store.Logger.Error(what, zap.Stringer("job", a.job.ID), zap.Int64("attempt", a.number.Load()), zap.Error(err))
+}
+
+// persist calls try until it is content, ctx ends or the time is over. Time in
+// which the ledger is out of reach does not count: giving up could not be recorded.
+func (a *attempt) persist(ctx context.Context, within time.Duration, try func() (again bool)) {
+	giveUp := time.Now().Add(within)
+	for pause := maxPause / 4; try(); pause = min(2*pause, maxPause) {
+		if a.Store.Ledger.Ready() != nil {
+			giveUp = time.Now().Add(within)
+		} else if !time.Now().Before(giveUp) {
+			return
+		}
 		select {
 		case <-ctx.Done():
 			return
@@ -70,84 +84,152 @@ func persist(ctx context.Context, try func() (again bool)) {
 	}
 }
 
-func (a *attempt) try(ctx context.Context) quota.Finish {
-	var head Head
-	var body *spool.Buffer
-	var err error
-	persist(ctx, func() bool {
-		head, body, err = a.fetch(ctx)
-		return err != nil && !errors.Is(err, ErrNoFile)
-	})
-	if err != nil {
-		return a.storageFailure(ctx, "a job's upload cannot be read", err)
-	}
-	defer body.Close()
-	target, err := url.ParseRequestURI(head.URI)
-	if err != nil {
-		return a.storageFailure(ctx, "a job's upload cannot be read", ErrNoFile)
-	}
-
-	var answer *backend.Answer
-	persist(ctx, func() bool {
-		if answer != nil {
-			answer.Close()
+func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
+	// No HTTP server stands between a handler's panic and the end of the process.
+	defer func() {
+		if cause := recover(); cause != nil {
+			a.Store.Logger.Error("a handler panicked on a job", zap.Stringer("job", a.job.ID), zap.Any("cause", cause), zap.Stack("stack"))
+			finish = quota.Finish{Reason: quota.ReasonUpstreamError}
 		}
-		answer = a.backend(request(ctx, &head, *target, body))
-		return neverReached(answer)
-	})
+	}()
+	begun := time.Now()
+	sent, err := a.fetch(ctx)
+	if err != nil {
+		if ctx.Err() == nil {
+			a.log("a job's upload cannot be read", err)
+		}
+		if errors.Is(err, ErrNoFile) {
+			return quota.Finish{Reason: quota.ReasonUnavailable}
+		}
+		return handOver
+	}
+	defer sent.body.Close()
+
+	timed, cancel := context.WithDeadline(ctx, begun.Add(sent.Timeout))
+	defer cancel()
+	answer := a.call(timed, sent)
+	if answer == nil {
+		return handOver
+	}
 	defer answer.Close()
-	if answer.Reason == quota.ReasonUnreadable {
+	switch number := a.number.Load(); {
+	case answer.Reason != "" && ctx.Err() != nil, a.stopping.Load() && wentAway(answer):
+		return handOver
+	case neverReached(answer) && number < quota.MaxAttempts && time.Duration(number+1)*reachWithin <= sent.Timeout:
+		return handOver
+	case answer.Reason == quota.ReasonClientLeft: // a job's only client is its deadline
+		a.log("a job has timed out", fmt.Errorf("no whole answer within %v", sent.Timeout))
+		return quota.Finish{Reason: quota.ReasonTimeout}
+	case answer.Reason == quota.ReasonUnreadable:
 		a.Metrics.Unreadable()
 	}
-	finish := quota.Finish{Reason: answer.Reason, Cost: answer.Cost, HasResult: answer.Deliverable}
-	if !answer.Deliverable {
-		return finish
-	}
-	name, result := resultName(a.job.ID, int(a.number.Load())), Head{Status: answer.Status, Header: answer.Header()}
-	if finish.ResultSize, err = put(ctx, a.Store.Files, name, result, answer.Body.Reader()); err != nil {
-		return a.storageFailure(ctx, "a job's result cannot be stored", err)
-	}
-	return finish
+	return a.keep(ctx, answer)
 }
 
-// storageFailure leaves the job to a later attempt, unless its upload is lost.
-func (a *attempt) storageFailure(ctx context.Context, what string, err error) quota.Finish {
-	if ctx.Err() == nil {
-		a.Store.Logger.Error(what, zap.Stringer("job", a.job.ID), zap.Error(err))
-	}
-	if errors.Is(err, ErrNoFile) {
-		return quota.Finish{Reason: quota.ReasonUnavailable}
-	}
-	return quota.Finish{Reason: quota.ReasonNodeLost}
+// submission is a job's request, fetched from the store.
+type submission struct {
+	Head
+	target url.URL
+	body   *spool.Buffer
 }
 
-func (a *attempt) fetch(ctx context.Context) (Head, *spool.Buffer, error) {
+func (a *attempt) fetch(ctx context.Context) (sent *submission, err error) {
+	a.persist(ctx, storeWithin, func() bool {
+		sent, err = a.fetchOnce(ctx)
+		return err != nil && !errors.Is(err, ErrNoFile) && !a.stopping.Load()
+	})
+	return sent, err
+}
+
+func (a *attempt) fetchOnce(ctx context.Context) (*submission, error) {
 	file, err := open(ctx, a.Store.Files, uploadName(a.job.ID))
 	if err != nil {
-		return Head{}, nil, err
+		return nil, err
+	}
+	target, err := url.ParseRequestURI(file.URI)
+	if err != nil {
+		return nil, ErrNoFile
 	}
 	body := a.Spool.NewBuffer(file.Size)
 	if _, err := io.Copy(body, file.Body); err != nil {
-		return Head{}, nil, errors.Join(err, body.Close())
+		return nil, errors.Join(err, body.Close())
 	}
-	return file.Head, body, nil
+	return &submission{Head: file.Head, target: *target, body: body}, nil
 }
 
-func request(ctx context.Context, head *Head, target url.URL, body *spool.Buffer) *http.Request {
+func (s *submission) request(ctx context.Context) *http.Request {
 	r := &http.Request{
-		Method: http.MethodPost, URL: &target, Host: head.Host, RemoteAddr: head.RemoteAddr,
-		Header: head.Header.Clone(), Body: io.NopCloser(body.Reader()), ContentLength: body.Len(),
+		Method: http.MethodPost, URL: new(s.target), Host: s.Host, RemoteAddr: s.RemoteAddr,
+		Header: s.Header.Clone(), Body: io.NopCloser(s.body.Reader()), ContentLength: s.body.Len(),
 	}
-	if head.TLS {
+	if s.TLS {
 		r.TLS = &tls.ConnectionState{}
 	}
 	return r.WithContext(ctx)
+}
+
+// call tries until the backend is reached, each time by the present configuration.
+// It returns nil if this node is to start no more calls on the job's route.
+func (a *attempt) call(ctx context.Context, sent *submission) (answer *backend.Answer) {
+	a.persist(ctx, reachWithin, func() bool {
+		repeat := answer != nil
+		if repeat {
+			answer.Close()
+			answer = nil
+		}
+		send := a.Backends()[a.job.Route]
+		if send == nil || a.stopping.Load() {
+			return false
+		}
+		if answer = send(sent.request(ctx)); !neverReached(answer) {
+			return false
+		}
+		if repeat { // one failure may be that of one upstream among several
+			a.avoid(a.job.Route)
+		}
+		return true
+	})
+	return answer
 }
 
 // neverReached reports a failure that the backend cannot have seen.
 func neverReached(answer *backend.Answer) bool {
 	var failure *backend.StatusError
 	var network *net.OpError
-	return errors.As(answer.Err, &failure) && failure.Status == http.StatusServiceUnavailable ||
-		errors.As(answer.Err, &network) && network.Op == "dial"
+	return answer.Reason != quota.ReasonClientLeft &&
+		(errors.As(answer.Err, &failure) && failure.Status == http.StatusServiceUnavailable || errors.As(answer.Err, &network) && network.Op == "dial")
+}
+
+// wentAway reports what a backend that stops together with its node would answer.
+func wentAway(answer *backend.Answer) bool {
+	return answer.Reason == quota.ReasonUpstreamError || answer.Reason == quota.ReasonUnavailable ||
+		answer.Status == http.StatusBadGateway || answer.Status == http.StatusServiceUnavailable
+}
+
+// keep stores an answer that the client may have. If it cannot, the job fails:
+// running the backend again would only make the same answer.
+func (a *attempt) keep(ctx context.Context, answer *backend.Answer) quota.Finish {
+	finish := quota.Finish{Reason: answer.Reason, Cost: answer.Cost, HasResult: answer.Deliverable}
+	if !answer.Deliverable {
+		return finish
+	}
+	head := Head{Status: answer.Status, Header: answer.Header()}
+	delete(head.Header, "Set-Cookie")
+	name := resultName(a.job.ID, int(a.number.Load()))
+	var err error
+	a.persist(ctx, storeWithin, func() bool {
+		finish.ResultSize, err = a.Store.saveResult(ctx, name, head, answer.Body, err != nil)
+		return err != nil && !errors.Is(err, errOversized)
+	})
+	switch {
+	case err == nil:
+		return finish
+	case ctx.Err() != nil:
+		return handOver
+	}
+	a.log("a job's result cannot be stored", err)
+	if answer.Reason == "" {
+		return quota.Finish{Reason: quota.ReasonUnavailable}
+	}
+	return quota.Finish{Reason: answer.Reason}
 }

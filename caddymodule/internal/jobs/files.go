@@ -12,6 +12,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
 )
@@ -27,6 +28,8 @@ type Files interface {
 	Open(ctx context.Context, name string) (content io.Reader, size int64, err error)
 	Delete(ctx context.Context, name string) error
 	List(ctx context.Context) ([]string, error)
+	// Space returns the bytes stored, and their limit or 0.
+	Space(ctx context.Context) (used, limit int64, err error)
 }
 
 const fileVersion = 1
@@ -41,6 +44,8 @@ type Head struct {
 	URI        string `json:"uri,omitempty"`
 	RemoteAddr string `json:"remote_addr,omitempty"`
 	TLS        bool   `json:"tls,omitempty"`
+	// Timeout bounds one attempt, from its start to the backend's last byte.
+	Timeout time.Duration `json:"timeout,omitempty"`
 
 	// Of an answer.
 	Status int `json:"status,omitempty"`

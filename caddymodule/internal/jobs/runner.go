@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
@@ -19,6 +20,8 @@ const (
 	MaxRunning = 512
 	// DrainWithin is how long a stopping node lets its jobs run before it hands them to another.
 	DrainWithin = 20 * time.Second
+	// avoidFor is how long a node leaves a route's jobs to others after failing to reach its backend.
+	avoidFor = 2 * maxPause
 )
 
 // Backend sends a job's request to the handlers behind its route.
@@ -36,7 +39,9 @@ type Runner struct {
 
 	mu       sync.Mutex
 	attempts map[quota.RequestID]*attempt
+	avoided  map[quota.Route]time.Time // until when
 	running  sync.WaitGroup
+	stopping atomic.Bool
 }
 
 var (
@@ -46,7 +51,7 @@ var (
 
 // Run claims jobs until ctx ends, and returns once those that it runs have ended or been handed back.
 func (r *Runner) Run(ctx context.Context) {
-	r.attempts = map[quota.RequestID]*attempt{}
+	r.attempts, r.avoided = map[quota.RequestID]*attempt{}, map[quota.Route]time.Time{}
 	work, stop := context.WithCancelCause(context.Background())
 	defer stop(nil)
 	ticker := time.NewTicker(time.Second)
@@ -60,6 +65,7 @@ func (r *Runner) Run(ctx context.Context) {
 			r.cancelSuperseded()
 		}
 	}
+	r.stopping.Store(true)
 	defer time.AfterFunc(DrainWithin, func() { stop(errStopping) }).Stop()
 	r.running.Wait()
 }
@@ -73,19 +79,20 @@ func (r *Runner) claim(ctx context.Context) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var wanted []quota.Job
+	now := time.Now()
 	l.View(func(state *quota.State, _ time.Duration) {
 		for job := range state.Runnable() {
 			if len(r.attempts)+len(wanted) >= MaxRunning {
 				break
 			}
-			if backends[job.Route] != nil && r.attempts[job.ID] == nil {
+			if backends[job.Route] != nil && r.attempts[job.ID] == nil && now.After(r.avoided[job.Route]) {
 				wanted = append(wanted, job)
 			}
 		}
 	})
 	for _, job := range wanted {
 		ctx, cancel := context.WithCancelCause(ctx)
-		a := &attempt{Runner: r, job: job, backend: backends[job.Route], cancel: cancel}
+		a := &attempt{Runner: r, job: job, cancel: cancel}
 		r.attempts[job.ID] = a
 		claim := l.Submit(&quota.Claim{Job: job.ID}, ledger.Options{})
 		r.running.Go(func() {
@@ -111,6 +118,12 @@ func await(ctx context.Context, call *ledger.Call, grace time.Duration) (quota.R
 	case <-time.After(grace):
 		return quota.Result{}, false
 	}
+}
+
+func (r *Runner) avoid(route quota.Route) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.avoided[route] = time.Now().Add(avoidFor)
 }
 
 func (r *Runner) forget(a *attempt) {

@@ -49,9 +49,7 @@ func StatusOf(job *quota.JobView) Status {
 		return status
 	}
 	status.Ended, status.Scans = job.Ended.Time(), new(job.Scans)
-	if job.HasResult {
-		status.ResultURL = Location(&job.Job) + "/result"
-	}
+	status.ResultURL = Location(&job.Job) + "/result"
 	if job.Status == quota.JobFailed {
 		why := dialect.Explain(job.Reason)
 		status.Error = &Failure{Code: why.Code, Message: why.Detail}

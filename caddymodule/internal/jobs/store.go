@@ -2,6 +2,8 @@ package jobs
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -12,11 +14,18 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/spool"
 )
 
 const (
 	sweepEvery   = 20 * time.Second
 	deleteWithin = 5 * time.Second
+)
+
+var (
+	// ErrFull means that the files of all accounts leave no room.
+	ErrFull      = errors.New("job_space is full; raise it, or wait for results to expire")
+	errOversized = errors.New("larger than all of job_space")
 )
 
 // Store keeps jobs' files for exactly as long as the ledger needs them. A file
@@ -27,10 +36,45 @@ type Store struct {
 	Logger *zap.Logger
 }
 
-// SaveUpload stores the request of a job that has its hold.
-func (s *Store) SaveUpload(ctx context.Context, id quota.RequestID, head Head, body io.Reader) error {
-	_, err := put(ctx, s.Files, uploadName(id), head, body)
+// SaveUpload stores the request of a job that has its hold. It fails with ErrFull
+// while the last eighth of the space is still free, which is for the results of accepted jobs.
+func (s *Store) SaveUpload(ctx context.Context, id quota.RequestID, head Head, body io.Reader, size int64) error {
+	used, limit, err := s.Files.Space(ctx)
+	if err != nil {
+		return err
+	}
+	if limit > 0 && used+size > limit-limit/8 {
+		return ErrFull
+	}
+	_, err = put(ctx, s.Files, uploadName(id), head, body)
 	return err
+}
+
+// saveResult writes only what has room, so as not to crowd out others with a part.
+// A repeat clears what the failure left, and reads back, as a piece of that may yet arrive.
+func (s *Store) saveResult(ctx context.Context, name string, head Head, body *spool.Buffer, repeat bool) (int64, error) {
+	if repeat {
+		if err := s.Files.Delete(ctx, name); err != nil {
+			return 0, err
+		}
+	}
+	switch used, limit, err := s.Files.Space(ctx); {
+	case err != nil:
+		return 0, err
+	case limit > 0 && body.Len() > limit:
+		return 0, fmt.Errorf("%d bytes: %w", body.Len(), errOversized)
+	case limit > 0 && used+body.Len() > limit:
+		return 0, ErrFull
+	}
+	size, err := put(ctx, s.Files, name, head, body.Reader())
+	if err != nil || !repeat {
+		return size, err
+	}
+	file, err := open(ctx, s.Files, name)
+	if err == nil {
+		_, err = io.Copy(io.Discard, file.Body)
+	}
+	return size, err
 }
 
 // OpenResult returns the answer of a job that has one.

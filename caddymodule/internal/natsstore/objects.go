@@ -149,6 +149,14 @@ func (o objects) Delete(ctx context.Context, name string) error {
 	return o.purge(ctx, o.role, jetstream.WithPurgeSubject(o.chunks(name)))
 }
 
+func (o objects) Space(ctx context.Context) (used, limit int64, err error) {
+	info, err := o.info(ctx, o.role)
+	if err != nil {
+		return 0, 0, err
+	}
+	return int64(info.State.Bytes), max(0, info.Config.MaxBytes), nil
+}
+
 func (o objects) List(ctx context.Context) ([]string, error) {
 	info, err := o.info(ctx, o.role, jetstream.WithSubjectFilter(o.chunks(">")))
 	if err != nil {

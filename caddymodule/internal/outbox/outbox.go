@@ -23,9 +23,19 @@ import (
 
 const (
 	maxSending = 64
-	// maxPerAccount keeps one customer's dead receiver from holding up the others.
-	maxPerAccount = 4
+	// maxPerLane keeps one customer's dead receiver from holding up the others.
+	maxPerLane = 4
+	// searchPause spaces the searches for due webhooks, each of which holds up the ledger.
+	searchPause = 20 * time.Millisecond
 )
+
+// lane is the webhooks that wait for each other: an account's own, or the operator's about it.
+type lane struct {
+	account    quota.AccountID
+	toOperator bool
+}
+
+func laneOf(d *quota.Delivery) lane { return lane{d.Account, d.Kind == quota.AlertToOperator} }
 
 // Settings are the operator's.
 type Settings struct {
@@ -46,7 +56,7 @@ type Outbox struct {
 	Wake chan struct{}
 
 	mu      sync.Mutex
-	sending map[quota.DeliveryID]quota.AccountID
+	sending map[quota.DeliveryID]lane
 }
 
 // errMoot means that there is nothing left to send, or nobody to send it to.
@@ -54,7 +64,7 @@ var errMoot = errors.New("the webhook is no longer wanted")
 
 // Run sends until ctx ends.
 func (o *Outbox) Run(ctx context.Context) {
-	o.sending = map[quota.DeliveryID]quota.AccountID{}
+	o.sending = map[quota.DeliveryID]lane{}
 	var senders sync.WaitGroup
 	defer senders.Wait()
 	ticker := time.NewTicker(time.Second)
@@ -69,6 +79,7 @@ func (o *Outbox) Run(ctx context.Context) {
 		for _, d := range o.due() {
 			senders.Go(func() { o.done(d.ID, o.dispatch(ctx, &d)) })
 		}
+		time.Sleep(searchPause)
 	}
 }
 
@@ -78,21 +89,21 @@ func (o *Outbox) due() (due []quota.Delivery) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	busy := map[quota.AccountID]int{}
-	for _, account := range o.sending {
-		busy[account]++
+	busy := map[lane]int{}
+	for _, taken := range o.sending {
+		busy[taken]++
 	}
 	o.Ledger.View(func(s *quota.State, ahead time.Duration) {
 		due = s.Due(ahead, maxSending-len(o.sending), func(d *quota.Delivery) bool {
-			if _, ours := o.sending[d.ID]; ours || busy[d.Account] >= maxPerAccount {
+			if _, ours := o.sending[d.ID]; ours || busy[laneOf(d)] >= maxPerLane {
 				return false
 			}
-			busy[d.Account]++
+			busy[laneOf(d)]++
 			return true
 		})
 	})
 	for _, d := range due {
-		o.sending[d.ID] = d.Account
+		o.sending[d.ID] = laneOf(&d)
 	}
 	return due
 }
