@@ -26,8 +26,9 @@ type follower struct {
 	trusted       bool // the log is known to continue what was applied
 	claimed       bool // the log's name is stored, and is the state's
 	interruptions int
-	checked       int   // interruptions, when the running sync began
-	refusal       error // why the log is not to be trusted
+	checked       int    // interruptions, when the running sync began
+	refusal       error  // why the log is not to be trusted
+	alarm         string // the refusal that was logged last
 	unreachable   error
 	newest        uint64
 
@@ -96,7 +97,7 @@ func (l *Ledger) dropEarly() {
 func (l *Ledger) apply(rec quota.Record) error {
 	for more := true; more; rec, more = l.early[rec.Seq+1] {
 		state := l.replica.State()
-		before := state.Weight()
+		before, closed := state.Weight(), l.replica.Closed()
 		effects, own, err := l.replica.Apply(rec, l.now())
 		if err != nil {
 			return refuse("entry %d of the log cannot be applied: %w", rec.Seq, err)
@@ -112,9 +113,9 @@ func (l *Ledger) apply(rec quota.Record) error {
 			if !l.claimed {
 				signal(l.syncNow)
 			}
-			if l.snapshotDue(before, state) {
-				signal(l.snapshotNow)
-			}
+		}
+		if (own || l.replica.Closed() != closed) && l.snapshotDue(before, state) {
+			signal(l.snapshotNow)
 		}
 	}
 	return nil
@@ -150,9 +151,12 @@ func (l *Ledger) report(err error) {
 		if l.refusal != nil || l.unreachable != nil {
 			logger.Info("the ledger is reachable", zap.Uint64("applied", l.replica.State().Seq()))
 		}
-		l.refusal, l.unreachable = nil, nil
+		l.refusal, l.unreachable, l.alarm = nil, nil, ""
 	case errors.As(err, new(refusal)):
-		if l.refusal == nil || l.refusal.Error() != err.Error() {
+		// A server that is stopping, or has just lost the lead, may misreport once.
+		// The node stops at once, but raises the alarm only at the second time.
+		if l.refusal != nil && l.alarm != err.Error() {
+			l.alarm = err.Error()
 			logger.Error("refusing to serve", zap.Error(err))
 		}
 		l.refusal = err
@@ -199,6 +203,8 @@ func (l *Ledger) sync(ctx context.Context) error {
 	case errors.Is(err, ErrMissing) && (history != 0 || at.seq > 0 || len(snapshots) > 0):
 		return refuse("the log is empty, but this store has counted usage before" + refusalAdvice)
 	case errors.Is(err, ErrMissing):
+	case errors.Is(err, ErrLost):
+		return refuse("%w"+refusalAdvice, err)
 	case err != nil:
 		return err
 	case last.Seq < at.seq:

@@ -54,6 +54,10 @@ type Ledger struct {
 	repeats     chan []byte
 	snapshotNow chan struct{}
 
+	left           <-chan struct{}
+	leave          context.CancelFunc
+	snapshotsTaken chan struct{}
+
 	mu      sync.Mutex
 	replica *Replica
 	follower
@@ -74,8 +78,9 @@ func Start(config Config) *Ledger {
 		config.SnapshotEvery = defaultSnapshotEvery
 	}
 	ctx, stop := context.WithCancel(context.Background())
+	member, leave := context.WithCancel(ctx)
 	l := &Ledger{
-		config: config, started: time.Now(), stop: stop,
+		config: config, started: time.Now(), stop: stop, left: member.Done(), leave: leave, snapshotsTaken: make(chan struct{}),
 		syncNow: make(chan struct{}, 1), repeats: make(chan []byte, 1), snapshotNow: make(chan struct{}, 1),
 		replica:  NewReplica(NewNonce, config.Sole),
 		follower: follower{early: map[uint64]quota.Record{}, unreachable: errors.New("the node is starting")},
@@ -255,6 +260,12 @@ func (l *Ledger) Close() {
 			l.replica.Abort()
 		}
 		l.sendAndUnlock()
+	}
+	// Nobody else takes a snapshot that fell to this node.
+	l.leave()
+	select {
+	case <-l.snapshotsTaken:
+	case <-time.After(AdmitWithin):
 	}
 	l.stop()
 	l.running.Wait()

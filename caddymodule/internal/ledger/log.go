@@ -13,8 +13,12 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
 )
 
-// ErrMissing means that the log has no such entry, or no entry at all.
-var ErrMissing = errors.New("no such entry in the log")
+var (
+	// ErrMissing means that the log has no such entry, or no entry at all.
+	ErrMissing = errors.New("no such entry in the log")
+	// ErrLost means that the store knows it once had a log, and has none now.
+	ErrLost = errors.New("the log is lost")
+)
 
 // Log is an ordered, durable log that all nodes share, with a place for
 // snapshots. Reads reflect all that was stored before they began.
@@ -27,7 +31,7 @@ type Log interface {
 	// but may miss or repeat some. It calls interrupted when the connection was lost.
 	Follow(stored func(quota.Record), interrupted func())
 
-	// Last returns the newest entry, or ErrMissing.
+	// Last returns the newest entry, ErrMissing or ErrLost.
 	Last(ctx context.Context) (quota.Record, error)
 	// Read returns one entry, or ErrMissing.
 	Read(ctx context.Context, seq uint64) (quota.Record, error)

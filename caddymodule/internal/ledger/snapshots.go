@@ -27,11 +27,16 @@ func (l *Ledger) snapshotDue(before int64, state *quota.State) bool {
 	return before/every != state.Weight()/every
 }
 
+// snapshotLoop ends once the node has left the log and no snapshot is due.
 func (l *Ledger) snapshotLoop(ctx context.Context) {
+	defer close(l.snapshotsTaken)
 	for {
 		select {
-		case <-ctx.Done():
-			return
+		case <-l.left:
+			if len(l.snapshotNow) == 0 {
+				return
+			}
+			<-l.snapshotNow
 		case <-l.snapshotNow:
 		}
 		attempt, cancel := context.WithTimeout(ctx, snapshotWithin)

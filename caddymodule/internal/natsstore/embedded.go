@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -18,6 +19,7 @@ const embeddedReadyWithin = time.Minute
 // embedded is a nats-server that opens no port and syncs every write.
 type embedded struct {
 	server *server.Server
+	log    *serverLog
 	lock   *flock.Flock
 }
 
@@ -42,8 +44,8 @@ func startEmbedded(dir string, logger *zap.Logger) (*embedded, error) {
 	if err != nil {
 		return nil, errors.Join(err, lock.Unlock())
 	}
-	e := &embedded{server: ns, lock: lock}
 	log := &serverLog{SugaredLogger: logger.Sugar()}
+	e := &embedded{server: ns, log: log, lock: lock}
 	ns.SetLogger(log, false, false)
 	ns.Start()
 	if err = log.fatal(); err == nil && !ns.ReadyForConnections(embeddedReadyWithin) {
@@ -62,11 +64,27 @@ func (e *embedded) stop() {
 	_ = e.lock.Unlock() // closing its file releases it in any case
 }
 
-// serverLog is the server's logger, which is also the only way that it reports a failed start.
+// explain adds the cause of a failed write. After one the server does not
+// answer, and takes nothing more on that stream until it is restarted.
+func (e *embedded) explain(err error) error {
+	if last := e.log.lastError.Load(); last != nil {
+		return fmt.Errorf("%w; the embedded server reported %q; make room on the disk or mend it, then restart this node", err, *last)
+	}
+	return err
+}
+
+// serverLog is the server's logger, which is also the only way that it reports a failed start or write.
 type serverLog struct {
 	*zap.SugaredLogger
+	lastError atomic.Pointer[string]
+
 	mu  sync.Mutex
 	err error
+}
+
+func (l *serverLog) Errorf(format string, args ...any) {
+	l.lastError.Store(new(fmt.Sprintf(format, args...)))
+	l.SugaredLogger.Errorf(format, args...)
 }
 
 func (l *serverLog) Noticef(format string, args ...any) { l.Debugf(format, args...) }

@@ -1,6 +1,11 @@
 package natsstore
 
-import "context"
+import (
+	"context"
+	"strconv"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
 
 // Health is the store as an operator needs to see it.
 type Health struct {
@@ -76,7 +81,16 @@ func (s *Store) Health(ctx context.Context) (Health, error) {
 	}
 	account, err := s.js.AccountInfo(ctx)
 	if err == nil {
-		h.Storage = Fill{Bytes: int64(account.Store), Limit: max(0, account.Limits.MaxStore)}
+		h.Storage = allowance(account, h.Streams[roleLog].Replicas)
 	}
 	return h, err
+}
+
+// allowance counts every replica's bytes. An account may have a tier for each
+// number of replicas, whose limit is that of one.
+func allowance(account *jetstream.AccountInfo, replicas int) Fill {
+	if tier, tiered := account.Tiers["R"+strconv.Itoa(replicas)]; tiered {
+		return Fill{Bytes: int64(tier.Store), Limit: max(0, tier.Limits.MaxStore) * int64(replicas)}
+	}
+	return Fill{Bytes: int64(account.Store), Limit: max(0, account.Limits.MaxStore)}
 }

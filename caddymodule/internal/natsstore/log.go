@@ -55,6 +55,9 @@ func (l log) Append(ctx context.Context, entry []byte) error {
 		return err
 	}
 	_, err := l.js.Publish(ctx, l.subject("log"), entry, jetstream.WithRetryAttempts(0))
+	if err != nil && l.embedded != nil {
+		return l.embedded.explain(err)
+	}
 	return err
 }
 
@@ -87,7 +90,21 @@ func (l log) Last(ctx context.Context) (quota.Record, error) {
 	if err != nil {
 		return quota.Record{}, err
 	}
-	return record(all.of[roleLog].GetLastMsgForSubject(ctx, l.subject("log")))
+	last, err := record(all.of[roleLog].GetLastMsgForSubject(ctx, l.subject("log")))
+	deleted, empty := errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, ledger.ErrMissing)
+	l.noteSilence(err != nil && !deleted && !empty)
+	switch {
+	case deleted:
+		return last, fmt.Errorf("%w: stream %s has been deleted", ledger.ErrLost, l.name(roleLog))
+	case empty:
+		// Events outlast the loss of the log together with its name and its snapshots.
+		if _, err := l.next(ctx, roleUsage, l.subject("usage.>"), 1); err == nil {
+			return last, fmt.Errorf("%w: stream %s is empty, but %s holds usage events", ledger.ErrLost, l.name(roleLog), l.name(roleUsage))
+		} else if !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return last, err
+		}
+	}
+	return last, err
 }
 
 func (l log) Read(ctx context.Context, seq uint64) (quota.Record, error) {

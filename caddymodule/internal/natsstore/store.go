@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +17,8 @@ const (
 	// attemptWithin bounds one request. A request that meets an election gets no answer at all.
 	attemptWithin = 2 * time.Second
 	retryPause    = 200 * time.Millisecond
+	// electionWithin is how long a stream may be without a leader while its servers are sound.
+	electionWithin = 15 * time.Second
 )
 
 // Store is one node's connection. It is usable at once: until NATS has been
@@ -38,6 +38,7 @@ type Store struct {
 	trouble     atomic.Pointer[error] // why the streams are not prepared, or the connection is down
 	outbox      chan []byte
 	interrupted atomic.Pointer[func()]
+	silentSince atomic.Pointer[time.Time] // when the log stopped answering through this server
 }
 
 // Open starts the embedded server or begins to connect.
@@ -65,47 +66,6 @@ func Open(config Config, logger *zap.Logger) (*Store, error) {
 	return s, nil
 }
 
-func (s *Store) connect(options []nats.Option) (err error) {
-	options = append(options,
-		nats.Name("scanmeter"), nats.CustomInboxPrefix(s.subject("inbox")),
-		// Nothing is buffered while disconnected: the ledger repeats what matters.
-		nats.ReconnectBufSize(-1), nats.MaxReconnects(-1), nats.RetryOnFailedConnect(true), nats.IgnoreAuthErrorAbort(),
-		nats.ReconnectWait(retryPause), nats.Timeout(attemptWithin), nats.NoCallbacksAfterClientClose(),
-		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
-			s.logger.Warn("disconnected from NATS", zap.Error(err))
-			s.interrupt()
-		}),
-		nats.ReconnectHandler(func(conn *nats.Conn) {
-			s.logger.Info("connected to NATS", zap.String("server", conn.ConnectedServerName()))
-			s.interrupt()
-		}),
-		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { s.trouble.Store(&err) }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			s.trouble.Store(&err)
-			s.logger.Warn("NATS reports an error", zap.Error(err))
-		}),
-	)
-	if s.embedded == nil {
-		// A server that is paused or cut off is left within a few seconds.
-		options = append(options, nats.PingInterval(time.Second), nats.MaxPingsOutstanding(2), nats.FlusherTimeout(attemptWithin))
-	}
-	if s.conn, err = nats.Connect(strings.Join(s.config.URLs, ","), options...); err != nil {
-		return fmt.Errorf("connecting to NATS: %w", err)
-	}
-	if s.config.Domain != "" {
-		s.js, err = jetstream.NewWithDomain(s.conn, s.config.Domain)
-	} else {
-		s.js, err = jetstream.New(s.conn)
-	}
-	return err
-}
-
-func (s *Store) interrupt() {
-	if interrupted := s.interrupted.Load(); interrupted != nil {
-		(*interrupted)()
-	}
-}
-
 // Close disconnects, and stops the embedded server.
 func (s *Store) Close() {
 	s.stop()
@@ -120,17 +80,13 @@ func (s *Store) Close() {
 
 func (s *Store) subject(name string) string { return s.config.Namespace + "." + name }
 
-func (s *Store) cause(summary string) error {
-	if trouble := s.trouble.Load(); trouble != nil {
-		return fmt.Errorf("%s: %w", summary, *trouble)
-	}
-	return errors.New(summary)
-}
-
 // ready waits for the streams, and fails at once while there is no connection.
 func (s *Store) ready(ctx context.Context) (*streams, error) {
 	if !s.conn.IsConnected() {
 		return nil, s.cause("not connected to NATS")
+	}
+	if all := s.streams.Load(); all != nil {
+		return all, nil
 	}
 	select {
 	case <-s.prepared:
@@ -145,6 +101,7 @@ const (
 	codeUnavailable       jetstream.ErrorCode = 10008
 	codeNotClustered      jetstream.ErrorCode = 10074
 	codeStreamOffline     jetstream.ErrorCode = 10118
+	codeDuplicateBusy     jetstream.ErrorCode = 10158
 	codeWrongSequenceBusy jetstream.ErrorCode = 10164
 )
 
@@ -166,7 +123,7 @@ func isConflict(err error) bool {
 // persist repeats a request that is safe to repeat until the server has answered
 // it, with a result or a refusal, or until ctx or the time of an election is over.
 func persist[T any](ctx context.Context, s *Store, request func(context.Context, *streams) (T, error)) (value T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, electionWithin)
 	defer cancel()
 	for {
 		attempt, cancel := context.WithTimeout(ctx, attemptWithin)
@@ -176,7 +133,7 @@ func persist[T any](ctx context.Context, s *Store, request func(context.Context,
 		}
 		cancel()
 		var answered *jetstream.APIError
-		if err == nil || errors.As(err, &answered) && !hasCode(err, codeUnavailable, codeStreamOffline) || errors.Is(err, nats.ErrMaxPayload) {
+		if err == nil || errors.As(err, &answered) && !hasCode(err, codeUnavailable, codeStreamOffline, codeDuplicateBusy) || errors.Is(err, nats.ErrMaxPayload) {
 			return value, err
 		}
 		select {

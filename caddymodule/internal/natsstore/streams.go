@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
@@ -88,9 +89,18 @@ func (s *Store) prepareLoop(ctx context.Context) {
 }
 
 func (s *Store) prepare(ctx context.Context) (err error) {
+	if err := checkServer(s.conn.ConnectedServerVersion(), s.conn.MaxPayload()); err != nil {
+		return err
+	}
 	var all streams
 	for r := range roles {
-		if all.of[r], err = s.ensure(ctx, s.layout(r)); err != nil {
+		all.of[r], err = s.ensure(ctx, s.layout(r))
+		switch {
+		case errors.Is(err, nats.ErrNoResponders):
+			return fmt.Errorf("no JetStream answers; check that it is on, for this account and under this domain: %w", err)
+		case errors.Is(err, context.DeadlineExceeded):
+			return fmt.Errorf("stream %s: no answer; either NATS has no leader yet, or this user lacks a permission: %w", s.layout(r).Name, err)
+		case err != nil:
 			return fmt.Errorf("stream %s: %w", s.layout(r).Name, err)
 		}
 	}
@@ -128,6 +138,8 @@ func (s *Store) ensure(ctx context.Context, config jetstream.StreamConfig) (jets
 		return nil, quota.ErrNewer
 	case found.AllowDirect:
 		return nil, errors.New("it allows direct reads, which may be stale; switch allow_direct off")
+	case config.Discard == jetstream.DiscardNew && (found.Discard != config.Discard || found.MaxAge != 0 || found.Storage != config.Storage):
+		return nil, errors.New("it must keep its entries: in files, with no max_age, and with discard set to new")
 	case config.RePublish != nil && (found.RePublish == nil || *found.RePublish != *config.RePublish):
 		return nil, fmt.Errorf("it must republish to %s", config.RePublish.Destination)
 	}
@@ -151,36 +163,4 @@ func (s *Store) purge(ctx context.Context, r role, options ...jetstream.StreamPu
 		return struct{}{}, all.of[r].Purge(ctx, options...)
 	})
 	return err
-}
-
-// SetLimits brings the streams to the given limits, and to the configured number of replicas.
-func (s *Store) SetLimits(ctx context.Context, limits Limits) (failures error) {
-	for r := range roles {
-		info, err := s.info(ctx, r)
-		if err != nil {
-			return err
-		}
-		was, config := info.Config, info.Config
-		if s.config.Replicas != 0 {
-			config.Replicas = s.config.Replicas
-		}
-		switch {
-		case r == roleUsage && limits.Retention != 0:
-			config.MaxAge, config.MaxBytes = limits.Retention, limits.EventBytes
-			config.Duplicates = min(config.Duplicates, config.MaxAge)
-		case r == roleJobs && limits.JobBytes != 0:
-			// A cap below what is stored would delete accepted jobs.
-			config.MaxBytes = max(limits.JobBytes, int64(info.State.Bytes)*2)
-			if was.MaxBytes >= limits.JobBytes {
-				config.MaxBytes = min(config.MaxBytes, was.MaxBytes)
-			}
-		}
-		if config.Replicas == was.Replicas && config.MaxAge == was.MaxAge && config.MaxBytes == was.MaxBytes {
-			continue
-		}
-		if _, err := bounded(ctx, prepareWithin, func(ctx context.Context) (jetstream.Stream, error) { return s.js.UpdateStream(ctx, config) }); err != nil {
-			failures = errors.Join(failures, fmt.Errorf("setting the limits of stream %s: %w", config.Name, err))
-		}
-	}
-	return failures
 }

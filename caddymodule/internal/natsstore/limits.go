@@ -1,0 +1,50 @@
+package natsstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// SetLimits brings the streams to the given limits, and to the configured number
+// of replicas. What NATS refuses does not keep the rest from taking effect.
+func (s *Store) SetLimits(ctx context.Context, limits Limits) (failures error) {
+	for r := range roles {
+		info, err := s.info(ctx, r)
+		if err != nil {
+			return errors.Join(failures, err)
+		}
+		config := info.Config
+		change := func(what string, edit func(*jetstream.StreamConfig)) {
+			next := config
+			if edit(&next); next.Replicas == config.Replicas && next.MaxAge == config.MaxAge && next.MaxBytes == config.MaxBytes {
+				return
+			}
+			if _, err := bounded(ctx, prepareWithin, func(ctx context.Context) (jetstream.Stream, error) { return s.js.UpdateStream(ctx, next) }); err != nil {
+				failures = errors.Join(failures, fmt.Errorf("setting the %s of stream %s: %w", what, config.Name, err))
+				return
+			}
+			config = next
+		}
+		switch {
+		case r == roleUsage && limits.Retention != 0:
+			change("retention", func(c *jetstream.StreamConfig) {
+				c.MaxAge, c.Duplicates = limits.Retention, min(c.Duplicates, limits.Retention)
+			})
+			change("size", func(c *jetstream.StreamConfig) { c.MaxBytes = limits.EventBytes })
+		case r == roleJobs && limits.JobBytes != 0:
+			// A cap below what is stored would delete accepted jobs.
+			size := max(limits.JobBytes, int64(info.State.Bytes)*2)
+			if config.MaxBytes >= limits.JobBytes {
+				size = min(size, config.MaxBytes)
+			}
+			change("size", func(c *jetstream.StreamConfig) { c.MaxBytes = size })
+		}
+		if s.config.Replicas != 0 {
+			change("replicas", func(c *jetstream.StreamConfig) { c.Replicas = s.config.Replicas })
+		}
+	}
+	return failures
+}
