@@ -17,6 +17,6 @@ only for successes. Start with "try".
 All commands but "try" and "check-rule" speak to a running node through its
 admin API. They find it as "caddy reload" does: by --address, by --config, or
 by a Caddyfile in the current folder.`,
-		CobraFunc: func(root *cobra.Command) { cli.Mount(root) },
+		CobraFunc: func(root *cobra.Command) { cli.Mount(root, launchSandbox) },
 	})
 }

@@ -34,6 +34,10 @@ var handlers = map[string]func(*exchange) error{
 	ByAccount.name:     task(ByAccount.run),
 	ByRequest.name:     task(ByRequest.run),
 	routeAudit:         task(audit),
+	routeImport:        task(importer(false)),
+	routeImportDryRun:  task(importer(true)),
+	routeBackup:        takeBackup,
+	routeRestore:       task(restore),
 }
 
 // Handler serves the routes.
@@ -55,6 +59,7 @@ func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	err := h.serve(x)
 	if err != nil && !x.begun {
+		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(statusOf(err))
 		_ = x.send(failure{err.Error()})
 	}

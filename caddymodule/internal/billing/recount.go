@@ -30,10 +30,16 @@ func (t *tally) note(n quota.EventNumber) {
 
 // absent tallies the numbers from low to high that the set lacks.
 func (s numbers) absent(low, high quota.EventNumber) (t tally) {
-	for n := low; n <= high; n++ {
-		if !s.has(n) {
-			t.note(n)
+	t.count = int(high + 1 - low)
+	for word := range s {
+		for n := max(low, word*64); n <= min(high, word*64+63); n++ {
+			if s.has(n) {
+				t.count--
+			}
 		}
+	}
+	for t.first = low; s.has(t.first); {
+		t.first++
 	}
 	return t
 }
