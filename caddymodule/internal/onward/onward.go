@@ -17,6 +17,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 )
 
 var (
@@ -34,7 +35,8 @@ var (
 // method, URL, Host, Header, RemoteAddr, Body, ContentLength, a context and, if
 // it arrived over HTTPS, a non-nil TLS; it is not modified, though its body is
 // read. Handlers' errors and panics, http.ErrAbortHandler included, reach the
-// caller. As for a live request, nothing is written if no handler answers.
+// caller; a proxy's failure to connect comes inside a [*net.OpError] whose Op is
+// "dial". As for a live request, nothing is written if no handler answers.
 //
 // A Chain is safe for concurrent use. A call in progress outlives its config.
 type Chain func(w http.ResponseWriter, r *http.Request) error
@@ -61,7 +63,11 @@ func After(ctx caddy.Context, handler caddyhttp.MiddlewareHandler) (Chain, error
 
 func chain(server *caddyhttp.Server, next caddyhttp.Handler) Chain {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		return next.ServeHTTP(w, caddyhttp.PrepareRequest(inbound(r), caddy.NewReplacer(), w, server))
+		err := next.ServeHTTP(w, caddyhttp.PrepareRequest(inbound(r), caddy.NewReplacer(), w, server))
+		if errors.As(err, new(reverseproxy.DialError)) { // which does not unwrap to its cause
+			return &net.OpError{Op: "dial", Err: err}
+		}
+		return err
 	}
 }
 

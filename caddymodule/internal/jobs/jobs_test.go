@@ -1,0 +1,164 @@
+package jobs
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+)
+
+func always(serve backend.Func) func(*node) backend.Func {
+	return func(*node) backend.Func { return serve }
+}
+
+// succeedAfter is a backend during whose call the store changes.
+func succeedAfter(change func(*memory)) func(*node) backend.Func {
+	return func(n *node) backend.Func {
+		n.change(func() { change(n.memory) })
+		return succeed
+	}
+}
+
+func refuse(http.ResponseWriter, *http.Request) error {
+	return &net.OpError{Op: "dial", Err: errors.New("connection refused")}
+}
+
+func hang(_ http.ResponseWriter, r *http.Request) error {
+	<-r.Context().Done()
+	return nil
+}
+
+func TestTheUploadGoesWhenAJobEndsAndTheResultWhenItExpires(t *testing.T) {
+	withNode(t, always(succeed), func(n *node) {
+		id := n.submit(time.Minute)
+		n.expect(2*time.Second, id, quota.JobSucceeded, "", 1)
+		n.expectFiles(resultName(id, 1))
+
+		n.change(func() { n.skipped = quota.JobRetention - 2*time.Minute })
+		n.must(n.store.Ledger.Barrier())
+		time.Sleep(time.Minute)
+		n.expectFiles(resultName(id, 1))
+		time.Sleep(time.Minute + sweepEvery + 2*time.Second)
+		n.expectFiles()
+	})
+}
+
+func TestAResultOutlastsTroubleInTheStoreWithoutASecondCall(t *testing.T) {
+	for name, c := range map[string]struct {
+		trouble func(*memory)
+		lasts   time.Duration
+	}{
+		"no room":               {func(m *memory) { m.limit = 50 }, storeWithin / 2},
+		"writes that break off": {func(m *memory) { m.failPuts = 3 }, 5 * time.Second},
+		"a long outage":         {func(m *memory) { m.down = true }, 10 * storeWithin},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withNode(t, succeedAfter(c.trouble), func(n *node) {
+				id := n.submit(time.Minute)
+				time.Sleep(c.lasts)
+				n.change(func() { n.limit, n.down = 0, false })
+				n.expect(5*time.Second, id, quota.JobSucceeded, "", 1)
+				file, err := n.store.OpenResult(t.Context(), new(n.job(id)))
+				n.must(err)
+				if body, err := io.ReadAll(file.Body); err != nil || string(body) != success || n.calls.Load() != 1 {
+					n.t.Errorf("the result is %q, %v, after %d calls", body, err, n.calls.Load())
+				}
+			})
+		})
+	}
+}
+
+func TestAResultThatCannotBeStoredFailsItsJobAfterOneCall(t *testing.T) {
+	for name, c := range map[string]struct {
+		trouble func(*memory)
+		after   time.Duration
+	}{
+		"no room":                {func(m *memory) { m.limit = 50 }, storeWithin},
+		"larger than all":        {func(m *memory) { m.limit = 5 }, 0},
+		"every write breaks off": {func(m *memory) { m.failPuts = 1000 }, storeWithin},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withNode(t, succeedAfter(c.trouble), func(n *node) {
+				n.expect(c.after+3*time.Second, n.submit(time.Minute), quota.JobFailed, quota.ReasonUnavailable, 1)
+				n.expectFiles()
+				if calls := n.calls.Load(); calls != 1 {
+					n.t.Errorf("%d calls", calls)
+				}
+			})
+		})
+	}
+}
+
+func TestEveryWayOfFailingIsBoundedAndLeavesNoFile(t *testing.T) {
+	for name, c := range map[string]struct {
+		serve          backend.Func
+		timeout, after time.Duration
+		reason         quota.Reason
+		attempts       int
+	}{
+		"a backend that stays down":  {refuse, time.Hour, 70 * time.Second, quota.ReasonUpstreamError, quota.MaxAttempts},
+		"down, with a short timeout": {refuse, 3 * time.Second, 5 * time.Second, quota.ReasonUpstreamError, 1},
+		"down, with time for two":    {refuse, 25 * time.Second, 27 * time.Second, quota.ReasonUpstreamError, 2},
+		"no answer":                  {hang, time.Minute, 62 * time.Second, quota.ReasonTimeout, 1},
+		"a handler that panics":      {func(http.ResponseWriter, *http.Request) error { panic("a bug") }, time.Hour, 2 * time.Second, quota.ReasonUpstreamError, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withNode(t, always(c.serve), func(n *node) {
+				n.expect(c.after, n.submit(c.timeout), quota.JobFailed, c.reason, c.attempts)
+				n.expectFiles()
+			})
+		})
+	}
+}
+
+func TestAJobWhoseUploadIsLostFails(t *testing.T) {
+	withNode(t, always(refuse), func(n *node) {
+		id := n.submit(time.Hour)
+		time.Sleep(reachWithin / 2)
+		n.must(n.Delete(t.Context(), uploadName(id)))
+		n.expect(2*reachWithin, id, quota.JobFailed, quota.ReasonUnavailable, 2)
+	})
+}
+
+func TestAStoppingNodeHandsOverWhatDidNotEndByItself(t *testing.T) {
+	slowly := func(then backend.Func) backend.Func {
+		return func(w http.ResponseWriter, r *http.Request) error {
+			time.Sleep(DrainWithin / 2)
+			return then(w, r)
+		}
+	}
+	for name, c := range map[string]struct {
+		serve  backend.Func
+		takes  time.Duration
+		status quota.JobStatus
+	}{
+		"a job that ends in time":     {slowly(succeed), DrainWithin / 2, quota.JobSucceeded},
+		"a job that does not":         {hang, DrainWithin, quota.JobProcessing},
+		"a backend that stops too":    {slowly(func(http.ResponseWriter, *http.Request) error { panic(http.ErrAbortHandler) }), DrainWithin / 2, quota.JobProcessing},
+		"a backend that says it does": {slowly(func(w http.ResponseWriter, _ *http.Request) error { w.WriteHeader(503); return nil }), DrainWithin / 2, quota.JobProcessing},
+		"a backend not yet reached":   {refuse, maxPause, quota.JobProcessing},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withNode(t, always(c.serve), func(n *node) {
+				id := n.submit(time.Hour)
+				time.Sleep(2 * time.Second)
+				begun := time.Now()
+				if n.stop(); time.Since(begun) > c.takes {
+					n.t.Errorf("stopping took %v", time.Since(begun))
+				}
+				n.expect(0, id, c.status, "", 1)
+				n.store.Ledger.View(func(s *quota.State, _ time.Duration) {
+					if s.Attempting(id, 1) {
+						n.t.Error("the node still has the job")
+					}
+				})
+				n.expectFiles(FileOf(new(n.job(id))))
+			})
+		})
+	}
+}
