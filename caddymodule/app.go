@@ -189,7 +189,7 @@ func (a *App) Start() error {
 			return err
 		}
 	}
-	if err := a.ctx.GetMetricsRegistry().Register(shared.Metrics); err != nil {
+	if err := registerMetrics(a.ctx); err != nil {
 		return fmt.Errorf("registering metrics: %w", err)
 	}
 	a.release = shared.use(a.settings)
