@@ -1,15 +1,11 @@
 package events
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/google/uuid"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
@@ -17,9 +13,8 @@ import (
 
 const (
 	searchWithin = 20 * time.Second
-	maxSearches  = 8
-	// searchLanes is how many parts of a long stretch are read at once, to hide the round trips.
-	searchLanes = 4
+	// usualSlack is how far from the time in its id nearly every request is admitted.
+	usualSlack = 5 * time.Second
 	// clientIDSpan is the stretch of time in which a client's own id is looked for.
 	clientIDSpan = time.Hour
 	// recentWithin bounds the search for an account's latest receipts, which is a courtesy.
@@ -33,35 +28,14 @@ var ErrNoReceipt = errors.New("no receipt")
 // events, then on the stream. An event moves only that way, so none is missed.
 // The caller first brings the ledger up to date with a command of its own.
 type Receipts struct {
-	ledger   *ledger.Ledger
-	stream   Stream
-	searches chan struct{}
+	ledger *ledger.Ledger
+	stream Stream
+	turns
 }
 
 // NewReceipts returns a finder that bounds its searches in number and time.
 func NewReceipts(l *ledger.Ledger, stream Stream) *Receipts {
-	return &Receipts{ledger: l, stream: stream, searches: make(chan struct{}, maxSearches)}
-}
-
-// query selects receipts.
-type query struct {
-	account quota.AccountID // "" for any
-	needle  []byte          // stands in every message that holds a match
-	match   func(request quota.RequestID, clientID string, admitted, ended time.Time) bool
-}
-
-func (q *query) shard() Shard {
-	if q.account == "" {
-		return AnyShard
-	}
-	return ShardOf(q.account)
-}
-
-func (q *query) covers(account quota.AccountID) bool { return q.account == "" || q.account == account }
-
-func needle(text string) []byte {
-	encoded, _ := json.Marshal(text) // a string always encodes
-	return encoded
+	return &Receipts{ledger: l, stream: stream, turns: newTurns()}
 }
 
 // Find returns the receipt for our request id or else, as the newest of the
@@ -69,39 +43,51 @@ func needle(text string) []byte {
 func (r *Receipts) Find(ctx context.Context, account quota.AccountID, id string, at time.Time) (Receipt, error) {
 	ctx, cancel := context.WithTimeout(ctx, searchWithin)
 	defer cancel()
+	request, unparsed := uuid.Parse(id)
+	likeOurs := unparsed == nil && request.Version() == 7
+
 	var found []Receipt
-	request, err := uuid.Parse(id)
-	if err == nil && request.Version() == 7 {
-		if found, err = r.byRequest(ctx, account, request); err != nil {
-			return Receipt{}, err
-		}
+	var err error
+	if likeOurs {
+		found, err = r.byRequest(ctx, account, request, usualSlack)
 	}
-	if len(found) == 0 && id != "" {
-		if found, err = r.byClientID(ctx, account, ClientID(id), at); err != nil {
-			return Receipt{}, err
-		}
+	// This comes before the long search, since clients make ids like ours too.
+	if err == nil && len(found) == 0 && id != "" {
+		found, err = r.byClientID(ctx, account, ClientID(id), at)
 	}
-	if len(found) == 0 {
+	if err == nil && len(found) == 0 && likeOurs {
+		found, err = r.byRequest(ctx, account, request, ClockSlack)
+	}
+	switch {
+	case err != nil:
+		return Receipt{}, err
+	case len(found) == 0:
 		return Receipt{}, ErrNoReceipt
 	}
-	return r.newest(found, 1)[0], nil
+	return r.noteRefunds(found)[0], nil
 }
 
 // Recent returns up to limit of an account's latest receipts, newest first: as many as a short search finds.
 func (r *Receipts) Recent(ctx context.Context, account quota.AccountID, limit int) ([]Receipt, error) {
-	q := query{account: account, needle: needle(string(account)), match: func(quota.RequestID, string, time.Time, time.Time) bool { return true }}
-	found := r.inLedger(&q, limit)
+	q := query{account: account, needle: needle(string(account)), keep: limit, match: func(quota.RequestID, string, time.Time, time.Time) bool { return true }}
+	r.inLedger(&q)
 	lastDay := ledger.Query(r.ledger, func(s *quota.State) time.Time { return lastActiveDay(s.Books(account)) })
-	if len(found) >= limit || lastDay.IsZero() {
-		return r.newest(found, limit), nil
+	if q.satisfied() || lastDay.IsZero() {
+		return r.noteRefunds(q.found), nil
 	}
 	short, cancel := context.WithTimeout(ctx, recentWithin)
 	defer cancel()
-	stored, err := r.backwards(short, &q, time.Time{}, lastDay.Add(2*24*time.Hour), limit)
+	err := r.inTurn(short, account, func() error {
+		all, err := r.between(short, time.Time{}, lastDay.Add(2*24*time.Hour))
+		if err != nil {
+			return err
+		}
+		return r.backwards(short, &q, &all, q.satisfied)
+	})
 	if err != nil && (short.Err() == nil || ctx.Err() != nil) {
 		return nil, err
 	}
-	return r.newest(append(found, stored...), limit), nil
+	return r.noteRefunds(q.found), nil
 }
 
 // lastActiveDay is the last day with a charge, or the end of a later month without one.
@@ -118,16 +104,7 @@ func lastActiveDay(books []quota.Book) (last time.Time) {
 	return last
 }
 
-// newest orders receipts by admission, drops repeats and notes refunds.
-func (r *Receipts) newest(found []Receipt, limit int) []Receipt {
-	slices.SortStableFunc(found, func(a, b Receipt) int {
-		if order := b.Admitted.Compare(a.Admitted); order != 0 {
-			return order
-		}
-		return bytes.Compare(b.Request[:], a.Request[:])
-	})
-	found = slices.CompactFunc(found, func(a, b Receipt) bool { return a.Request == b.Request })
-	found = found[:min(limit, len(found))]
+func (r *Receipts) noteRefunds(found []Receipt) []Receipt {
 	r.ledger.View(func(s *quota.State, _ time.Duration) {
 		for i := range found {
 			found[i].noteRefund(s)
@@ -136,143 +113,78 @@ func (r *Receipts) newest(found []Receipt, limit int) []Receipt {
 	return found
 }
 
-func (r *Receipts) byRequest(ctx context.Context, account quota.AccountID, request quota.RequestID) ([]Receipt, error) {
-	q := query{account: account, needle: needle(request.String()), match: func(id quota.RequestID, _ string, _, _ time.Time) bool { return id == request }}
-	if found := r.inLedger(&q, 1); len(found) > 0 {
-		return found, nil
+// byRequest looks for one of our ids, whose hold was taken within slack of the time in it.
+func (r *Receipts) byRequest(ctx context.Context, account quota.AccountID, request quota.RequestID, slack time.Duration) ([]Receipt, error) {
+	q := query{account: account, needle: needle(request.String()), keep: 1, match: func(id quota.RequestID, _ string, _, _ time.Time) bool { return id == request }}
+	if r.inLedger(&q); q.satisfied() {
+		return q.found, nil
 	}
 	made := time.Unix(request.Time().UnixTime())
-	from := made.Add(-time.Second)
-	found, err := r.onwards(ctx, &q, from, made.Add(ClockSlack))
-	if err != nil || len(found) > 0 {
-		return found, err
-	}
-	// The clock that made the id may have been ahead of the log's.
-	return r.backwards(ctx, &q, made.Add(-ClockSlack), from, 1)
+	err := r.inTurn(ctx, account, func() error {
+		around, err := r.between(ctx, made.Add(-slack), made.Add(slack))
+		if err == nil {
+			err = r.backwards(ctx, &q, &around, q.satisfied)
+		}
+		if err != nil || q.satisfied() {
+			return err
+		}
+		return r.onwards(ctx, &q, around.end, made.Add(slack), q.satisfied)
+	})
+	return q.found, err
 }
 
+// byClientID looks for the request that was admitted last. A client that retries
+// under one id may see its first attempt end last, when a dead node's lease runs out.
 func (r *Receipts) byClientID(ctx context.Context, account quota.AccountID, clientID string, at time.Time) ([]Receipt, error) {
 	now := ledger.Query(r.ledger, (*quota.State).Now).Time()
 	from, to := now.Add(-clientIDSpan), now.Add(ClockSlack)
 	if !at.IsZero() {
 		from, to = at.Add(-clientIDSpan/2), at.Add(clientIDSpan/2)
 	}
-	q := query{account: account, needle: needle(clientID), match: func(_ quota.RequestID, id string, admitted, ended time.Time) bool {
+	q := query{account: account, needle: needle(clientID), keep: 1, match: func(_ quota.RequestID, id string, admitted, ended time.Time) bool {
 		return id == clientID && !admitted.After(to) && !ended.Before(from)
 	}}
-	if found := r.inLedger(&q, 1); len(found) > 0 {
-		return found, nil
-	}
-	later, err := r.onwards(ctx, &q, to, to)
-	if err != nil {
-		return nil, err
-	}
-	found, err := r.backwards(ctx, &q, from, to, 1)
-	return append(found, later...), err
+	r.inLedger(&q)
+	err := r.inTurn(ctx, account, func() error {
+		hour, err := r.between(ctx, from, to)
+		if err == nil {
+			err = r.onwards(ctx, &q, hour.end, to, never)
+		}
+		if err == nil {
+			err = r.backwards(ctx, &q, &hour, q.satisfied)
+		}
+		if err != nil || !q.satisfied() {
+			return err
+		}
+		// A request that was admitted later has also ended later than that.
+		since, err := Seek(ctx, r.stream, q.found[0].Admitted)
+		if err != nil {
+			return err
+		}
+		hour.low = max(hour.low, since)
+		return r.backwards(ctx, &q, &hour, never)
+	})
+	return q.found, err
 }
 
-// inLedger returns the open holds that match, and up to limit of the newest unpublished events.
-func (r *Receipts) inLedger(q *query, limit int) (found []Receipt) {
+// inLedger searches the open holds and the unpublished events.
+func (r *Receipts) inLedger(q *query) {
+	var holds []quota.Hold
 	var unpublished []quota.Event
 	r.ledger.View(func(s *quota.State, _ time.Duration) {
 		unpublished = s.Unpublished()
-		for _, h := range s.Holds(func(h quota.Hold) bool {
+		holds = s.Holds(func(h quota.Hold) bool {
 			return q.covers(h.Account) && q.match(h.Request, h.ClientID, h.Admitted.Time(), s.Now().Time())
-		}) {
-			found = append(found, pendingReceipt(h))
-		}
+		})
 	})
-	for i := len(unpublished) - 1; i >= 0 && limit > 0; i-- {
-		e := &unpublished[i]
-		if !q.covers(e.Account) || !q.match(e.Request, e.ClientID, e.Admitted.Time(), e.At.Time()) {
-			continue
-		}
-		if event := From(e); event.endsHold() {
-			found, limit = append(found, event.receipt()), limit-1
-		}
+	for _, h := range holds {
+		q.add(pendingReceipt(h))
 	}
-	return found
-}
-
-func (q *query) search(m *Message) (found []Receipt, err error) {
-	if !bytes.Contains(m.Data, q.needle) {
-		return nil, nil
-	}
-	batch, err := m.Events()
-	for i := range batch {
-		if e := &batch[i]; e.endsHold() && q.covers(e.Subject) && q.match(e.Data.Request, e.Data.ClientID, e.Data.Admitted, e.Time) {
-			found = append(found, e.receipt())
+	for i := len(unpublished) - 1; i >= 0; i-- {
+		if e := &unpublished[i]; q.covers(e.Account) && q.match(e.Request, e.ClientID, e.Admitted.Time(), e.At.Time()) {
+			if event := From(e); event.endsHold() {
+				q.add(event.receipt())
+			}
 		}
 	}
-	return found, err
-}
-
-func (r *Receipts) enter(ctx context.Context) (leave func(), err error) {
-	select {
-	case r.searches <- struct{}{}:
-		return func() { <-r.searches }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-// onwards reads from a time until a match, or until every hold taken by admittedBy has ended.
-func (r *Receipts) onwards(ctx context.Context, q *query, from, admittedBy time.Time) (found []Receipt, err error) {
-	leave, err := r.enter(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer leave()
-	start, err := Seek(ctx, r.stream, from)
-	if err != nil {
-		return nil, err
-	}
-	err = Walk(ctx, r.stream, q.shard(), start, func(m *Message) (more bool, err error) {
-		found, err = q.search(m)
-		return len(found) == 0 && !m.Mark.Settled.Time().After(admittedBy), err
-	})
-	return found, err
-}
-
-// backwards reads growing stretches from to towards from, until it has limit matches.
-// With an error it still returns the matches of the stretches that it finished.
-func (r *Receipts) backwards(ctx context.Context, q *query, from, to time.Time, limit int) (found []Receipt, err error) {
-	leave, err := r.enter(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer leave()
-	low, err := Seek(ctx, r.stream, from)
-	if err != nil {
-		return nil, err
-	}
-	high, err := Seek(ctx, r.stream, to)
-	if err != nil {
-		return nil, err
-	}
-	high += Shards // the round that straddles to
-	for width := uint64(1); high > low && len(found) < limit; width *= 2 {
-		var lanes [searchLanes][]Receipt
-		group, ctx := errgroup.WithContext(ctx)
-		for i := 0; i < searchLanes && high > low; i++ {
-			start, end := high-min(width, high-low), high
-			group.Go(func() error {
-				return Walk(ctx, r.stream, q.shard(), start, func(m *Message) (bool, error) {
-					if m.Seq >= end {
-						return false, nil
-					}
-					matches, err := q.search(m)
-					lanes[i] = append(lanes[i], matches...)
-					lanes[i] = lanes[i][max(0, len(lanes[i])-limit):]
-					return m.Seq+1 < end, err
-				})
-			})
-			high = start
-		}
-		if err := group.Wait(); err != nil {
-			return found, err
-		}
-		found = append(found, slices.Concat(lanes[:]...)...)
-	}
-	return found, nil
 }

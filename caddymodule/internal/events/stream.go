@@ -43,7 +43,8 @@ type Message struct {
 type Mark struct {
 	// Through is the number of each shard's last event. Any node can go on from it.
 	Through [Shards]quota.EventNumber `json:"through"`
-	// Time is that of an event no older than any in this or an earlier message.
+	// Time is that of the last event of the message's round. No event in this or
+	// an earlier message is newer, unless the log's clock has stepped back.
 	Time quota.Instant `json:"time"`
 	// Settled is a time before which every hold that was taken ended in an earlier message.
 	Settled quota.Instant `json:"settled"`
