@@ -214,8 +214,11 @@ func (v *Visit) conclude(refusal *dialect.Refusal) error {
 		v.w.WriteHeader(statusClientLeft)
 	default:
 		v.outcome = metrics.Outcome(refusal.Code)
-		if v.r.ProtoMajor == 1 && (refusal.Code == dialect.UpstreamTimeout || refusal.Code == dialect.RequestTimeout) {
-			v.w.Header().Set("Connection", "close") // its reads have been interrupted
+		// A timeout has interrupted the connection's reads. And to keep a connection, the server
+		// would first read the body, which a client that expects 100 is waiting to be asked for.
+		interrupted := refusal.Code == dialect.UpstreamTimeout || refusal.Code == dialect.RequestTimeout
+		if v.r.ProtoMajor == 1 && (interrupted || len(v.r.Header["Expect"]) > 0) {
+			v.w.Header().Set("Connection", "close")
 		}
 		v.stamp()
 		v.gate.Dialect.WriteRefusal(v.w, refusal)
