@@ -101,6 +101,7 @@ const (
 	codeUnavailable       jetstream.ErrorCode = 10008
 	codeNotClustered      jetstream.ErrorCode = 10074
 	codeStreamOffline     jetstream.ErrorCode = 10118
+	codeNoTier            jetstream.ErrorCode = 10120
 	codeDuplicateBusy     jetstream.ErrorCode = 10158
 	codeWrongSequenceBusy jetstream.ErrorCode = 10164
 )

@@ -200,6 +200,12 @@ func TestStoresThatOpenTogetherMakeOneSetOfStreamsWithThreeReplicas(t *testing.T
 	}
 }
 
+func TestEventsAreCompressedOnlyWhereThatCannotDamageThem(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *Store) {
+		equal(t, "compressed", infoOf(t, s, roleUsage).Config.Compression != jetstream.NoCompression, s.config.Embedded())
+	})
+}
+
 func TestAStreamThatIsNotAsWeMadeItIsRefusedUntilItIsMended(t *testing.T) {
 	t.Parallel()
 	s := openPrepared(t, Config{URLs: natstest.URLs(), Namespace: natstest.Namespace()})

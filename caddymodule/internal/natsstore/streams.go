@@ -56,7 +56,12 @@ func (s *Store) layout(r role) jetstream.StreamConfig {
 		config.RePublish = &jetstream.RePublish{Source: s.subject("log"), Destination: s.subject("stored")}
 	case roleUsage:
 		config.Subjects = []string{s.subject("usage.>")}
-		config.Discard, config.Compression = jetstream.DiscardOld, jetstream.S2Compression
+		config.Discard = jetstream.DiscardOld
+		// Only a stream that is never replicated is compressed. A replica of NATS 2.15 that replays its Raft
+		// log after a crash compresses the block that it goes on writing to, and then cannot open the stream.
+		if s.config.Embedded() {
+			config.Compression = jetstream.S2Compression
+		}
 	case roleDirectory:
 		config.Name, config.Subjects = "KV_"+s.name(r), []string{"$KV." + s.name(r) + ".>"}
 		config.MaxMsgsPerSubject, config.AllowRollup, config.DenyDelete = 1, true, true
@@ -123,7 +128,7 @@ func (s *Store) ensure(ctx context.Context, config jetstream.StreamConfig) (jets
 		if config.Replicas = s.config.Replicas; config.Replicas == 0 {
 			config.Replicas = clusterReplicas
 		}
-		if stream, err = bounded(ctx, prepareWithin, create); hasCode(err, codeNotClustered) && s.config.Replicas == 0 {
+		if stream, err = bounded(ctx, prepareWithin, create); s.config.Replicas == 0 && s.alone(err) {
 			config.Replicas = 1
 			stream, err = bounded(ctx, prepareWithin, create)
 		}
@@ -144,6 +149,12 @@ func (s *Store) ensure(ctx context.Context, config jetstream.StreamConfig) (jets
 		return nil, fmt.Errorf("it must republish to %s", config.RePublish.Destination)
 	}
 	return stream, nil
+}
+
+// alone reports whether three replicas were refused because there is one server.
+// An account's limits are checked first, and may have no tier for three.
+func (s *Store) alone(refusal error) bool {
+	return hasCode(refusal, codeNotClustered) || hasCode(refusal, codeNoTier) && s.conn.ConnectedClusterName() == ""
 }
 
 func bounded[T any](ctx context.Context, limit time.Duration, call func(context.Context) (T, error)) (T, error) {
