@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/natsstore"
@@ -118,14 +120,32 @@ func (s *sharedNode) close() {
 	})
 }
 
-// leaveConfig is leave, but when the process is about to end it waits for the node to close.
+// leaveConfig is leave, but when the process is about to end it waits for the nodes to close.
 func (s *sharedNode) leaveConfig(exiting bool) {
-	if s.leave(); !exiting {
-		return
+	if s.leave(); exiting {
+		closeNodes()
 	}
-	select {
-	case <-s.closed:
-	case <-time.After(exitWithin):
-		s.close()
+}
+
+func init() {
+	// The last configuration may have no scanmeter app, while an earlier one's node still drains.
+	caddy.OnExit(func(context.Context) { closeNodes() })
+}
+
+// closeNodes includes those that a reload to another store has left to their requests and jobs.
+func closeNodes() {
+	nodes.Lock()
+	open := slices.Clone(nodes.open)
+	nodes.Unlock()
+	var closing sync.WaitGroup
+	for _, shared := range open {
+		closing.Go(func() {
+			select {
+			case <-shared.closed:
+			case <-time.After(exitWithin):
+				shared.close()
+			}
+		})
 	}
+	closing.Wait()
 }
