@@ -46,7 +46,7 @@ func sameAsBare(c caller, r rig.Request) reply {
 func TestShadowChangesNoStatusOrBody(t *testing.T) {
 	t.Parallel()
 	config := rig.Config{
-		App:  "plan narrow {\nconcurrency 1\n}",
+		App:  "spool_size 1MiB\nplan narrow {\nconcurrency 1\n}",
 		Site: below(map[string]string{"shadow": "scanmeter {\n" + shadowed + "}", "bare": "", "hasty": "scanmeter {\nshadow\ntimeout 1ms\nendpoint quota /quota\nupload /checked {\ntypes pdf\n}\n}"}),
 	}
 	s := start(t, config)
@@ -64,6 +64,7 @@ func TestShadowChangesNoStatusOrBody(t *testing.T) {
 			sameAsBare(c.with("Accept-Encoding", "gzip"), rig.Request{Path: path}).has(shadowHeader, would)
 		}
 		sameAsBare(c.with("Range", "bytes=2-8"), rig.Request{Method: http.MethodGet, Path: "/file"}).is(206)
+		c.post("/hasty/padded?size=2000000").is(200).body(padded(2_000_000)).has(shadowHeader, "service_unavailable")
 		c.owes(3)
 		c.post("/shadow/echo").backendSaw("Authorization", "Bearer "+c.key, accountHeader, c.id)
 	})

@@ -58,7 +58,7 @@ func New(store Store, announce func([]quota.Page) error) (*Directory, error) {
 		return nil, err
 	}
 	d := &Directory{store: store, announce: announce, pages: pages}
-	if err := d.verification.open(); err != nil {
+	if err := d.openVerification(); err != nil {
 		pages.Close()
 		return nil, err
 	}

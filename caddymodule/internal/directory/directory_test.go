@@ -45,7 +45,7 @@ func TestKeyExpiresWhileCached(t *testing.T) {
 		time.Sleep(10*time.Second - 1)
 		_, err := resolve(d, secret)
 		must(t, err)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		if _, err := resolve(d, secret); !errors.Is(err, ErrUnauthorized) {
 			t.Errorf("at its expiry: %v", err)
 		}

@@ -38,7 +38,7 @@ type verdict struct {
 	identity Identity
 }
 
-func (v *verification) open() (err error) {
+func (v *verification) openVerification() (err error) {
 	v.calls = make(chan struct{}, maxVerifyCalls)
 	v.client = &http.Client{
 		Transport: &http.Transport{MaxIdleConnsPerHost: maxVerifyCalls, IdleConnTimeout: time.Minute, ForceAttemptHTTP2: true},

@@ -7,6 +7,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/dialect"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/metrics"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
 )
 
 // stream passes on a request that is never charged, and its answer as it comes.
@@ -22,8 +23,11 @@ func (v *Visit) streamTo(w *stampingWriter) error {
 	}
 	if err != nil && v.inner == nil { // which has had its say
 		reason := backend.ReasonFor(err)
+		if v.r.Context().Err() != nil {
+			reason = quota.ReasonClientLeft
+		}
 		if refusal := v.failure(reason); v.stands(refusal) {
-			if refusal.Code != dialect.TooLarge {
+			if refusal != clientLeft && refusal.Code != dialect.TooLarge {
 				v.gate.Caller.LogFailure(reason, err)
 			}
 			return v.conclude(refusal)

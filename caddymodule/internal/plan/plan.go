@@ -57,7 +57,7 @@ func (e *UnknownError) Error() string {
 	if e.Plan == "" {
 		return "the account has no plan, and no default_plan is set"
 	}
-	return fmt.Sprintf("plan %q is not in the configuration, which has %q", e.Plan, e.Known)
+	return fmt.Sprintf("plan %.80q is not in the configuration, which has %q", e.Plan, e.Known)
 }
 
 // Find returns a plan, or an [*UnknownError].
