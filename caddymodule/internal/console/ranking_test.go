@@ -119,10 +119,10 @@ func TestARankingIsKeptInProportionToItsCost(t *testing.T) {
 				return r
 			}
 			first := get()
-			if time.Sleep(kept - 1); first == nil || get() != first {
+			if time.Sleep(kept - time.Nanosecond); first == nil || get() != first {
 				t.Errorf("one that cost %v was not kept for %v", cost, kept)
 			}
-			if time.Sleep(1); get() == first {
+			if time.Sleep(time.Nanosecond); get() == first {
 				t.Errorf("one that cost %v was kept past %v", cost, kept)
 			}
 		})

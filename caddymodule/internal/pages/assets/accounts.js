@@ -26,7 +26,7 @@ function accountRow(row) {
 function totalTiles({ totals }) {
   const listed = (state) => html("a", { href: linkTo({ state, sort: "share" }), "aria-label": `List ${plural(totals[state], "account")}: ${STATES.get(state)[1]}` }, count(totals[state]));
   return [
-    tile("Scans", count(totals.scans), "this month, and on trials"),
+    tile("Scans", count(totals.scans), "this month, plus trials"),
     tile("Accounts", count(totals.accounts), `${count(totals.active)} with usage`),
     tile("Near their limit", listed("near"), `${100 * NEAR_LIMIT}% or more used`),
     tile("Used up", listed("exhausted"), "no scans left"),
@@ -35,7 +35,7 @@ function totalTiles({ totals }) {
 
 function nearestPanel({ nearest }) {
   const item = (row) => html("li",
-    html("div.heading", accountLink(row.account), html("span.number.muted", `${count(row.effective_limit - row.used)} left`)),
+    html("div.heading", accountLink(row.account), html("span.number.muted", `${count(row.effective_limit - row.used)} of ${count(row.effective_limit)} left`)),
     meter(row.used, row.effective_limit, row.overage));
   return [html("h2", "Nearest their limit"), nearest.length ? html("ol.nearest", nearest.map(item)) : html("p.empty", "No account is near its limit.")];
 }

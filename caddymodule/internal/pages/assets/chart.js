@@ -134,5 +134,6 @@ function chartCard(usage) {
     event.preventDefault();
     choose(to);
   };
-  return html("section.card", html("div.heading", html("h2", "Scans by day"), readout), plot);
+  const legend = html("p.legend", { "aria-hidden": true }, html("span", "Charged"), model.days.some((day) => day.ahead && day.scans > 0) && html("span.ahead", "Projected"));
+  return html("section.card", html("div.heading", html("h2", "Scans by day"), legend, readout), plot);
 }

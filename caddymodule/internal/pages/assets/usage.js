@@ -1,7 +1,7 @@
 // One account's standing and receipts, as both pages show them.
 
 const NEAR_LIMIT = 0.8;
-const RECEIPTS_AT_FIRST = 8;
+const RECEIPTS_AT_FIRST = 7;
 
 function meter(used, limit, overage = 0) {
   const share = limit > 0 ? Math.min(1, used / limit) : 1;
@@ -24,7 +24,7 @@ function accountTitle(usage, ...pills) {
 function outlook(usage) {
   const { forecast } = usage;
   const when = (time) => ["today", "tomorrow"][daysBetween(usage.now, time)] ?? `on ${longDate(time)}`;
-  const inOverage = usage.overage > 0 && usage.remaining < usage.overage;
+  const inOverage = usage.overage > 0 && usage.remaining <= usage.overage;
   const overage = forecast.overage_from ? ` Overage starts ${when(forecast.overage_from)}.` : "";
 
   if (usage.remaining === 0) {
@@ -37,9 +37,11 @@ function outlook(usage) {
   }
   if (forecast.per_day === 0) return notice("plain", usage.used > 0 ? "No scans in the last week, so there is nothing to project." : "No scans yet in this period.");
   if (usage.trial) return notice("good", "At this pace, scans last for more than a year.");
-  const ending = `the month ends at about ${plural(forecast.total, "scan")}.`;
+  const rough = Math.min(usage.effective_limit ?? Infinity, Math.max(usage.used, Number(forecast.total.toPrecision(3))));
+  const ending = `the month ends at about ${plural(rough, "scan")}.`;
   if (usage.effective_limit === null) return notice("plain", `At this pace, ${ending}`);
-  if (overage || inOverage) return notice("warn", `At this pace, ${ending}`, overage);
+  if (inOverage) return notice("warn", html("b", "The included scans are used."), ` At this pace, ${ending}`);
+  if (overage) return notice("warn", `At this pace, ${ending}`, overage);
   return notice("good", html("b", "On track."), ` At this pace, ${ending}`);
 }
 
@@ -54,12 +56,13 @@ function allowance(usage) {
 
 function standingCard(usage) {
   const limit = usage.effective_limit;
-  const headline = (n, word) => html("p.headline", html("b", count(n)), ` ${n === 1 ? "scan" : "scans"} ${word}`);
+  const headline = (n, word, note) => html("p.headline", html("b", count(n)), ` ${n === 1 ? "scan" : "scans"} ${word}`, note);
   if (limit === null) {
     return html("section.card.standing", html("div", headline(usage.used, "used"), html("p.muted", "This plan has no limit on scans.")), outlook(usage));
   }
+  const asOverage = usage.overage > 0 && usage.remaining > 0 && [" ", html("small.muted", `(${usage.remaining > usage.overage ? count(usage.overage) : "all"} as overage)`)];
   return html("section.card.standing",
-    html("div.heading", headline(usage.remaining, "left"), html("p.muted", `${count(usage.used)} of ${count(limit)} used · ${percent(usage.used, limit)}`)),
+    html("div.heading", headline(usage.remaining, "left", asOverage), html("p.muted", `${count(usage.used)} of ${count(limit)} used · ${percent(usage.used, limit)}`)),
     html("div", meter(usage.used, limit, usage.overage), html("p.hint", allowance(usage))),
     outlook(usage));
 }
@@ -68,9 +71,9 @@ function usagePanels(usage) {
   const pace = usage.forecast.per_day;
   const span = { 1: "second", 60: "minute", 3600: "hour", 86400: "day" }[usage.rate_window_seconds] ?? `${usage.rate_window_seconds} seconds`;
   const tiles = html("dl.tiles",
-    tile("Today", count(usage.chart.days.at(-1)), "scans, by UTC day"),
+    tile("Today", count(usage.chart.days.at(-1)), "since 00:00 UTC"),
     tile("Recent pace", pace > 0 && pace < 10 ? pace.toFixed(1) : count(pace), "scans a day"),
-    tile("In progress", count(usage.in_flight), "scans held"),
+    tile("In progress", count(usage.in_flight), "held, not yet charged"),
     usage.rate_limit === null ? tile("Rate limit", "None", "on requests") : tile("Rate limit", count(usage.rate_limit), `requests per ${span}`));
   return [html("div.top", standingCard(usage), tiles), chartCard(usage)];
 }
