@@ -1,0 +1,86 @@
+# Example Prometheus alert rules for Scanmeter. monitoring.md says what to do about each.
+# With several clusters in one Prometheus, add the label that tells them apart to each sum and max.
+groups:
+  - name: scanmeter
+    rules:
+      - alert: ScanmeterNotReady
+        expr: scanmeter_ready == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot admit requests."
+
+      - alert: ScanmeterMetricsMissing
+        expr: absent(scanmeter_ready)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No node is being scraped.
+
+      - alert: ScanmeterUnavailable
+        expr: |
+          sum(rate(scanmeter_decisions_total{outcome="service_unavailable"}[5m]))
+            / sum(rate(scanmeter_decisions_total[5m])) > 0.02
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 2% of requests get 503 service_unavailable.
+
+      - alert: ScanmeterBackendFailing
+        expr: |
+          sum(rate(scanmeter_decisions_total{outcome=~"upstream_error|upstream_timeout"}[5m]))
+            / sum(rate(scanmeter_decisions_total{outcome=~"charged|uncharged|free|upstream_.+"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 5% of backend calls get no answer.
+
+      - alert: ScanmeterNothingCharged
+        expr: |
+          sum(increase(scanmeter_decisions_total{outcome="uncharged"}[15m])) > 50
+            unless sum(increase(scanmeter_decisions_total{outcome="charged"}[15m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The backend answers, but no answer counts as a success.
+
+      - alert: ScanmeterUnreadableAnswers
+        expr: sum(increase(scanmeter_unreadable_answers_total[15m])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: The success rule cannot read some of the backend's answers.
+
+      - alert: ScanmeterLedgerSlow
+        expr: histogram_quantile(0.99, sum by (instance, le) (rate(scanmeter_ledger_latency_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "On {{ $labels.instance }}, 1% of ledger calls take over 250 ms."
+
+      - alert: ScanmeterLedgerLagging
+        expr: scanmeter_ledger_lag_entries > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is behind the log."
+
+      - alert: ScanmeterEventsDelayed
+        expr: max(scanmeter_event_lag_seconds) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Usage events are not being published.
+
+      - alert: ScanmeterStorageFilling
+        expr: max(scanmeter_storage_used_ratio) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A stream, the disk or the NATS allowance is over 80% full.
+
+      - alert: ScanmeterWebhooksPilingUp
+        expr: max(scanmeter_webhooks_pending) > 100
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 100 webhooks wait for their receivers.

@@ -1,0 +1,180 @@
+//go:build e2e
+
+package web
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/network"
+	"github.com/chromedp/chromedp"
+
+	"github.com/scanmeter/scanmeter/integration/internal/rig"
+)
+
+const patience = 30 * time.Second
+
+// browser is one tab of headless Chromium. The test fails if a page throws, breaks its
+// content security policy, runs markup, or asks any other address than its own.
+type browser struct {
+	t   *testing.T
+	ctx context.Context
+
+	mu       sync.Mutex
+	requests []string
+}
+
+func newBrowser(t *testing.T) *browser {
+	path, err := exec.LookPath("chromium")
+	rig.Must(t, err)
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WindowSize(1280, 900),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0))
+	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
+	ctx, closeTab := chromedp.NewContext(allocator)
+	b := &browser{t: t, ctx: ctx}
+	rig.Must(t, chromedp.Listen(ctx, b.noteRequest))
+
+	var watching sync.WaitGroup
+	messages := chromedp.Console(ctx)
+	watching.Go(func() {
+		for message, err := range messages {
+			if err == nil && message.Source != "network" && (message.IsException() || message.Type == "error") {
+				t.Errorf("the page reports: %v", message)
+			}
+		}
+	})
+	t.Cleanup(func() {
+		closeTab()
+		stop()
+		watching.Wait()
+	})
+	return b
+}
+
+func (b *browser) noteRequest(event any) {
+	sent, ok := event.(*network.EventRequestWillBeSent)
+	if !ok || strings.HasPrefix(sent.Request.URL, "data:") {
+		return
+	}
+	address := func(text string) string {
+		parsed, err := url.Parse(text)
+		if err != nil {
+			return text
+		}
+		return parsed.Host + parsed.Path
+	}
+	if address(sent.Request.URL) != address(sent.DocumentURL) {
+		b.t.Errorf("%s asked for %s", sent.DocumentURL, sent.Request.URL)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.requests = append(b.requests, sent.Request.URL)
+}
+
+// asked returns the URLs requested so far.
+func (b *browser) asked() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.requests)
+}
+
+func run[T any](b *browser, action chromedp.Action[T]) T {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.ctx, patience)
+	defer cancel()
+	value, err := chromedp.Run(ctx, action)
+	rig.Must(b.t, err)
+	return value
+}
+
+func evaluate[T any](b *browser, expression string) T {
+	b.t.Helper()
+	return run(b, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
+}
+
+func (b *browser) open(url string) {
+	b.t.Helper()
+	run(b, chromedp.Navigate(url))
+}
+
+func (b *browser) openAs(user, url string) {
+	b.t.Helper()
+	b.open(strings.Replace(url, "://", "://"+user+":"+password+"@", 1))
+}
+
+func (b *browser) click(selector string) {
+	b.t.Helper()
+	run(b, chromedp.Click(chromedp.CSS(selector), chromedp.NodeVisible))
+}
+
+// press sends keys to whatever has the focus.
+func (b *browser) press(keys ...string) {
+	b.t.Helper()
+	run(b, chromedp.KeyEvent(strings.Join(keys, "")))
+}
+
+// enter types over what a field holds.
+func (b *browser) enter(selector string, keys ...string) {
+	b.t.Helper()
+	evaluate[bool](b, fmt.Sprintf(`(field => (field.focus(), field.select(), true))(document.querySelector(%q))`, selector))
+	b.press(keys...)
+}
+
+// text is what a reader sees of an element, with white space collapsed.
+func (b *browser) text(selector string) string {
+	b.t.Helper()
+	text := evaluate[string](b, fmt.Sprintf(`(e => e?.checkVisibility() ? e.innerText ?? e.textContent : "")(document.querySelector(%q))`, selector))
+	return strings.Join(strings.Fields(text), " ")
+}
+
+// see waits until an element shows all parts.
+func (b *browser) see(selector string, parts ...string) {
+	b.t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		text := b.text(selector)
+		if !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) }) {
+			break
+		}
+		if time.Now().After(deadline) {
+			b.t.Fatalf("%s does not show %q: %s\nthe page shows: %s", selector, parts, text, b.text("body"))
+		}
+	}
+	rig.Equal(b.t, "text became markup", evaluate[bool](b, `"ran" in window || document.images.length > 0`), false)
+}
+
+func (b *browser) focused() string {
+	b.t.Helper()
+	return evaluate[string](b, `document.activeElement.id || document.activeElement.role || document.activeElement.localName`)
+}
+
+// fitsAPhone also checks that every control has a name.
+func (b *browser) fitsAPhone() {
+	b.t.Helper()
+	run(b, chromedp.EmulateViewport(320, 700))
+	rig.Eventually(b.t, patience, "nothing is wider than a phone", func() bool { return evaluate[bool](b, `document.documentElement.scrollWidth <= innerWidth`) })
+	rig.Equal(b.t, "controls without a name", evaluate[string](b, `[...document.querySelectorAll("a, button, input, select, [role=slider]")]
+		.filter(e => e.checkVisibility() && !(e.ariaLabel || e.labels?.length || e.innerText.trim())).map(e => e.outerHTML).join()`), "")
+	run(b, chromedp.EmulateViewport(1280, 900))
+}
+
+func (b *browser) signIn(url, key string) {
+	b.t.Helper()
+	b.open(url)
+	b.enter("#key", key, "\r")
+}
+
+// at may be asked while the tab navigates.
+func (b *browser) at(url string) bool {
+	location, err := chromedp.Run(b.ctx, chromedp.Location())
+	return err == nil && location == url
+}

@@ -1,0 +1,150 @@
+//go:build e2e
+
+package web
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+	"github.com/tidwall/gjson"
+
+	"github.com/scanmeter/scanmeter/integration/internal/rig"
+)
+
+var screenshots = flag.String("screenshots", "", "a folder for pictures of the pages: light, dark and on a phone")
+
+var receiptTime = regexp.MustCompile(`"admitted_at":"[^"]*"`)
+
+// withSample relays a node, and puts in place of any account's usage one that the
+// summary package's tests made from a ledger of many days. Receipts move to its day.
+func withSample(t *testing.T, n *rig.Node, name string) string {
+	sample, err := os.ReadFile(filepath.Join(rig.Root(), "caddymodule", "internal", "summary", "testdata", name+".json"))
+	rig.Must(t, err)
+	relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: n.Address})
+	relay.ModifyResponse = func(answer *http.Response) error {
+		body, err := io.ReadAll(answer.Body)
+		if usage := gjson.GetBytes(body, "[data.usage,usage].0"); json.Valid(body) && usage.Exists() {
+			at := gjson.GetBytes(sample, "now").Time()
+			body = receiptTime.ReplaceAllFunc(bytes.Replace(body, []byte(usage.Raw), sample, 1), func([]byte) []byte {
+				at = at.Add(-time.Duration(20+at.Unix()%97) * time.Second)
+				return fmt.Appendf(nil, `"admitted_at":%q`, at.Format(time.RFC3339))
+			})
+		}
+		answer.Body = io.NopCloser(bytes.NewReader(body))
+		answer.Header.Del("Content-Length")
+		return err
+	}
+	return "http://" + rig.Serve(t, relay)
+}
+
+// review checks that the page follows the colour scheme and fits a phone, and takes its pictures if they are wanted.
+func (b *browser) review(name string) {
+	b.t.Helper()
+	b.fitsAPhone()
+	backgrounds := map[string]bool{}
+	for _, look := range []struct {
+		name, scheme string
+		width        int64
+	}{{"phone", "light", 390}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
+		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}},
+		})
+		rig.Must(b.t, err)
+		run(b, chromedp.EmulateViewport(look.width, 800))
+		backgrounds[evaluate[string](b, `new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => done(getComputedStyle(document.body).backgroundColor))))`)] = true
+		if *screenshots != "" {
+			rig.Must(b.t, os.WriteFile(filepath.Join(*screenshots, name+"-"+look.name+".png"), run(b, chromedp.FullScreenshot(100)), 0o600))
+		}
+	}
+	rig.Equal(b.t, "backgrounds in light and dark", len(backgrounds), 2)
+}
+
+func startBusySite(t *testing.T) (n *rig.Node, key string) {
+	n, _ = startSite(t, `
+		plan trial {
+			scans 50 once
+		}
+		plan starter {
+			scans 2000
+		}
+		plan business {
+			scans 18000
+			overage 3000
+			alert 80% 100%
+		}
+		plan enterprise`, "brand Acme\nupgrade_url https://acme.example/pricing")
+	lines, random := []string{"northwind-logistics,business,,13400", "atlas-freight,enterprise,,48211", "meridian-bank,enterprise,,31975"}, rand.New(rand.NewPCG(1, 6))
+	for _, first := range []string{"alder", "birch", "cobalt", "delta", "ember", "fjord", "granite", "harbor", "indigo", "juniper", "kestrel", "lumen"} {
+		for i, second := range []string{"insurance", "health", "legal", "travel", "lending", "rentals", "labs", "payroll", "customs", "clinics", "studio"} {
+			on := random.IntN(min(3, 1+i))
+			limit := [...]float64{21000, 2000, 50}[on]
+			lines = append(lines, fmt.Sprintf("%s-%s,%s,,%.0f", first, second, [...]string{"business", "starter", "trial"}[on], limit*min(1, 1.25*random.Float64()*random.Float64())))
+		}
+	}
+	importAccounts(t, n, lines...)
+	n.Run("key", "create", "northwind-logistics", "--name", "staging", "--expires", time.Now().AddDate(0, 3, 0).Format(time.RFC3339))
+	key = n.Run("key", "create", "northwind-logistics", "--name", "production")
+	key = key[:len(key)-1]
+	for i, query := range []string{"pages=2", "", "", "pages=3", "", "pages=4", "pages=12", "fail", "pages=2", "", "pages=6", ""} {
+		answer := n.Do(rig.Request{Key: key, Path: "/extract?" + query, Header: http.Header{"X-Request-Id": {fmt.Sprintf("waybill-%d", 20417+i)}}})
+		if i == 5 {
+			n.Run("refund", answer.Header.Get("X-Request-Id"), "--reason", "Sent twice")
+		}
+	}
+	n.Do(rig.Request{Method: http.MethodPut, Key: key, Path: "/v1/notifications", Body: []byte(`{"url": "", "thresholds": ["50%", 15000]}`)})
+	return n, key
+}
+
+func TestThePagesDrawManyDays(t *testing.T) {
+	t.Parallel()
+	n, key := startBusySite(t)
+	b := newBrowser(t)
+	b.open(n.URL + "/usage")
+	b.review("sign-in")
+	for sample, outlook := range map[string]string{
+		"overage":   "The included scans are used. At this pace, the month ends at about 24,900 scans.",
+		"on-track":  "On track.",
+		"unlimited": "no limit on scans",
+		"trial":     "scans run out on 28 December.",
+	} {
+		b.signIn(withSample(t, n, sample)+"/usage", key)
+		b.see(".standing", outlook)
+		b.review("dashboard-" + sample)
+	}
+
+	site := withSample(t, n, "running-out")
+	b.signIn(site+"/usage", key)
+	b.see(".standing", "7,563 scans left (3,000 as overage)", "run out on 27 December, 5 days before they reset. Overage starts on 23 December.")
+	b.see(".plot svg", "Runs out 27 Dec", "Limit 21,000", "Overage from 18,000")
+	rig.Equal(t, "bars of past days", evaluate[int](b, `document.querySelectorAll("rect.day:not(.ahead)").length`), 18)
+	b.review("dashboard")
+
+	b.press(kb.Tab, kb.Tab)
+	rig.Equal(t, "after the title and the link", b.focused(), "slider")
+	b.press(kb.ArrowLeft)
+	b.see(".readout", "17 Dec: 1,240 scans, 12,749 in total")
+	b.press(kb.End)
+	b.see(".readout", "31 Dec: projected, about 0 scans, 21,000 in total")
+
+	b.openAs("operator", site+"/ops")
+	b.see("#overview", "atlas-freight", "Cluster healthy")
+	b.review("console")
+	b.click(`#rows a[href$="northwind-logistics"]`)
+	b.see("#account", "Runs out 27 Dec", "production", "Sent twice")
+	b.review("console-account")
+}
