@@ -24,25 +24,35 @@ type Route[Request, Answer any] struct {
 	name string
 	// Run carries the operation out on a node of this process.
 	Run func(context.Context, *node.Node, Request) (Answer, error)
+	// check says how to learn whether a change was made. It is "" for a route that makes none.
+	check string
 }
+
+const (
+	checkAccount     = `"account show" tells, and a repeat does no harm`
+	checkKeys        = `"key list" tells`
+	checkMaintenance = `"status" shows whether maintenance is on`
+	checkRefund      = `"receipt" tells, and a repeat cannot refund twice`
+	checkGrant       = `look at "granted" in "account show" before you repeat it, or it may be granted twice`
+)
 
 // None is the request of a route that takes nothing.
 type None struct{}
 
 // The routes that answer at once.
 var (
-	CreateAccount = Route[AccountChange, Account]{"account/create", createAccount}
-	SetAccount    = Route[AccountChange, Account]{"account/set", setAccount}
-	ShowAccount   = Route[AccountName, Account]{"account/show", showAccount}
-	ListAccounts  = Route[None, []Account]{"account/list", listAccounts}
-	CreateKey     = Route[NewKey, Key]{"key/create", createKey}
-	ListKeys      = Route[AccountName, []Key]{"key/list", listKeys}
-	RevokeKey     = Route[KeyName, Key]{"key/revoke", revokeKey}
-	Maintain      = Route[Maintenance, Maintenance]{"maintenance", maintain}
-	Status        = Route[None, node.Status]{"status", status}
-	FindReceipt   = Route[ReceiptQuery, Receipt]{"receipt", findReceipt}
-	Refund        = Route[RefundOrder, Receipt]{"refund", refund}
-	Grant         = Route[GrantOrder, Account]{"grant", grant}
+	CreateAccount = Route[AccountChange, Account]{"account/create", createAccount, checkAccount}
+	SetAccount    = Route[AccountChange, Account]{"account/set", setAccount, checkAccount}
+	ShowAccount   = Route[AccountName, Account]{"account/show", showAccount, ""}
+	ListAccounts  = Route[None, []Account]{"account/list", listAccounts, ""}
+	CreateKey     = Route[NewKey, Key]{"key/create", createKey, checkKeys}
+	ListKeys      = Route[AccountName, []Key]{"key/list", listKeys, ""}
+	RevokeKey     = Route[KeyName, Key]{"key/revoke", revokeKey, checkKeys}
+	Maintain      = Route[Maintenance, Maintenance]{"maintenance", maintain, checkMaintenance}
+	Status        = Route[None, node.Status]{"status", status, ""}
+	FindReceipt   = Route[ReceiptQuery, Receipt]{"receipt", findReceipt, ""}
+	Refund        = Route[RefundOrder, Receipt]{"refund", refund, checkRefund}
+	Grant         = Route[GrantOrder, Account]{"grant", grant, checkGrant}
 )
 
 // refusal is an error of the operator's. Any other is the node's, and answered with 503.
@@ -116,7 +126,7 @@ func maintain(_ context.Context, n *node.Node, m Maintenance) (Maintenance, erro
 	if err := barrier(n); err != nil {
 		return m, err
 	}
-	_, err := order(n, &quota.SetMaintenance{On: *m.On}, `"status" shows whether maintenance is on`)
+	_, err := order(n, &quota.SetMaintenance{On: *m.On}, checkMaintenance)
 	return m, err
 }
 

@@ -94,5 +94,6 @@ func (c Client) Restore(ctx context.Context, file io.Reader, progress func(Step)
 	if err != nil {
 		return backup.Summary{}, err
 	}
-	return follow[None, backup.Summary](ctx, response, progress, nil)
+	summary, err := follow[None, backup.Summary](ctx, response, progress, nil)
+	return summary, unsure(err, "run it again: that finishes a restore that was interrupted, and is refused after one that was not")
 }

@@ -45,7 +45,7 @@ func awaitPublished(ctx context.Context, n *node.Node, through quota.EventNumber
 }
 
 // openBooks returns the books of an account, or with "" of all, as they are now.
-func openBooks(ctx context.Context, n *node.Node, account quota.AccountID, progress func(done, total int)) (books billing.Books, source *billing.Source, err error) {
+func openBooks(n *node.Node, account quota.AccountID, progress func(done, total int)) (books billing.Books, source *billing.Source, err error) {
 	if account == "" {
 		err = catchUp(n)
 	} else {
@@ -78,7 +78,7 @@ func (s Statement[Row]) run(ctx context.Context, x *exchange, report *reporter[R
 	if q.Month == 0 {
 		return None{}, invalid("a month is required, as YYYY-MM")
 	}
-	books, source, err := openBooks(ctx, x.node, q.Account, report.during("reading events"))
+	books, source, err := openBooks(x.node, q.Account, report.during("reading events"))
 	if err != nil {
 		return None{}, err
 	}
@@ -105,7 +105,7 @@ func audit(ctx context.Context, x *exchange, report *reporter[None]) (billing.Re
 	if err != nil {
 		return billing.Report{}, err
 	}
-	books, source, err := openBooks(ctx, x.node, "", report.during("reading events"))
+	books, source, err := openBooks(x.node, "", report.during("reading events"))
 	if err != nil {
 		return billing.Report{}, err
 	}

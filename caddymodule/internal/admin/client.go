@@ -9,12 +9,13 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"time"
 )
 
 // answerWithin bounds a route that answers at once, which has shorter limits of its own.
 const answerWithin = 2 * time.Minute
+
+var errBrokeOff = errors.New("the node's answer did not arrive whole")
 
 // Client reaches one node's admin API.
 type Client struct {
@@ -69,10 +70,16 @@ func (c Client) postJSON(ctx context.Context, route string, request any) (*http.
 func brokeOff(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
-	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapped.Err
 	}
-	return fmt.Errorf("the node's answer did not arrive whole (%w); the outcome of a change is unknown, so look before you repeat it", err)
+	return fmt.Errorf("%w (%w)", errBrokeOff, err)
+}
+
+// unsure adds to an answer that broke off how to learn what became of the change.
+func unsure(err error, check string) error {
+	if check == "" || !errors.Is(err, errBrokeOff) {
+		return err
+	}
+	return fmt.Errorf("the outcome is unknown: %w; %s", err, check)
 }
 
 // Call asks a node.
@@ -81,11 +88,11 @@ func (r Route[Request, Answer]) Call(ctx context.Context, c Client, request Requ
 	defer cancel()
 	response, err := c.postJSON(ctx, r.name, request)
 	if err != nil {
-		return answer, err
+		return answer, unsure(err, r.check)
 	}
 	defer response.Body.Close()
 	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
-		return answer, brokeOff(ctx, err)
+		return answer, unsure(brokeOff(ctx, err), r.check)
 	}
 	return answer, nil
 }

@@ -75,7 +75,7 @@ func refund(ctx context.Context, n *node.Node, o RefundOrder) (Receipt, error) {
 	case receipt.Outcome != events.OutcomeCharged:
 		return Receipt{}, conflict("request %s has no charge to refund: it is %s (%s)", id, receipt.Outcome, receipt.Reason)
 	}
-	switch outcome, err := order(n, &quota.Refund{Request: id, Charge: receipt.Charge, Reason: o.Reason}, `"receipt `+id.String()+`" shows it, and a repeat cannot refund twice`); {
+	switch outcome, err := order(n, &quota.Refund{Request: id, Charge: receipt.Charge, Reason: o.Reason}, checkRefund); {
 	case err != nil:
 		return Receipt{}, err
 	case outcome == quota.Gone:
@@ -110,7 +110,7 @@ func grant(_ context.Context, n *node.Node, o GrantOrder) (Account, error) {
 		return Account{}, conflict("account %q has no limit on scans to raise", o.Account)
 	}
 	command := &quota.Grant{Account: o.Account, Terms: p.Terms, Scans: o.Scans, Reason: o.Reason}
-	switch outcome, err := order(n, command, `look at "granted" in "account show" before you repeat it, or it may be granted twice`); {
+	switch outcome, err := order(n, command, checkGrant); {
 	case err != nil:
 		return Account{}, err
 	case outcome != quota.Done:

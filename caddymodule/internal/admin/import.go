@@ -173,7 +173,7 @@ func (p *importPlan) addKeys(row *importfile.Account, record *directory.Account,
 			change.NewKeys++
 			p.keys = append(p.keys, &directory.Key{Hash: hash, Account: change.Account, Name: "imported", Created: now})
 		case stored.Account != change.Account:
-			p.problems = append(p.problems, importfile.Problem{Line: key.Line, Message: fmt.Sprintf("the key is %s of account %q already", hash.ID(), stored.Account)})
+			p.problems = append(p.problems, importfile.Problem{Line: key.Line, Column: key.Column, Message: fmt.Sprintf("the key is %s of account %q already", hash.ID(), stored.Account)})
 		case !stored.Revoked.IsZero():
 			p.summary.RevokedKeys++
 		}
@@ -262,5 +262,6 @@ func (c Client) Import(ctx context.Context, file io.Reader, progress func(Step),
 	if err != nil {
 		return ImportSummary{}, err
 	}
-	return follow[ImportChange, ImportSummary](ctx, response, progress, planned)
+	summary, err := follow[ImportChange, ImportSummary](ctx, response, progress, planned)
+	return summary, unsure(err, "running it again finishes it")
 }

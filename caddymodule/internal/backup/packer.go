@@ -46,11 +46,11 @@ func (p *packer) add(m *events.Message) error {
 		}
 	}
 	if !p.begun {
-		// What the other shards' marks count here, retention has dropped.
+		// The first mark covers what retention has dropped, and an audit goes by that.
 		for shard, through := range m.Mark.Through {
 			p.written.Through[shard] = min(through, p.last)
 		}
-		p.begun, p.written.Through[m.Shard] = true, 0
+		p.begun = true
 	}
 	if !p.open {
 		p.open, p.round.Settled = true, min(m.Mark.Settled, p.settled)

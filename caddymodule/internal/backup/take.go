@@ -148,8 +148,21 @@ func takeEvents(ctx context.Context, w *writer, n *node.Node, state *quota.State
 	if err != nil {
 		return err
 	}
-	p := newPacker(state, w.addMessage)
+	p, members := newPacker(state, w.addMessage), w.members
+	var previous uint64
 	err = events.Walk(ctx, stream, events.AnyShard, 1, func(m *events.Message) (bool, error) {
+		if previous != 0 && m.Seq != previous+1 {
+			// Retention may have overtaken the reading, which would leave a gap in the copy.
+			switch first, _, err := stream.Bounds(ctx); {
+			case err != nil:
+				return false, err
+			case first >= m.Seq && w.members > members:
+				return false, errors.New("they were dropped faster than they were read; try again")
+			case first >= m.Seq:
+				p = newPacker(state, w.addMessage)
+			}
+		}
+		previous = m.Seq
 		return m.Seq < end, p.add(m)
 	})
 	if err != nil {

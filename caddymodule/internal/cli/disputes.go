@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,15 +41,25 @@ func refundCommand() *cobra.Command {
 	return reasonFlag(receiptFlags(cmd, &order.ReceiptQuery), &order.Reason)
 }
 
+// negativeAsFlag is the end of the error for an argument such as -5.
+var negativeAsFlag = regexp.MustCompile(` in -\d+$`)
+
 func grantCommand() *cobra.Command {
 	var reason quota.Reason
-	return reasonFlag(online("grant ACCOUNT N --reason R", "Gives an account more scans for the present period", func(s *session) error {
+	cmd := online("grant ACCOUNT N --reason R", "Gives an account more scans for the present period", func(s *session) error {
 		var scans decimal
 		if err := scans.Set(s.args[1]); err != nil {
 			return fmt.Errorf("the number of scans: %w", err)
 		}
 		return ask(s, admin.Grant, admin.GrantOrder{Account: quota.AccountID(s.args[0]), Scans: quota.Scans(scans), Reason: reason}, printAccount)
-	}), &reason)
+	})
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if negativeAsFlag.MatchString(err.Error()) {
+			return errors.New("the number of scans must not be negative: a grant cannot be taken back")
+		}
+		return err
+	})
+	return reasonFlag(cmd, &reason)
 }
 
 func printReceipt(p *page, r admin.Receipt) {

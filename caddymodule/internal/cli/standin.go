@@ -17,7 +17,7 @@ import (
 	"golang.org/x/image/font"
 	"golang.org/x/image/font/basicfont"
 	"golang.org/x/image/math/fixed"
-	_ "golang.org/x/image/tiff"
+	_ "golang.org/x/image/tiff" // likewise
 	_ "golang.org/x/image/webp"
 )
 

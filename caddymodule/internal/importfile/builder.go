@@ -104,7 +104,7 @@ func (b *builder) add(r row) {
 	}
 	if owner, taken := b.owners[hash]; from != "" && !taken {
 		b.owners[hash] = keyOwner{seen.index, r.line}
-		a.Keys = append(a.Keys, Key{Hash: hash, Line: r.line})
+		a.Keys = append(a.Keys, Key{Hash: hash, Line: r.line, Column: string(from)})
 	} else if from != "" && owner.index != seen.index {
 		b.report(r.line, string(from), fmt.Sprintf("the same key belongs to another account on line %d", owner.line))
 	}

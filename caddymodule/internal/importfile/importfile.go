@@ -49,8 +49,9 @@ type Account struct {
 type Key struct {
 	// Hash is the SHA-256 of the key's bytes.
 	Hash [32]byte
-	// Line is where the key first appears.
-	Line int
+	// Line and Column are where the key first appears.
+	Line   int
+	Column string
 }
 
 // Checks are the caller's rules for values, which they get trimmed, never blank

@@ -24,11 +24,11 @@ acme,starter,secret-2,
 func hashOf(key string) [32]byte { return sha256.Sum256([]byte(key)) }
 
 // sampleAccounts is the sample's content when its rows are on the given lines.
-func sampleAccounts(first, step int) []Account {
+func sampleAccounts(first, step int, keysIn string) []Account {
 	return []Account{
-		{"acme", "starter", first, new(int64(1200)), []Key{{hashOf("secret-1"), first}, {hashOf("secret-2"), first + 2*step}}},
+		{"acme", "starter", first, new(int64(1200)), []Key{{hashOf("secret-1"), first, keysIn}, {hashOf("secret-2"), first + 2*step, "key"}}},
 		{"müller", "trial", first + step, nil, nil},
-		{"007", "starter", first + 3*step, new(int64(0)), []Key{{hashOf("secret-3"), first + 3*step}}},
+		{"007", "starter", first + 3*step, new(int64(0)), []Key{{hashOf("secret-3"), first + 3*step, keysIn}}},
 	}
 }
 
@@ -84,7 +84,11 @@ func savedFiles(t testing.TB) map[string]savedFile {
 func TestFilesAsSpreadsheetsSaveThem(t *testing.T) {
 	for name, saved := range savedFiles(t) {
 		got, err := parse(saved.text)
-		if want := (File{sampleAccounts(saved.first, saved.step), saved.ignored}); err != nil || !reflect.DeepEqual(got, want) {
+		keysIn := keyColumn
+		if strings.HasPrefix(name, "hashes") {
+			keysIn = hashColumn
+		}
+		if want := (File{sampleAccounts(saved.first, saved.step, string(keysIn)), saved.ignored}); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v\nwant %+v", name, got, err, want)
 		}
 	}
