@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -138,44 +137,17 @@ func (p *Publisher) round(ctx context.Context) (more bool, err error) {
 func (p *Publisher) locate(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, appendWithin)
 	defer cancel()
-	first, last, err := p.Stream.Bounds(ctx)
+	m, err := tail(ctx, p.Stream)
 	if err != nil {
 		return err
-	}
-	// Only an empty stream has no mark. To go on without one from any other would repeat events.
-	m, err := p.Stream.Next(ctx, AnyShard, max(1, last))
-	if empty := first == 0 || first > last; err != nil && (!empty || !errors.Is(err, ErrEnd)) {
-		return fmt.Errorf("reading the last message of the usage stream: %w", err)
 	}
 	if err := p.Ledger.Barrier(); err != nil {
 		return err
 	}
-	if m.Seq != 0 {
-		if err := p.checkHistory(&m); err != nil {
-			return err
-		}
+	if newest, have := m.Mark.newest(), ledger.Query(p.Ledger, (*quota.State).LastEvent); newest > have {
+		return fmt.Errorf("the usage stream has event %d, but the ledger only %d: they are not of one history", newest, have)
 	}
-	p.known, p.seq, p.mark = true, max(last, m.Seq), m.Mark
-	return nil
-}
-
-// checkHistory compares a message's events with the ledger's. Numbers alone would
-// not do: a log that was rolled back soon counts past those on the stream.
-func (p *Publisher) checkHistory(m *Message) error {
-	batch, err := m.Events()
-	if err != nil {
-		return err
-	}
-	var published quota.EventNumber
-	var unpublished []quota.Event
-	p.Ledger.View(func(s *quota.State, _ time.Duration) { published, unpublished = s.PublishedThrough(), s.Unpublished() })
-	if slices.Max(m.Mark.Through[:]) > published+quota.EventNumber(len(unpublished)) || slices.ContainsFunc(batch, func(e Event) bool {
-		at := int(e.Number()) - int(published) - 1
-		return at >= len(unpublished) || at >= 0 && unpublished[at].At != quota.At(e.Time)
-	}) {
-		return fmt.Errorf("message %d of the usage stream has events that the ledger never made: they are not of one history. "+
-			"Put all streams back from one moment, or restore a backup into an empty store", m.Seq)
-	}
+	p.known, p.seq, p.mark = true, m.Seq, m.Mark
 	return nil
 }
 

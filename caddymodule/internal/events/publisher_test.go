@@ -3,7 +3,6 @@ package events_test
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -198,15 +197,11 @@ func TestPublishingGoesOnAfterEveryEventHasExpired(t *testing.T) {
 
 func TestAStreamOfAnotherHistoryIsNotContinued(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		foreign, err := json.Marshal([]events.Event{events.From(&quota.Event{Number: 3, Kind: quota.EventCharged, At: 1, Account: "acme"})})
+		_, err := s.stream.Append(t.Context(), events.Message{Mark: events.Mark{Through: [events.Shards]quota.EventNumber{900}}, Data: []byte("[]")}, 0)
 		must(t, err)
-		_, err = s.stream.Append(t.Context(), events.Message{Mark: events.Mark{Through: [events.Shards]quota.EventNumber{3}}, Data: foreign}, 0)
-		must(t, err)
-		for range 5 { // until the ledger has counted past it
-			s.charge("acme", "")
-			if err := s.publisher.Publish(t.Context()); err == nil || !strings.Contains(err.Error(), "not of one history") {
-				t.Errorf("publishing gave %v", err)
-			}
+		s.charge("acme", "")
+		if err := s.publisher.Publish(t.Context()); err == nil || !strings.Contains(err.Error(), "not of one history") {
+			t.Errorf("publishing gave %v", err)
 		}
 		equal(t, "published", ledger.Query(s.ledger, (*quota.State).PublishedThrough), 0)
 	})

@@ -139,7 +139,7 @@ func TestOnALongStreamASearchReadsOnlyTheHoursAroundItsID(t *testing.T) {
 }
 
 func TestAReceiptIsFoundThoughClocksDisagreeOrStep(t *testing.T) {
-	onBoth(t, func(t *testing.T, s *site) {
+	onBoth(t, func(_ *testing.T, s *site) {
 		var ids []quota.RequestID
 		for _, step := range []time.Duration{0, -time.Hour, 10 * time.Second, time.Hour, -10 * time.Second} {
 			s.log.step(step)

@@ -3,7 +3,9 @@ package events
 import (
 	"context"
 	"errors"
+	"fmt"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
@@ -50,6 +52,8 @@ type Mark struct {
 	Settled quota.Instant `json:"settled"`
 }
 
+func (m *Mark) newest() quota.EventNumber { return slices.Max(m.Through[:]) }
+
 // Stream stores the messages. Next reflects every Append that ended before it began.
 type Stream interface {
 	// Append stores a message if the last one has the sequence after, and else fails with ErrOvertaken.
@@ -60,6 +64,29 @@ type Stream interface {
 	Next(ctx context.Context, shard Shard, from uint64) (Message, error)
 	// Clear removes all messages.
 	Clear(ctx context.Context) error
+}
+
+// tail returns the last message. Of an empty stream it has only the sequence.
+func tail(ctx context.Context, stream Stream) (Message, error) {
+	first, last, err := stream.Bounds(ctx)
+	if err != nil {
+		return Message{}, err
+	}
+	// Only an empty stream has no mark. To go on without one from any other would repeat events.
+	switch m, err := stream.Next(ctx, AnyShard, max(1, last)); {
+	case err == nil:
+		return m, nil
+	case errors.Is(err, ErrEnd) && (first == 0 || first > last):
+		return Message{Seq: last}, nil
+	default:
+		return Message{}, fmt.Errorf("reading the last message of the usage stream: %w", err)
+	}
+}
+
+// Newest returns the highest number of an event on the stream, or 0.
+func Newest(ctx context.Context, stream Stream) (quota.EventNumber, error) {
+	m, err := tail(ctx, stream)
+	return m.Mark.newest(), err
 }
 
 // ClockSlack is how far a node's clock, or a step of the log's, may mislead a search by time.

@@ -186,9 +186,10 @@ func (l *Ledger) sync(ctx context.Context) error {
 	claimed, at := l.claimed, positionOf(l.replica.State())
 	l.mu.Unlock()
 
-	// The name and the snapshots are read before the log, as they are written after its first entry.
+	// The name, the snapshots and the events are read before the log, as they are written after its entries.
 	history := at.history
 	var snapshots []uint64
+	var newestEvent quota.EventNumber
 	if !claimed {
 		var err error
 		if history, err = within(ctx, readWithin, l.config.Log.History); err != nil {
@@ -196,6 +197,11 @@ func (l *Ledger) sync(ctx context.Context) error {
 		}
 		if snapshots, err = l.snapshots(ctx); err != nil {
 			return err
+		}
+		if l.config.NewestEvent != nil {
+			if newestEvent, err = within(ctx, readWithin, l.config.NewestEvent); err != nil {
+				return err
+			}
 		}
 	}
 	last, err := within(ctx, readWithin, l.config.Log.Last)
@@ -223,6 +229,8 @@ func (l *Ledger) sync(ctx context.Context) error {
 	case history != 0 && at.history != history:
 		l.forget()
 		return refuse("the log is not the one that this store has counted in" + refusalAdvice)
+	case Query(l, func(s *quota.State) bool { return s.LastEvent() < newestEvent && !s.Restoring() }):
+		return refuse("the usage stream has event %d, which this log never made: the log was lost or rolled back"+refusalAdvice, newestEvent)
 	case history == 0 && at.history != 0:
 		attempt, cancel := context.WithTimeout(ctx, readWithin)
 		defer cancel()

@@ -36,6 +36,9 @@ type Config struct {
 	Sole bool
 	// SnapshotEvery is the least weight of log between snapshots; 0 is the default.
 	SnapshotEvery int64
+	// NewestEvent, if set, returns the highest number on the usage stream. A node does not
+	// join a log that has made fewer events, which is all that shows of some losses.
+	NewestEvent func(context.Context) (quota.EventNumber, error)
 	// Changed is told of directory pages that changed, or with nil that any may have.
 	// It runs under the ledger's lock, as does Work.
 	Changed func([]quota.Page)

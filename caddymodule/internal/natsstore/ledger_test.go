@@ -54,7 +54,10 @@ type node struct {
 
 func start(t *testing.T, s *Store) *node {
 	n := &node{t: t, link: &link{Log: s.Log()}}
-	n.Ledger = ledger.Start(ledger.Config{Log: n.link, Logger: zap.NewNop(), SnapshotEvery: snapshotEvery, Changed: func([]quota.Page) {}, Work: func() {}})
+	n.Ledger = ledger.Start(ledger.Config{
+		Log: n.link, Logger: zap.NewNop(), SnapshotEvery: snapshotEvery, Changed: func([]quota.Page) {}, Work: func() {},
+		NewestEvent: func(ctx context.Context) (quota.EventNumber, error) { return events.Newest(ctx, s.Usage()) },
+	})
 	n.close = sync.OnceFunc(func() {
 		n.Close()
 		n.link.away.Store(true)
@@ -140,6 +143,11 @@ func (s trimmed) tear(t *testing.T, seq uint64) {
 	must(t, s.purge(t.Context(), roleSnapshots, jetstream.WithPurgeSubject(objects{s.Store, roleSnapshots}.meta(snapshotName(seq)))))
 }
 
+func publishThrough(t *testing.T, s *Store, number quota.EventNumber) {
+	_, err := s.Usage().Append(t.Context(), events.Message{Mark: events.Mark{Through: [events.Shards]quota.EventNumber{number}}, Data: []byte("[]")}, 0)
+	must(t, err)
+}
+
 // newer raises the version that follows the three letters at the start of all that the ledger stores.
 func newer(stored []byte) []byte {
 	stored[3]++
@@ -203,10 +211,12 @@ func TestAStartingNodeRefusesADamagedStoreAndSaysWhy(t *testing.T) {
 			}
 		}, "replaced or rolled back"},
 		"only the usage events are left": {func(t *testing.T, s trimmed) {
-			_, err := s.Usage().Append(t.Context(), events.Message{Data: []byte("[]")}, 0)
-			must(t, err)
+			publishThrough(t, s.Store, quota.EventNumber(s.used))
 			recreate(t, s.Store, roleLog, roleSnapshots, roleDirectory)
-		}, "holds usage events"},
+		}, "which this log never made"},
+		"the log is older than the usage events": {func(t *testing.T, s trimmed) {
+			publishThrough(t, s.Store, quota.EventNumber(s.used)+1)
+		}, "which this log never made"},
 		"an entry is of a newer format": {func(t *testing.T, s trimmed) {
 			must(t, s.Log().Append(t.Context(), newer((&quota.Entry{Open: 1}).Encode())))
 		}, quota.ErrNewer.Error()},
@@ -234,6 +244,14 @@ func TestARunningNodeRefusesALogThatIsDeletedOrMadeAnew(t *testing.T) {
 		_, err := s.ensure(t.Context(), s.layout(roleLog))
 		must(t, err)
 		n.wantRefusal("the log is empty")
+	})
+}
+
+func TestANodeJoinsARestoreThatHasCopiedItsEventsAndNotFinished(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *Store) {
+		join(t, s).do(quota.Done, &quota.Restore{Step: quota.RestoreBegin, Epoch: 1})
+		publishThrough(t, s, 900)
+		join(t, s).wantUsed(0)
 	})
 }
 

@@ -91,18 +91,9 @@ func (l log) Last(ctx context.Context) (quota.Record, error) {
 		return quota.Record{}, err
 	}
 	last, err := record(all.of[roleLog].GetLastMsgForSubject(ctx, l.subject("log")))
-	deleted, empty := errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, ledger.ErrMissing)
-	l.noteSilence(err != nil && !deleted && !empty)
-	switch {
-	case deleted:
+	deleted := errors.Is(err, jetstream.ErrStreamNotFound)
+	if l.noteSilence(err != nil && !deleted && !errors.Is(err, ledger.ErrMissing)); deleted {
 		return last, fmt.Errorf("%w: stream %s has been deleted", ledger.ErrLost, l.name(roleLog))
-	case empty:
-		// Events outlast the loss of the log together with its name and its snapshots.
-		if _, err := l.next(ctx, roleUsage, l.subject("usage.>"), 1); err == nil {
-			return last, fmt.Errorf("%w: stream %s is empty, but %s holds usage events", ledger.ErrLost, l.name(roleLog), l.name(roleUsage))
-		} else if !errors.Is(err, jetstream.ErrMsgNotFound) {
-			return last, err
-		}
 	}
 	return last, err
 }

@@ -90,6 +90,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	wakeJobs, wakeOutbox := make(chan struct{}, 1), make(chan struct{}, 1)
 	n.Ledger = ledger.Start(ledger.Config{
 		Log: store.Log(), Logger: logger.Named("ledger"), Sole: config.Embedded(), Changed: n.Directory.Evict,
+		NewestEvent: func(ctx context.Context) (quota.EventNumber, error) { return events.Newest(ctx, store.Usage()) },
 		Work: func() {
 			for _, wake := range [...]chan struct{}{wakeJobs, wakeOutbox} {
 				select {
