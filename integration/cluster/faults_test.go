@@ -1,0 +1,309 @@
+package cluster
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scanmeter/scanmeter/integration/internal/rig"
+)
+
+var (
+	faultCount = flag.Int("faults", 7, "how many faults TestThePromiseHoldsUnderFaults strikes")
+	faultSeed  = flag.Uint64("seed", 1, "the seed of its faults and clients")
+)
+
+const (
+	size = 3
+	// survivor is the node that is never restarted, so that a leak would show in its memory.
+	survivor = 0
+	// resumeWithin is the most that service may take to resume after the stream leader is killed.
+	resumeWithin = 15 * time.Second
+	// pastTheLease is longer than a settlement is awaited, and than a silent node keeps its holds.
+	pastTheLease = 24 * time.Second
+	logStream    = "scanmeter_log"
+)
+
+// kind is a way to go wrong. Its strike returns once the cause is gone.
+type kind struct {
+	name   string
+	strike func(*world, *fault)
+	// harmless kinds must cost no running request its answer.
+	harmless bool
+	// stops says that the node itself cannot answer meanwhile, and kills that it loses what it owes.
+	stops, kills bool
+}
+
+const leaderKilled = "stream leader killed"
+
+// kinds come in this order first, briefly, and then shuffled.
+var kinds = []kind{
+	{name: "node killed", strike: (*world).killNode, stops: true, kills: true},
+	{name: "node reloaded", strike: (*world).reloadNode, harmless: true},
+	{name: leaderKilled, strike: (*world).killLeader, harmless: true},
+	{name: "node hears nothing from NATS", strike: func(w *world, f *fault) { w.cutNode(f, homeward) }},
+	{name: "node paused", strike: (*world).pauseNode, stops: true},
+	{name: "stream leader paused", strike: (*world).pauseLeader},
+	{name: "node's links reset", strike: (*world).resetNode, harmless: true},
+	{name: "node cut off", strike: func(w *world, f *fault) { w.cutNode(f, bothWays) }},
+	{name: "node stopped with SIGTERM", strike: (*world).stopNode, harmless: true, stops: true},
+	{name: "stream leader cut off from its peers", strike: (*world).isolateLeader},
+	{name: "all of NATS killed", strike: (*world).killNATS},
+	{name: "all of NATS paused", strike: (*world).pauseNATS},
+}
+
+// fault is one strike.
+type fault struct {
+	*kind
+	node   int // or -1 for a fault of NATS, which touches all
+	lasts  time.Duration
+	struck time.Time
+	// served is when every node had served again, and over when all replicas had caught up.
+	served, over time.Time
+}
+
+func (f *fault) touches(r *record) bool {
+	return (f.node < 0 || f.node == r.node) && r.sent.Before(f.over) && r.answered.After(f.struck)
+}
+
+// world is three nodes and three servers, with a relay on every link.
+type world struct {
+	t      *testing.T
+	random *rand.Rand
+	nats   *rig.NATS
+	js     jetstream.JetStream
+	routes [size][]*relay // to and from each server
+	nodes  []*rig.Node
+	links  [size][]*relay // of each node
+	load   *load
+	faults []*fault
+}
+
+func newWorld(t *testing.T) *world {
+	w := &world{t: t, random: rand.New(rand.NewPCG(*faultSeed, 0)), nats: newNATS(t, size, "")}
+	var listen [size]string
+	for i := range listen {
+		listen[i] = rig.Address(t)
+	}
+	// Servers pass on each other's advertised address. This one is dead, so no route avoids the relays.
+	nowhere := rig.Address(t)
+	for i, s := range w.nats.Servers {
+		routes := []string{"nats://" + listen[i]}
+		for j := range size {
+			if j != i {
+				r := newRelay(t, listen[j])
+				w.routes[i], w.routes[j], routes = append(w.routes[i], r), append(w.routes[j], r), append(routes, "nats://"+r.address)
+			}
+		}
+		configure(t, s, "", fmt.Sprintf("cluster { name: test, no_advertise: true, advertise: %q, listen: %s, routes: [%s] }", nowhere, listen[i], strings.Join(routes, ", ")))
+	}
+	w.load = newLoad(t)
+	for i := range size {
+		store := "nats"
+		for _, s := range w.nats.Servers {
+			r := newRelay(t, s.Address)
+			w.links[i], store = append(w.links[i], r), store+" nats://"+r.address
+		}
+		w.nodes = append(w.nodes, rig.NewNode(t, config(store, w.load.backend, tightPlan)))
+	}
+	w.nats.Start()
+	w.js = w.nats.JetStream()
+	for _, n := range w.nodes {
+		n.Launch()
+	}
+	for _, n := range w.nodes {
+		n.AwaitReady()
+	}
+	w.awaitReplicas()
+	return w
+}
+
+func TestThePromiseHoldsUnderFaults(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	stop := w.load.start(w.nodes)
+	defer stop()
+	var memory []footprint
+	deck := slices.Clone(kinds)
+	for i := range *faultCount {
+		f := &fault{kind: new(deck[i%len(deck)]), node: -1, lasts: time.Second + time.Duration(w.random.Int64N(int64(4*time.Second)))}
+		if i >= len(deck) && w.random.IntN(3) == 0 {
+			f.lasts = pastTheLease
+		}
+		w.strike(f)
+		t.Logf("%3d %-37s node %2d, %5.1f s until all served", i+1, f.name, f.node, f.served.Sub(f.struck).Seconds())
+		for _, n := range w.nodes {
+			memory = append(memory, footprintOf(n))
+		}
+		if (i+1)%len(deck) == 0 {
+			w.random.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
+		}
+	}
+	stop()
+	awaitQuiet(t, w.nodes...)
+
+	a := newAudit(w)
+	a.checkEvents()
+	a.checkCharges()
+	a.checkBars()
+	a.checkLinearizable()
+	a.checkNodes()
+	a.checkMemory(memory)
+}
+
+func (w *world) strike(f *fault) {
+	w.faults = append(w.faults, f)
+	f.strike(w, f)
+	if f.served.IsZero() {
+		f.served = w.load.awaitService(time.Now())
+	}
+	w.awaitReplicas()
+	f.over = time.Now()
+}
+
+// begin deals the blow while every node has a success at the backend, and then lets those go on.
+func (w *world) begin(f *fault, blow func()) {
+	release := w.load.holdWitnesses()
+	f.struck = time.Now()
+	blow()
+	release()
+}
+
+func (w *world) pickNode(f *fault, restarts bool) *rig.Node {
+	if f.node = w.random.IntN(size); restarts {
+		f.node = survivor + 1 + w.random.IntN(size-1)
+	}
+	return w.nodes[f.node]
+}
+
+func (w *world) leader() *rig.NATSServer { return w.nats.Leader(w.js, logStream) }
+
+// awaitReplicas keeps the next fault from meeting a cluster that has lost its spare server.
+func (w *world) awaitReplicas() {
+	rig.Eventually(w.t, 2*patience, "every stream has three current replicas", func() bool {
+		ctx, cancel := context.WithTimeout(w.t.Context(), 2*time.Second)
+		defer cancel()
+		for _, name := range []string{logStream, "scanmeter_usage", "KV_scanmeter_directory", "OBJ_scanmeter_snapshots"} {
+			stream, err := w.js.Stream(ctx, name)
+			if err != nil {
+				return false
+			}
+			group := stream.CachedInfo().Cluster
+			if group.Leader == "" || len(group.Replicas) != size-1 || slices.ContainsFunc(group.Replicas, func(p *jetstream.PeerInfo) bool { return !p.Current || p.Offline }) {
+				time.Sleep(100 * time.Millisecond)
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func cut(relays []*relay, ways direction) {
+	for _, r := range relays {
+		r.cut(ways)
+	}
+}
+
+// killNode aims at the worst moment: after a charge is stored, and before the node has heard of it.
+func (w *world) killNode(f *fault) {
+	n := w.pickNode(f, true)
+	w.begin(f, func() { cut(w.links[f.node], homeward) })
+	time.Sleep(f.lasts / 100)
+	n.Kill()
+	cut(w.links[f.node], 0)
+	n.Start()
+}
+
+func (w *world) stopNode(f *fault) {
+	n := w.pickNode(f, true)
+	w.begin(f, func() { n.Signal(syscall.SIGTERM) })
+	rig.Equal(w.t, "exit code", n.Wait(), 0)
+	n.Start()
+}
+
+func (w *world) reloadNode(f *fault) {
+	n := w.pickNode(f, false)
+	w.begin(f, func() { rig.Must(w.t, n.Reload(n.Config)) })
+}
+
+func (w *world) pauseNode(f *fault) {
+	n := w.pickNode(f, false)
+	w.begin(f, n.Pause)
+	time.Sleep(f.lasts)
+	n.Resume()
+}
+
+func (w *world) resetNode(f *fault) {
+	w.pickNode(f, false)
+	w.begin(f, func() {
+		for _, r := range w.links[f.node] {
+			r.reset()
+		}
+	})
+}
+
+func (w *world) cutNode(f *fault, ways direction) {
+	w.pickNode(f, false)
+	w.begin(f, func() { cut(w.links[f.node], ways) })
+	time.Sleep(f.lasts)
+	cut(w.links[f.node], 0)
+}
+
+// killLeader starts the server again only once the other two serve.
+func (w *world) killLeader(f *fault) {
+	w.begin(f, w.leader().Kill)
+	f.served = w.load.awaitService(time.Now())
+	w.nats.Start()
+}
+
+func (w *world) pauseLeader(f *fault) {
+	leader := w.leader()
+	w.begin(f, leader.Pause)
+	w.outlastElection(f)
+	leader.Resume()
+}
+
+func (w *world) isolateLeader(f *fault) {
+	routes := w.routes[slices.Index(w.nats.Servers, w.leader())]
+	w.begin(f, func() { cut(routes, bothWays) })
+	w.outlastElection(f)
+	cut(routes, 0)
+}
+
+// outlastElection lets a long fault last until all nodes serve without the old leader.
+// A short one may end before, during or after the election.
+func (w *world) outlastElection(f *fault) {
+	if f.lasts == pastTheLease {
+		f.served = w.load.awaitService(time.Now())
+	} else {
+		time.Sleep(2 * f.lasts)
+	}
+}
+
+func (w *world) everyServer(do func(*rig.NATSServer)) func() {
+	return func() {
+		for _, s := range w.nats.Servers {
+			do(s)
+		}
+	}
+}
+
+func (w *world) killNATS(f *fault) {
+	w.begin(f, w.everyServer((*rig.NATSServer).Kill))
+	time.Sleep(f.lasts)
+	w.nats.Start()
+}
+
+func (w *world) pauseNATS(f *fault) {
+	w.begin(f, w.everyServer((*rig.NATSServer).Pause))
+	time.Sleep(f.lasts)
+	w.everyServer((*rig.NATSServer).Resume)()
+}
