@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -86,7 +87,13 @@ func decodeDeflate(dst io.Writer, src *bytes.Reader) error {
 // zstdDecoders holds decoders that work in the caller's goroutine and so need no Close.
 var zstdDecoders sync.Pool
 
+// zstdTurns bounds the decoders at work, each of which may hold a whole window.
+// They wait for no network, so more of them would finish no sooner.
+var zstdTurns = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
+
 func decodeZstd(dst io.Writer, src *bytes.Reader) (err error) {
+	zstdTurns <- struct{}{}
+	defer func() { <-zstdTurns }()
 	d, ok := zstdDecoders.Get().(*zstd.Decoder)
 	if !ok {
 		d, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
