@@ -140,7 +140,10 @@ func (h *Handler) check() error {
 }
 
 func checkRoutePath(what, path string) error {
-	if len(path) < 2 || len(path) > maxRoutePath || path[0] != '/' || path != gate.LoosePath(path) || strings.ContainsAny(path, "*{}?#% ") {
+	if len(path) > maxRoutePath {
+		return fmt.Errorf("the path of %s has %d bytes; the limit is %d", what, len(path), maxRoutePath)
+	}
+	if len(path) < 2 || path[0] != '/' || path != gate.LoosePath(path) || strings.ContainsAny(path, "*{}?#% ") {
 		return fmt.Errorf("%s needs a plain path such as /a/b, with no wildcard or trailing slash, not %q", what, path)
 	}
 	return nil

@@ -117,7 +117,7 @@ func ParseThreshold(text string) (Threshold, error) {
 	digits, percent := strings.CutSuffix(text, "%")
 	value, err := strconv.ParseInt(digits, 10, 64)
 	if err != nil || value < 1 || value > int64(MaxScans) || percent && value > maxPercent {
-		return Threshold{}, fmt.Errorf("threshold %.40q is neither a positive whole number of scans nor a percentage such as 80%%", text)
+		return Threshold{}, fmt.Errorf("threshold %.40q is neither a positive whole number of scans, up to %d, nor a percentage such as 80%%, up to %d%%", text, MaxScans, maxPercent)
 	}
 	return Threshold{Value: value, Percent: percent}, nil
 }

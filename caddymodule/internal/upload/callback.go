@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook"
 )
 
 const callbackField = "callback_url"
@@ -132,7 +134,7 @@ func (t *taker) take(start, end int, value text, isString bool) *Refusal {
 	case !isString:
 		return refuse(Invalid, "%s must be a string.", describe(callbackField))
 	case len(value.raw) > maxCallbackBytes:
-		return refuse(Invalid, "%s is %d bytes long, which is too long for a URL.", describe(callbackField), len(value.raw))
+		return refuse(Invalid, "%s is %d bytes long, which is too long for a URL; the limit is %d.", describe(callbackField), len(value.raw), webhook.MaxURL)
 	}
 	if given := strings.TrimSpace(value.String()); given != "" {
 		if t.url != "" && t.url != given {
