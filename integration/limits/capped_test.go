@@ -23,7 +23,7 @@ func sizes() (memory, body int64) {
 	if rig.Race {
 		return 4096 * mebibyte, 48 * mebibyte
 	}
-	return 256 * mebibyte, 288 * mebibyte
+	return 320 * mebibyte, 336 * mebibyte
 }
 
 // startCapped runs a node under RLIMIT_DATA, which Linux applies to the heap and
@@ -33,8 +33,9 @@ func startCapped(t *testing.T, b *rig.Backend) *rig.Node {
 	return rig.Start(t, rig.Config{
 		// Threads would otherwise use the cap up, by their number and by stacks that they never touch.
 		Binary: limited(t, "-s 1024", fmt.Sprint("-d ", memory>>10)),
-		Env:    []string{"GOMAXPROCS=2"},
-		App:    fmt.Sprintf("plan open\nplan small {\nscans 200\n}\nspool_size %d", body+8*mebibyte),
+		// The collector does not see the cap, and would let garbage reach it.
+		Env: []string{"GOMAXPROCS=2", fmt.Sprint("GOMEMLIMIT=", memory/2)},
+		App: fmt.Sprintf("plan open\nplan small {\nscans 200\n}\nspool_size %d", body+8*mebibyte),
 		Site: fmt.Sprintf(`scanmeter {
 			max_request_size %[1]d
 			max_response_size %[1]d
