@@ -90,7 +90,9 @@ func (l log) Last(ctx context.Context) (quota.Record, error) {
 	if err != nil {
 		return quota.Record{}, err
 	}
-	last, err := record(all.of[roleLog].GetLastMsgForSubject(ctx, l.subject("log")))
+	last, err := record(insist(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return all.of[roleLog].GetLastMsgForSubject(ctx, l.subject("log"))
+	}))
 	deleted := errors.Is(err, jetstream.ErrStreamNotFound)
 	if l.noteSilence(err != nil && !deleted && !errors.Is(err, ledger.ErrMissing)); deleted {
 		return last, fmt.Errorf("%w: stream %s has been deleted", ledger.ErrLost, l.name(roleLog))

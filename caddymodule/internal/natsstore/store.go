@@ -121,6 +121,46 @@ func isConflict(err error) bool {
 	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWrongSequenceBusy)
 }
 
+// answered reports a result or a refusal, which asking again would not change.
+func answered(err error) bool {
+	var refusal *jetstream.APIError
+	return err == nil || errors.As(err, &refusal) && !hasCode(err, codeUnavailable, codeStreamOffline, codeDuplicateBusy) || errors.Is(err, nats.ErrMaxPayload)
+}
+
+// insist asks again, without giving up on the earlier requests, until one is
+// answered. So it has its answer soon after an election, and also from a slow server.
+func insist[T any](ctx context.Context, read func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type reply struct {
+		value T
+		err   error
+	}
+	replies := make(chan reply)
+	ask := func() {
+		value, err := read(ctx)
+		select {
+		case replies <- reply{value, err}:
+		case <-ctx.Done():
+		}
+	}
+	again := time.NewTicker(2 * retryPause)
+	defer again.Stop()
+	go ask()
+	for last := (reply{}); ; {
+		select {
+		case last = <-replies:
+			if answered(last.err) {
+				return last.value, last.err
+			}
+		case <-again.C:
+			go ask()
+		case <-ctx.Done():
+			return last.value, cmp.Or(last.err, ctx.Err())
+		}
+	}
+}
+
 // persist repeats a request that is safe to repeat until the server has answered
 // it, with a result or a refusal, or until ctx or the time of an election is over.
 func persist[T any](ctx context.Context, s *Store, request func(context.Context, *streams) (T, error)) (value T, err error) {
@@ -133,8 +173,7 @@ func persist[T any](ctx context.Context, s *Store, request func(context.Context,
 			value, err = request(attempt, all)
 		}
 		cancel()
-		var answered *jetstream.APIError
-		if err == nil || errors.As(err, &answered) && !hasCode(err, codeUnavailable, codeStreamOffline, codeDuplicateBusy) || errors.Is(err, nats.ErrMaxPayload) {
+		if answered(err) {
 			return value, err
 		}
 		select {

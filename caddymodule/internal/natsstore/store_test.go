@@ -2,6 +2,7 @@ package natsstore
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -226,6 +228,31 @@ func TestAStreamThatIsNotAsWeMadeItIsRefusedUntilItIsMended(t *testing.T) {
 		_, err = s.js.UpdateStream(t.Context(), sound)
 		must(t, err)
 		awaitPrepared(t, late)
+	}
+}
+
+func TestAReadIsAnsweredSoonAfterAnElectionAndByASlowServer(t *testing.T) {
+	for name, server := range map[string]struct{ electedAfter, takes, wantWithin time.Duration }{
+		"an election":   {electedAfter: 500 * time.Millisecond, wantWithin: 900 * time.Millisecond},
+		"a slow server": {takes: 1500 * time.Millisecond, wantWithin: 1500 * time.Millisecond},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			begun := time.Now()
+			_, err := insist(t.Context(), func(ctx context.Context) (bool, error) {
+				var reply <-chan time.Time
+				if time.Since(begun) >= server.electedAfter {
+					reply = time.After(server.takes)
+				}
+				select {
+				case <-reply:
+					return true, nil
+				case <-ctx.Done():
+					return false, ctx.Err()
+				}
+			})
+			must(t, err)
+			equal(t, name+": in time", time.Since(begun) <= server.wantWithin, true)
+		})
 	}
 }
 
