@@ -172,14 +172,22 @@ func (a *audit) checkNodes() {
 	a.t.Logf("the log keeps entries %d to %d", log.CachedInfo().State.FirstSeq, log.CachedInfo().State.LastSeq)
 }
 
-// footprint is what a node takes.
+// footprint is what a node takes. Its goroutines are those that belong to no HTTP connection.
 type footprint struct{ residentMiB, heapMiB, goroutines int }
 
 func footprintOf(n *rig.Node) footprint {
+	goroutines := 0
+	if dump, err := n.AdminGet("/debug/pprof/goroutine?debug=2"); err == nil {
+		for stack := range strings.SplitSeq(string(dump.Body), "\n\n") {
+			if !strings.Contains(stack, "net/http.") {
+				goroutines++
+			}
+		}
+	}
 	return footprint{
 		residentMiB: int(n.Metric("process_resident_memory_bytes")) >> 20,
 		heapMiB:     int(n.Metric("go_memstats_next_gc_bytes")) >> 21, // the collector aims at twice what is live
-		goroutines:  int(n.Metric("go_goroutines")),
+		goroutines:  goroutines,
 	}
 }
 
@@ -191,7 +199,7 @@ func (a *audit) checkMemory(all []footprint) {
 	}
 	a.t.Logf("memory: at most %+v; of the node that never restarted, first %+v, halfway %+v, last %+v",
 		most, all[survivor], all[len(a.faults)/2*size+survivor], all[len(all)-size+survivor])
-	if most.heapMiB == 0 || most.heapMiB > 64 || most.goroutines > 300 {
+	if most.heapMiB == 0 || most.heapMiB > 64 || most.goroutines < 10 || most.goroutines > 100 {
 		a.t.Errorf("a node took %+v", most)
 	}
 }
