@@ -72,6 +72,10 @@ func backendFunc(next func(http.ResponseWriter, *http.Request) error) backend.Fu
 }
 
 func (h *Handler) route(r *http.Request, replacer *caddy.Replacer) (route gate.Route) {
+	if limit := time.Duration(r.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server).WriteTimeout); limit > 0 {
+		begun, _ := caddyhttp.GetVar(r.Context(), "start_time").(time.Time)
+		route.Deadline = begun.Add(limit - min(limit/10, 5*time.Second))
+	}
 	if h.Account != nil {
 		id, _ := replacer.ReplaceOrErr(h.Account.ID, true, true) // "" if any part is
 		route.Asserted.Account, route.Asserted.Plan = quota.AccountID(id), quota.PlanName(replacer.ReplaceAll(h.Account.Plan, ""))

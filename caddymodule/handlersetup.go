@@ -114,9 +114,7 @@ func (h *Handler) compile() (c gate.Config, err error) {
 			c.Jobs = append(c.Jobs, gate.JobRoute{Path: job.Path, Name: quota.Route(cmp.Or(job.Name, job.Path))})
 		}
 	}
-	if c.Caller.KeepRange = h.Shadow; !h.Shadow {
-		c.Caller.Timeout = c.Timeout
-	}
+	c.Caller.KeepRange, c.OwnRule = h.Shadow, h.Preset+h.Success+h.Cost != ""
 	c.Endpoints, err = h.endpoints()
 	return c, err
 }

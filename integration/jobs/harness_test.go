@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -60,6 +61,7 @@ func newBackend(t rig.T) *recordingBackend {
 		case query.Has("break"):
 			panic(http.ErrAbortHandler)
 		case query.Has("huge"):
+			b.Extract(httptest.NewRecorder(), r) // for its waits
 			fmt.Fprintf(w, `{"success": true, "text": %q}`, strings.Repeat("a", 2<<20))
 		default:
 			b.Extract(w, r)

@@ -63,3 +63,25 @@ func TestAnOrphanIsSwept(t *testing.T) {
 	rig.Equal(t, "files", [2]string(left), [2]string{min(ended.id+"_result_1", open.id+"_upload"), max(ended.id+"_result_1", open.id+"_upload")})
 	u.release(0)
 }
+
+func TestOneAccountsResultsLeaveRoomForOthers(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 2, func(c *rig.Config) { c.App += "\njob_space 9MiB" })
+	rig.Eventually(t, patience, "the cap is in force", func() bool {
+		stream, err := c.js.Stream(context.Background(), "OBJ_scanmeter_jobs")
+		return err == nil && stream.CachedInfo().Config.MaxBytes == 9<<20
+	})
+	// Each result has 2 MiB, and all are submitted while the account holds nothing.
+	u := c.customer(t, "open")
+	var jobs []job
+	for i := range 4 {
+		jobs = append(jobs, u.submit(u.held("/edits", i)+"&huge"))
+	}
+	for i, want := range []string{"succeeded", "succeeded", "failed", "failed"} {
+		u.release(i)
+		u.await(jobs[i], want)
+	}
+	rig.Equal(t, "used", u.quota("used"), 2)
+	other := c.customer(t, "open")
+	other.await(other.submit("/edits?huge"), "succeeded")
+}

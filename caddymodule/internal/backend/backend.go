@@ -35,7 +35,6 @@ var ErrCutOff = errors.New("the answer broke off")
 // Caller is how one handler calls and judges its backend. It is safe for concurrent use.
 type Caller struct {
 	Rule           *verdict.Rule
-	Timeout        time.Duration // 0 for none
 	MaxResponse    int64
 	FreeUnreadable bool
 	// KeepRange lets a client ask for a part of the answer, which no rule can judge.
@@ -52,8 +51,18 @@ type Client interface {
 	// Spill is asked when an answer cannot be held back whole and will not be
 	// charged for the given reason. If it returns true, it has sent the header.
 	Spill(status int, reason quota.Reason, withheld bool) bool
-	// SentTooMuch reports whether the request's body was cut off at its limit.
-	SentTooMuch() bool
+	// UploadFailure is why the request's body could not be read to its end, or "".
+	UploadFailure() quota.Reason
+	// Judge returns the settings that the answer is judged by: those given, unless a later handler has its own.
+	Judge(given *Caller) *Caller
+}
+
+// Request is one call.
+type Request struct {
+	*http.Request
+	Account quota.AccountID
+	Timeout time.Duration // 0 for none
+	Client  Client        // nil for a job
 }
 
 // Answer is how a call ended. Close it.
@@ -69,10 +78,10 @@ type Answer struct {
 	recorder
 }
 
-// Call sends r to next. The client is nil for a job.
-func (c *Caller) Call(next Func, r *http.Request, space *spool.Space, client Client) *Answer {
-	a := &Answer{recorder: recorder{client: client, freeUnreadable: c.FreeUnreadable}}
-	a.open(space.NewBuffer(c.MaxResponse), c.MaxResponse, r.Method == http.MethodHead)
+// Call sends r to next.
+func (c *Caller) Call(next Func, r Request, space *spool.Space) *Answer {
+	a := &Answer{recorder: recorder{client: r.Client, freeUnreadable: c.FreeUnreadable}}
+	a.open(space.NewBufferFor(spool.Owner(r.Account), c.MaxResponse), c.MaxResponse, r.Method == http.MethodHead)
 	if !c.KeepRange { // a range of a success is no success, and would pass free
 		delete(r.Header, "Range")
 		delete(r.Header, "If-Range")
@@ -83,10 +92,16 @@ func (c *Caller) Call(next Func, r *http.Request, space *spool.Space, client Cli
 
 	left := r.Context()
 	var timedOut bool
-	timedOut, a.Err = c.run(next, a, r)
+	timedOut, a.Err = run(next, a, r.Request, r.Timeout)
+	var upload quota.Reason
+	if r.Client != nil {
+		c, upload = r.Client.Judge(c), r.Client.UploadFailure()
+	}
 	switch {
 	case timedOut: // first, as it may make the client seem gone
-		a.Reason, a.Err = quota.ReasonTimeout, fmt.Errorf("no whole answer within %v", c.Timeout)
+		a.Reason, a.Err = quota.ReasonTimeout, fmt.Errorf("no whole answer within %v", r.Timeout)
+	case upload == quota.ReasonSlowUpload && left.Err() != nil: // likewise
+		a.Reason = upload
 	case left.Err() != nil:
 		a.Reason = quota.ReasonClientLeft
 	case a.overflow != nil:
@@ -94,8 +109,8 @@ func (c *Caller) Call(next Func, r *http.Request, space *spool.Space, client Cli
 		if !a.Spilled {
 			a.Err = a.overflow
 		}
-	case a.Err != nil && client != nil && client.SentTooMuch():
-		a.Reason = quota.ReasonTooLarge
+	case a.Err != nil && upload != "":
+		a.Reason = upload
 	case a.Err != nil:
 		a.Reason = ReasonFor(a.Err)
 	default:
@@ -105,8 +120,8 @@ func (c *Caller) Call(next Func, r *http.Request, space *spool.Space, client Cli
 	return a
 }
 
-func (c *Caller) run(next Func, a *Answer, r *http.Request) (timedOut bool, err error) {
-	if c.Timeout > 0 {
+func run(next Func, a *Answer, r *http.Request, timeout time.Duration) (timedOut bool, err error) {
+	if timeout > 0 {
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
 		r = r.WithContext(ctx)
@@ -114,7 +129,7 @@ func (c *Caller) run(next Func, a *Answer, r *http.Request) (timedOut bool, err 
 		if a.client != nil {
 			w = a.client.Writer()
 		}
-		alarm := Interrupt(w, c.Timeout, cancel)
+		alarm := Interrupt(w, timeout, cancel)
 		defer func() { timedOut = alarm.Stop() }()
 	}
 	defer func() {

@@ -139,5 +139,5 @@ func (s sums) String() string {
 	if s == (sums{used: s.used}) {
 		return fmt.Sprintf("%d used", s.used)
 	}
-	return fmt.Sprintf("%d used (%d imported, %d refunded, %d granted)", s.used, s.imported, s.refunded, s.granted)
+	return fmt.Sprintf("%d used (%d overage, %d imported, %d refunded, %d granted)", s.used, s.overage, s.imported, s.refunded, s.granted)
 }

@@ -102,17 +102,18 @@ func (a bookName) compare(b bookName) int {
 }
 
 // sums are the figures of a book that events must reproduce.
-type sums struct{ used, imported, refunded, granted quota.Scans }
+type sums struct{ used, overage, imported, refunded, granted quota.Scans }
 
-func sumsOf(b *quota.Book) sums { return sums{b.Used, b.Imported, b.Refunded, b.Granted} }
+func sumsOf(b *quota.Book) sums { return sums{b.Used, b.Overage, b.Imported, b.Refunded, b.Granted} }
 
 // enter adds an event to a book.
 func enter(b *quota.Book, e *events.Event) {
-	b.Month, b.Trial, b.Plan, b.Included = e.Data.Period, e.Data.Trial, e.Data.Plan, quota.Unlimited
-	if e.Data.Included != nil {
-		b.Included = *e.Data.Included
+	if b.Plan == "" || e.Type != events.Released {
+		b.Month, b.Trial, b.Plan = e.Data.Period, e.Data.Trial, e.Data.Plan
+		b.Included = *cmp.Or(e.Data.Included, new(quota.Unlimited))
 	}
 	b.Used += e.Data.Scans
+	b.Overage += e.Data.Overage
 	switch e.Type {
 	case events.Imported:
 		b.Imported += e.Data.Scans

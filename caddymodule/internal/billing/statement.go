@@ -56,34 +56,14 @@ type Entry struct {
 	EventID  string          `json:"event_id"`
 }
 
-// billed is a book with the scans of it that are not overage.
-type billed struct {
-	*quota.Book
-	allowance quota.Scans
-}
-
-func (b billed) overage(used quota.Scans) quota.Scans {
-	if b.Included == quota.Unlimited {
-		return 0
-	}
-	return max(0, used-b.allowance)
-}
-
 // month returns the books of a query: from the ledger, or from the events where it has dropped them.
-func (b Books) month(ctx context.Context, source *Source, q Query) (map[bookName]billed, error) {
-	found := map[bookName]billed{}
+func (b Books) month(ctx context.Context, source *Source, q Query) (map[bookName]*quota.Book, error) {
+	found := map[bookName]*quota.Book{}
 	var forgotten []quota.AccountID
 	for id, books := range b.accounts {
-		var trialLeft quota.Scans // a trial's months share one allowance
 		for i := range books {
-			book := &books[i]
-			allowance := book.Included + book.Granted
-			if book.Trial {
-				allowance += trialLeft
-				trialLeft += book.Granted - book.Used
-			}
-			if book.Month == q.Month {
-				found[bookName{id, q.Month, book.Trial}] = billed{book, max(0, allowance)}
+			if book := &books[i]; book.Month == q.Month {
+				found[bookName{id, q.Month, book.Trial}] = book
 			}
 		}
 		if forgot(books, q.Month) {
@@ -103,7 +83,7 @@ func (b Books) month(ctx context.Context, source *Source, q Query) (map[bookName
 	for _, id := range forgotten {
 		name := bookName{account: id, month: q.Month}
 		if book := counted.books[name]; book != nil {
-			found[name] = billed{book, book.Included + book.Granted}
+			found[name] = book
 		}
 	}
 	return found, nil
@@ -118,7 +98,7 @@ func Lines(ctx context.Context, books Books, source *Source, q Query, emit func(
 	for _, name := range slices.SortedFunc(maps.Keys(found), bookName.compare) {
 		b := found[name]
 		line := Line{Imported: b.Imported, Refunded: b.Refunded, Amount: Amount{
-			Account: name.account, Plan: b.Plan, Scans: b.Used, Included: b.Used - b.overage(b.Used), Overage: b.overage(b.Used),
+			Account: name.account, Plan: b.Plan, Scans: b.Used, Included: b.Used - b.Overage, Overage: b.Overage,
 			Month: b.Month, Trial: b.Trial, Granted: b.Granted,
 		}}
 		if b.Included != quota.Unlimited {
@@ -154,9 +134,8 @@ func Entries(ctx context.Context, books Books, source *Source, q Query, emit fun
 		for i := 0; i < len(batch) && err == nil; i++ {
 			e, name := &batch[i], bookOf(&batch[i])
 			if sum := running[name]; sum != nil && e.Number() <= books.LastEvent && e.Type != events.Released && e.Type != events.Alert {
-				before := found[name].overage(sum.Used)
 				enter(sum, e)
-				err = emit(entryOf(e, found[name].overage(sum.Used)-before))
+				err = emit(entryOf(e))
 			}
 		}
 		return err
@@ -165,7 +144,7 @@ func Entries(ctx context.Context, books Books, source *Source, q Query, emit fun
 		return err
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(found), bookName.compare) {
-		if inLedger, inEvents := sumsOf(found[name].Book), sumsOf(running[name]); inLedger != inEvents {
+		if inLedger, inEvents := sumsOf(found[name]), sumsOf(running[name]); inLedger != inEvents {
 			return fmt.Errorf("%w: for account %q the ledger has %v and the usage events %v; %s. The statement per account is still exact",
 				ErrIncomplete, name.account, inLedger, inEvents, source.whyShort(ctx, books.Now, q.Month))
 		}
@@ -183,10 +162,10 @@ func (s *Source) whyShort(ctx context.Context, now quota.Instant, month quota.Mo
 	return `events within the retention are lost or repeated, as "audit" shows`
 }
 
-func entryOf(e *events.Event, overage quota.Scans) Entry {
+func entryOf(e *events.Event) Entry {
 	return Entry{
 		Amount: Amount{
-			Account: e.Subject, Plan: e.Data.Plan, Scans: e.Data.Scans, Included: e.Data.Scans - overage, Overage: overage,
+			Account: e.Subject, Plan: e.Data.Plan, Scans: e.Data.Scans, Included: e.Data.Scans - e.Data.Overage, Overage: e.Data.Overage,
 			Month: e.Data.Period, Trial: e.Data.Trial, Granted: e.Data.Granted,
 		},
 		Kind: strings.TrimPrefix(string(e.Type), "scanmeter."), Time: e.Time,

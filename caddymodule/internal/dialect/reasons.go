@@ -22,6 +22,10 @@ func Explain(reason quota.Reason) *Refusal {
 		code, detail = UpstreamTimeout, "The extraction service did not answer in time. Try again, or send a smaller document."
 	case quota.ReasonTooLarge:
 		code, detail = TooLarge, "The request body is too large. Send a smaller one."
+	case quota.ReasonSlowUpload:
+		code, detail = RequestTimeout, "The request body stopped arriving."
+	case quota.ReasonBadUpload:
+		code, detail = InvalidRequest, "The request body broke off or is malformed."
 	case quota.ReasonInsufficient:
 		code, detail = InsufficientScans, "The result costs more scans than are left, so it was withheld. Send a smaller document, or raise your plan."
 	case quota.ReasonCancelled:

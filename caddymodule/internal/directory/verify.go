@@ -20,12 +20,18 @@ const (
 	maxVerdicts     = 200_000
 	maxVerifyCalls  = 64
 	maxVerifyAnswer = 64 << 10
+
+	// A key that was accepted within knownTTL may use maxRechecks further calls,
+	// so that a flood of wrong keys does not lock customers out.
+	knownTTL    = 24 * time.Hour
+	maxRechecks = 32
 )
 
 // verification is what all verify URLs of a node share.
 type verification struct {
 	client   *http.Client
 	calls    chan struct{}
+	rechecks chan struct{}
 	verdicts *ristretto.Cache[string, verdict]
 
 	closing sync.RWMutex
@@ -36,10 +42,11 @@ type verification struct {
 type verdict struct {
 	name     string // what it is cached under, since the cache itself compares only hashes
 	identity Identity
+	until    time.Time
 }
 
 func (v *verification) openVerification() (err error) {
-	v.calls = make(chan struct{}, maxVerifyCalls)
+	v.calls, v.rechecks = make(chan struct{}, maxVerifyCalls), make(chan struct{}, maxRechecks)
 	v.client = &http.Client{
 		Transport: &http.Transport{MaxIdleConnsPerHost: maxVerifyCalls, IdleConnTimeout: time.Minute, ForceAttemptHTTP2: true},
 		// A login page behind a redirect answers 200 too.
@@ -84,13 +91,15 @@ func (v Verifier) Resolve(credential Credential, deadline time.Time) (Identity, 
 	hash := credential.Key.Hash()
 	name := v.URL + string(hash[:])
 	found, ok := d.verdicts.Get(name)
-	if ok && found.name == name {
+	ok = ok && found.name == name
+	if ok && time.Now().Before(found.until) {
 		d.hits.Add(1)
 	} else {
 		d.misses.Add(1)
+		known := ok && found.identity.Account != ""
 		var err error
 		if found, err = share(d, name, deadline, func(ctx context.Context) (verdict, error) {
-			return v.refresh(ctx, name, credential.Key)
+			return v.refresh(ctx, name, credential.Key, known)
 		}); err != nil {
 			return Identity{}, err
 		}
@@ -101,9 +110,15 @@ func (v Verifier) Resolve(credential Credential, deadline time.Time) (Identity, 
 	return found.identity, nil
 }
 
-func (v Verifier) refresh(ctx context.Context, name string, key Secret) (verdict, error) {
+func (v Verifier) refresh(ctx context.Context, name string, key Secret, known bool) (verdict, error) {
 	d := v.Directory
+	var reserved chan struct{}
+	if known {
+		reserved = d.rechecks
+	}
 	select {
+	case reserved <- struct{}{}:
+		defer func() { <-reserved }()
 	case d.calls <- struct{}{}:
 		defer func() { <-d.calls }()
 	case <-ctx.Done():
@@ -113,9 +128,9 @@ func (v Verifier) refresh(ctx context.Context, name string, key Secret) (verdict
 	if err != nil {
 		return verdict{}, fmt.Errorf("verify: %w", err)
 	}
-	found, ttl := verdict{name: name, identity: identity}, acceptedTTL
+	found, ttl := verdict{name: name, identity: identity, until: time.Now().Add(acceptedTTL)}, knownTTL
 	if identity.Account == "" {
-		ttl = refusedTTL
+		found.until, ttl = time.Now().Add(refusedTTL), refusedTTL
 	}
 	d.remember(func() {
 		d.verdicts.SetWithTTL(name, found, 1, ttl)

@@ -170,3 +170,28 @@ func TestOwnKeysAreNeverSentToTheService(t *testing.T) {
 		t.Errorf("revoked: %v after %d calls", err, service.calls.Load())
 	}
 }
+
+func TestAFloodOfWrongKeysDoesNotLockOutAKnownOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := verifier(t, &authService{answer: func(w http.ResponseWriter, key string) {
+			time.Sleep(time.Second)
+			if strings.HasSuffix(key, "good") {
+				fmt.Fprint(w, `{"account": "acme"}`)
+			} else {
+				w.WriteHeader(http.StatusUnauthorized)
+			}
+		}})
+		_, err := resolve(v, "good")
+		must(t, err)
+		time.Sleep(2 * acceptedTTL)
+		var flood sync.WaitGroup
+		for i := range 10 * maxVerifyCalls {
+			flood.Go(func() { _, _ = resolve(v, Secret(fmt.Sprint("wrong-", i))) })
+		}
+		synctest.Wait()
+		_, err = resolve(v, "good")
+		flood.Wait()
+		time.Sleep(LookupWithin) // for the calls that their callers gave up on
+		must(t, err)
+	})
+}

@@ -52,7 +52,8 @@ type Data struct {
 	Trial    bool           `json:"trial,omitempty"`
 	Scans    quota.Scans    `json:"scans"` // what the event adds to the usage
 	Used     quota.Scans    `json:"used"`
-	Included *quota.Scans   `json:"included"` // nil without a limit
+	Included *quota.Scans   `json:"included"`          // nil without a limit
+	Overage  quota.Scans    `json:"overage,omitempty"` // what it adds to the overage
 	Granted  quota.Scans    `json:"granted,omitempty"`
 
 	Request   quota.RequestID `json:"request_id,omitzero"`
@@ -68,7 +69,7 @@ func From(e *quota.Event) Event {
 		SpecVersion: "1.0", ID: e.ID(), Source: Source, Type: types[e.Kind], Subject: e.Account,
 		Time: e.At.Time(), ContentType: "application/json",
 		Data: Data{
-			Plan: e.Plan, Period: e.Month, Trial: e.Trial, Scans: e.Scans, Used: e.Used, Granted: e.Granted,
+			Plan: e.Plan, Period: e.Month, Trial: e.Trial, Scans: e.Scans, Used: e.Used, Overage: e.Overage, Granted: e.Granted,
 			Request: e.Request, ClientID: e.ClientID, Reason: e.Reason, Threshold: e.Threshold,
 		},
 	}

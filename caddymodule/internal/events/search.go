@@ -71,14 +71,14 @@ func (r *Receipts) Find(ctx context.Context, account quota.AccountID, id string,
 func (r *Receipts) Recent(ctx context.Context, account quota.AccountID, limit int) ([]Receipt, error) {
 	q := query{account: account, needle: needle(string(account)), keep: limit, match: func(quota.RequestID, string, time.Time, time.Time) bool { return true }}
 	r.inLedger(&q)
-	lastDay := ledger.Query(r.ledger, func(s *quota.State) time.Time { return lastActiveDay(s.Books(account)) })
-	if q.satisfied() || lastDay.IsZero() {
+	books := ledger.Query(r.ledger, func(s *quota.State) []quota.Book { return s.Books(account) })
+	if q.satisfied() || len(books) == 0 {
 		return r.noteRefunds(q.found), nil
 	}
 	short, cancel := context.WithTimeout(ctx, recentWithin)
 	defer cancel()
 	err := r.inTurn(short, account, func() error {
-		all, err := r.between(short, time.Time{}, lastDay.Add(2*24*time.Hour))
+		all, err := r.between(short, books[0].Month.Start(), lastActiveDay(books).Add(2*24*time.Hour))
 		if err != nil {
 			return err
 		}

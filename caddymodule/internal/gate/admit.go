@@ -1,19 +1,12 @@
 package gate
 
 import (
-	"fmt"
-	"net/http"
-	"slices"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/dialect"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/upload"
 )
-
-// queueRetry is the Retry-After of a full queue.
-const queueRetry = 5 * time.Second
 
 // admitForBackend runs the checks from maintenance on. A refusal that it returns
 // in shadow mode is one that kept the request from being counted.
@@ -28,53 +21,12 @@ func (v *Visit) admitForBackend() *dialect.Refusal {
 			return refusal
 		}
 	}
-	v.limitBody()
+	v.watchBody()
 	if v.route.Free || v.shadow && isUpgrade(v.r) {
 		return nil
 	}
 	_, refusal := v.admit(&quota.Admit{Reserve: v.gate.Reserve})
 	return refusal
-}
-
-func isUpgrade(r *http.Request) bool {
-	return len(r.Header["Upgrade"]) > 0 || r.Method == http.MethodConnect
-}
-
-// checkHead runs the checks that need neither the ledger nor the body.
-func (v *Visit) checkHead() *dialect.Refusal {
-	for _, feature := range v.route.Requires {
-		if !v.plan.Has(feature) {
-			return dialect.Refuse(dialect.FeatureNotInPlan, "This route needs the feature %q, which plan %q does not include. Change to a plan that does.", feature, v.planName())
-		}
-	}
-	if !v.route.Free && isUpgrade(v.r) {
-		return dialect.Refuse(dialect.InvalidRequest, "This route is metered by its answers, so it cannot switch protocols. Send a plain HTTP request.")
-	}
-	if limit := v.bodyLimit(); v.r.ContentLength > limit {
-		return dialect.Refuse(dialect.TooLarge, "The request body has %d bytes; the limit is %d. Send a smaller one.", v.r.ContentLength, limit)
-	}
-	return nil
-}
-
-// checkRequest runs the checks of features and of the upload.
-func (v *Visit) checkRequest() *dialect.Refusal {
-	if refusal := v.checkHead(); refusal != nil || len(v.route.Uploads) == 0 {
-		return refusal
-	}
-	inQuery := slices.ContainsFunc(v.route.Uploads, func(rules *upload.Rules) bool { return rules.InQuery(v.r.URL) })
-	if v.r.ContentLength == 0 && !inQuery && (v.r.Method == http.MethodGet || v.r.Method == http.MethodHead || v.r.Method == http.MethodDelete) {
-		return nil // no upload is meant
-	}
-	body, refusal := v.wholeBody()
-	if refusal != nil {
-		return refusal
-	}
-	for _, rules := range v.route.Uploads {
-		if refusal := rules.Check(v.r, body); refusal != nil {
-			return uploadRefusal(refusal)
-		}
-	}
-	return nil
 }
 
 // admit completes a command for this request, sends it, and waits as long as it must.
@@ -193,39 +145,4 @@ func (v *Visit) release(reason quota.Reason) {
 	if result := v.abandon(reason).Result(); result.Outcome == quota.Done {
 		v.noteUsage(result.Usage)
 	}
-}
-
-// refusal words an outcome of the ledger. It is nil for those that let a request go on.
-func (v *Visit) refusal(outcome quota.Outcome, result quota.Result) *dialect.Refusal {
-	terms, usage := v.plan.Terms, result.Usage
-	switch outcome {
-	case quota.Admitted, quota.Queued, quota.Repeat, quota.Charged, quota.Done:
-		return nil
-	case quota.Maintenance:
-		return dialect.Refuse(dialect.Maintenance, "The service is under maintenance. Nothing was charged. Try again later.").After(time.Minute)
-	case quota.RateLimited:
-		return dialect.Refuse(dialect.RateLimited, "The account has used all %d requests of its window. Try again in %d s.",
-			result.Window.Limit, dialect.Seconds(result.Window.RetryIn)).After(result.Window.RetryIn)
-	case quota.Exhausted:
-		if usage.Trial {
-			return dialect.Refuse(dialect.QuotaExhausted, "The trial has used %d of its %d scans, which do not reset. Change to another plan to go on.", usage.Used, usage.Limit)
-		}
-		return dialect.Refuse(dialect.QuotaExhausted, "The account has used %d of its %d scans for %v. They reset at %s; to go on sooner, raise your plan.",
-			usage.Used, usage.Limit, usage.Month, usage.Month.End().Format(time.RFC3339)).After(usage.Month.End().Sub(result.At.Time()))
-	case quota.Insufficient:
-		return dialect.Refuse(dialect.InsufficientScans, "The result costs %d scans and %d are left, so it was withheld. Nothing was charged. Send a smaller document, or raise your plan.",
-			result.Charge.Scans, usage.Free())
-	case quota.QueueFull:
-		return dialect.Refuse(dialect.QueueFull, "The account's %d running and %d waiting places are taken. Try again when one has ended.", terms.Concurrency, terms.Queue).After(queueRetry)
-	case quota.JobsFull:
-		return dialect.Refuse(dialect.QueueFull, "An account may keep %d jobs and %d bytes of uploads and results, and this one has no room for more. Jobs are dropped 24 hours after they end.",
-			v.gate.settings.JobsKept, v.gate.jobBytes()).After(time.Minute)
-	case quota.Crowded:
-		return dialect.Refuse(dialect.Unavailable, "Requests in progress hold all remaining scans, and %d more wait for them. Nothing was charged. Try again shortly.", quota.MaxWaiters)
-	}
-	cause := v.gate.node.Ready()
-	if cause == nil {
-		cause = fmt.Errorf("the outcome of a request was: %v", outcome)
-	}
-	return v.unavailable("its ledger", cause)
 }

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os"
 	"sync/atomic"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/spool"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/upload"
 )
@@ -18,7 +20,7 @@ import (
 type requestBody struct {
 	held    *spool.Buffer
 	partial error // why held is only the start
-	limited *limitedBody
+	watched watchedBody
 	limit   int64 // of an endpoint that has its own
 }
 
@@ -28,24 +30,47 @@ func (b *requestBody) close() {
 	}
 }
 
-func (b *requestBody) overLimit() bool { return b.limited != nil && b.limited.exceeded.Load() }
+func (b *requestBody) overLimit() bool { return b.watched.exceeded.Load() }
 
-// limitedBody is like http.MaxBytesReader, but remembers, since a proxy does not pass the cause on.
-type limitedBody struct {
+// watchedBody bounds a body, and remembers why a read failed, since a proxy does not pass the cause on.
+type watchedBody struct {
 	io.ReadCloser
 	limit, read int64
 	onlyNote    bool
-	exceeded    atomic.Bool
+
+	exceeded, stalled, broken atomic.Bool
 }
 
-func (b *limitedBody) Read(p []byte) (int, error) {
+func (b *watchedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if b.read += int64(n); b.read > b.limit {
 		if b.exceeded.Store(true); !b.onlyNote {
 			return 0, &http.MaxBytesError{Limit: b.limit}
 		}
 	}
+	switch {
+	case err == nil || err == io.EOF || errors.Is(err, http.ErrBodyReadAfterClose):
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		b.stalled.Store(true)
+	case errors.As(err, new(*http.MaxBytesError)): // an earlier handler's limit, which the proxy does report
+	default:
+		b.broken.Store(true)
+	}
 	return n, err
+}
+
+// failure is why the body could not be read to its end, or "".
+func (b *watchedBody) failure() quota.Reason {
+	switch {
+	case b.onlyNote:
+	case b.exceeded.Load():
+		return quota.ReasonTooLarge
+	case b.stalled.Load():
+		return quota.ReasonSlowUpload
+	case b.broken.Load():
+		return quota.ReasonBadUpload
+	}
+	return ""
 }
 
 func (v *Visit) bodyLimit() int64 {
@@ -62,11 +87,11 @@ func (v *Visit) bodyTooLarge() *dialect.Refusal {
 	return dialect.Refuse(dialect.TooLarge, "The request body has more than %d bytes, which is the limit. Nothing was charged. Send a smaller one.", v.bodyLimit())
 }
 
-// limitBody bounds a body that has not declared its length.
-func (v *Visit) limitBody() {
-	if v.r.ContentLength < 0 && v.body.limited == nil {
-		v.body.limited = &limitedBody{ReadCloser: v.r.Body, limit: v.bodyLimit(), onlyNote: v.shadow}
-		v.r.Body = v.body.limited
+// watchBody comes before the body is passed on.
+func (v *Visit) watchBody() {
+	if b := &v.body.watched; v.r.ContentLength != 0 && b.ReadCloser == nil {
+		b.ReadCloser, b.limit, b.onlyNote = v.r.Body, v.bodyLimit(), v.shadow
+		v.r.Body = b
 	}
 }
 
@@ -76,7 +101,7 @@ func (v *Visit) holdBody() *dialect.Refusal {
 	if v.body.held != nil || v.r.ContentLength == 0 {
 		return nil
 	}
-	source, held := v.r.Body, v.gate.node.Uploads.NewBuffer(v.bodyLimit())
+	source, held := v.r.Body, v.gate.node.Uploads.NewBufferFor(spool.Owner(v.account), v.bodyLimit())
 	v.body.held = held
 	var unwritten []byte
 	var err error
@@ -109,10 +134,12 @@ func (v *Visit) holdBody() *dialect.Refusal {
 		return v.bodyTooLarge()
 	case err == nil || err == io.EOF:
 		return nil
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return dialect.Explain(quota.ReasonSlowUpload)
 	case v.r.Context().Err() != nil:
 		return clientLeft
 	}
-	return dialect.Refuse(dialect.InvalidRequest, "The request body broke off or is malformed. Nothing was charged.")
+	return dialect.Explain(quota.ReasonBadUpload)
 }
 
 // wholeBody returns the body, which is valid until the visit ends.

@@ -59,10 +59,14 @@ func (v *Visit) forward() error {
 // call asks the backend. In shadow mode it notes the limits that would have ended the call.
 func (v *Visit) call() *backend.Answer {
 	v.prepare()
+	request := backend.Request{Request: v.mark(v.r), Account: v.account, Timeout: v.gate.Timeout, Client: (*client)(v)}
 	if v.shadow {
+		request.Timeout = 0
 		defer v.notePassedLimits(time.Now())
+	} else if !v.route.Deadline.IsZero() {
+		request.Timeout = max(1, min(request.Timeout, time.Until(v.route.Deadline)*9/10))
 	}
-	return v.gate.Caller.Call(v.next, v.mark(v.r), v.gate.node.Answers, (*client)(v))
+	return v.gate.Caller.Call(v.next, request, v.gate.node.Answers)
 }
 
 func (v *Visit) notePassedLimits(begun time.Time) {
@@ -93,6 +97,8 @@ func (v *Visit) settle(cost quota.Scans) *dialect.Refusal {
 	options := ledger.Options{Within: ledger.SettleWithin}
 	if v.shadow {
 		options = ledger.Options{Within: shadowWithin, Binding: true}
+	} else if !v.route.Deadline.IsZero() {
+		options.Within = max(1, min(options.Within, time.Until(v.route.Deadline)))
 	}
 	n, begun := v.gate.node, time.Now()
 	v.holding = false
@@ -117,7 +123,9 @@ type client Visit
 
 func (c *client) Writer() http.ResponseWriter { return c.w }
 
-func (c *client) SentTooMuch() bool { return !c.shadow && c.body.overLimit() }
+func (c *client) UploadFailure() quota.Reason { return c.body.watched.failure() }
+
+func (c *client) Judge(given *backend.Caller) *backend.Caller { return (*Visit)(c).judge(given) }
 
 func (c *client) Spill(status int, reason quota.Reason, withheld bool) bool {
 	v := (*Visit)(c)

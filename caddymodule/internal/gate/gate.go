@@ -36,7 +36,9 @@ type Config struct {
 	Reserve     quota.Scans
 	ReserveWait time.Duration
 	MaxRequest  int64
-	// Timeout bounds the reading of a body that we must hold. The Caller has its own.
+	// OwnRule says that the Caller's rule was configured, and is not the default.
+	OwnRule bool
+	// Timeout bounds a call to the backend, and again the reading of a body that we must hold.
 	Timeout time.Duration
 
 	// Endpoints has the path of each one that is on.
@@ -59,6 +61,9 @@ type Route struct {
 	Asserted directory.Identity
 	// SentPath is the escaped path before any handler changed it.
 	SentPath string
+	// Deadline, if set, is a little before the server stops writing to the client. A
+	// success after it would be charged and never delivered.
+	Deadline time.Time
 }
 
 // Gate is safe for concurrent use.
@@ -69,7 +74,7 @@ type Gate struct {
 	resolver directory.Resolver
 	paths    map[string]Endpoint
 
-	outage, lostPlan, shadowed backend.Throttle
+	outage, lostPlan, shadowed, conflict backend.Throttle
 }
 
 // New returns a gate on a running node.
@@ -95,8 +100,9 @@ func RefuseWithoutNode(d *dialect.Dialect, w http.ResponseWriter, r *http.Reques
 
 // JobBackend returns how this gate's jobs reach next.
 func (g *Gate) JobBackend(next backend.Func) jobs.Backend {
-	return func(r *http.Request) *backend.Answer {
+	return func(account quota.AccountID, r *http.Request) *backend.Answer {
 		// To any further handler of ours, a job is a request that is being metered.
-		return g.Caller.Call(next, (&Visit{metered: true}).mark(r), g.node.Answers, nil)
+		r = (&Visit{gate: g, metered: true}).mark(r)
+		return g.Caller.Call(next, backend.Request{Request: r, Account: account, Timeout: g.Timeout}, g.node.Answers)
 	}
 }

@@ -125,6 +125,7 @@ func (v *Visit) identify() *dialect.Refusal {
 
 // prepare makes the request's headers what the backend is to see.
 func (v *Visit) prepare() {
+	v.r.Trailer = nil // some servers merge trailers into the headers, where they could forge ours
 	header := v.r.Header
 	hide := !v.gate.ForwardKey && !v.gate.Shadow
 	if hide {

@@ -145,25 +145,6 @@ func (v *Visit) Serve(route Route, next backend.Func) error {
 	return v.stream()
 }
 
-// serveMeteredElsewhere leaves the counting to the outer handler, and adds only this one's own conditions.
-func (v *Visit) serveMeteredElsewhere() error {
-	v.metered, v.account, v.plan = true, v.outer.account, v.outer.plan
-	if v.account == "" { // a job, checked when it was submitted
-		return handlersOwn(v.next(v.w, v.mark(v.r)))
-	}
-	defer v.body.close()
-	if refusal := v.checkRequest(); v.stands(refusal) {
-		return v.conclude(refusal)
-	}
-	v.limitBody()
-	v.prepare()
-	err := v.next(v.w, v.mark(v.r))
-	if err != nil && v.body.overLimit() && v.stands(v.bodyTooLarge()) {
-		return v.conclude(v.bodyTooLarge())
-	}
-	return handlersOwn(err)
-}
-
 // end runs however the visit ends, a panic included.
 func (v *Visit) end() {
 	if v.holding {

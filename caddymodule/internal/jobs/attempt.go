@@ -37,6 +37,7 @@ type attempt struct {
 	*Runner
 	job    quota.Job
 	number atomic.Int64 // 0 until the claim is won
+	saving int64        // under the runner's lock: bytes of a result that the ledger does not count yet
 	cancel context.CancelCauseFunc
 }
 
@@ -181,7 +182,7 @@ func (a *attempt) call(ctx context.Context, sent *submission) (answer *backend.A
 		if send == nil || a.stopping.Load() {
 			return false
 		}
-		if answer = send(sent.request(ctx)); !neverReached(answer) {
+		if answer = send(a.job.Account, sent.request(ctx)); !neverReached(answer) {
 			return false
 		}
 		if repeat { // one failure may be that of one upstream among several
@@ -206,6 +207,20 @@ func wentAway(answer *backend.Answer) bool {
 		answer.Status == http.StatusBadGateway || answer.Status == http.StatusServiceUnavailable
 }
 
+// noteSaving returns what the job's account holds once this result, and others on their way, are stored.
+func (a *attempt) noteSaving(size int64) int64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.saving = size
+	bytes := ledger.Query(a.Store.Ledger, func(s *quota.State) int64 { return s.KeptBytes(a.job.Account) })
+	for _, other := range a.attempts {
+		if other.job.Account == a.job.Account {
+			bytes += other.saving
+		}
+	}
+	return bytes
+}
+
 // keep stores an answer that the client may have. If it cannot, the job fails:
 // running the backend again would only make the same answer.
 func (a *attempt) keep(ctx context.Context, answer *backend.Answer) quota.Finish {
@@ -216,9 +231,10 @@ func (a *attempt) keep(ctx context.Context, answer *backend.Answer) quota.Finish
 	head := Head{Status: answer.Status, Header: answer.Header()}
 	delete(head.Header, "Set-Cookie")
 	name := resultName(a.job.ID, int(a.number.Load()))
+	accountsBytes := a.noteSaving(answer.Body.Len())
 	var err error
 	a.persist(ctx, storeWithin, func() bool {
-		finish.ResultSize, err = a.Store.saveResult(ctx, name, head, answer.Body, err != nil)
+		finish.ResultSize, err = a.Store.saveResult(ctx, name, head, answer.Body, accountsBytes, err != nil)
 		return err != nil && !errors.Is(err, errOversized)
 	})
 	switch {
@@ -227,6 +243,7 @@ func (a *attempt) keep(ctx context.Context, answer *backend.Answer) quota.Finish
 	case ctx.Err() != nil:
 		return handOver
 	}
+	a.noteSaving(0)
 	a.log("a job's result cannot be stored", err)
 	if answer.Reason == "" {
 		return quota.Finish{Reason: quota.ReasonUnavailable}

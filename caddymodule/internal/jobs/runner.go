@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/metrics"
@@ -18,6 +20,8 @@ import (
 const (
 	// MaxRunning is how many jobs one node runs at once, over all accounts.
 	MaxRunning = 512
+	// strandedAfter is the age from which a job that no node has claimed is logged.
+	strandedAfter = 10 * time.Second
 	// DrainWithin is how long a stopping node lets its jobs run before it hands them to another.
 	DrainWithin = 20 * time.Second
 	// avoidFor is how long a node leaves a route's jobs to others after failing to reach its backend.
@@ -25,7 +29,7 @@ const (
 )
 
 // Backend sends a job's request to the handlers behind its route.
-type Backend func(*http.Request) *backend.Answer
+type Backend func(quota.AccountID, *http.Request) *backend.Answer
 
 // Runner claims and runs the jobs of the routes that this node serves.
 type Runner struct {
@@ -42,6 +46,7 @@ type Runner struct {
 	avoided  map[quota.Route]time.Time // until when
 	running  sync.WaitGroup
 	stopping atomic.Bool
+	stranded backend.Throttle
 }
 
 var (
@@ -73,23 +78,31 @@ func (r *Runner) Run(ctx context.Context) {
 // claim asks for runnable jobs in their order. Other nodes do too, and the log picks one.
 func (r *Runner) claim(ctx context.Context) {
 	backends, l := r.Backends(), r.Store.Ledger
-	if len(backends) == 0 || l.Ready() != nil {
+	if l.Ready() != nil {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var wanted []quota.Job
+	var stranded quota.Route
 	now := time.Now()
 	l.View(func(state *quota.State, _ time.Duration) {
 		for job := range state.Runnable() {
 			if len(r.attempts)+len(wanted) >= MaxRunning {
 				break
 			}
+			if backends[job.Route] == nil && state.Now().Time().Sub(job.Created.Time()) > strandedAfter {
+				stranded = job.Route
+			}
 			if backends[job.Route] != nil && r.attempts[job.ID] == nil && now.After(r.avoided[job.Route]) {
 				wanted = append(wanted, job)
 			}
 		}
 	})
+	if stranded != "" && r.stranded.Allow(time.Minute) {
+		r.Store.Logger.Warn(`a job waits for a route that this node does not serve, and holds a place of its account; `+
+			`if the route was moved, keep its name with "jobs NEW_PATH NAME"`, zap.String("name", string(stranded)))
+	}
 	for _, job := range wanted {
 		ctx, cancel := context.WithCancelCause(ctx)
 		a := &attempt{Runner: r, job: job, cancel: cancel}

@@ -25,7 +25,7 @@ const (
 var (
 	// ErrFull means that the files of all accounts leave no room.
 	ErrFull      = errors.New("job_space is full; raise it, or wait for results to expire")
-	errOversized = errors.New("larger than all of job_space")
+	errOversized = errors.New("with it, its account would hold more than half of job_space")
 )
 
 // Store keeps jobs' files for exactly as long as the ledger needs them. A file
@@ -51,8 +51,9 @@ func (s *Store) SaveUpload(ctx context.Context, id quota.RequestID, head Head, b
 }
 
 // saveResult writes only what has room, so as not to crowd out others with a part.
+// accountsBytes is what the job's account holds with it, and with others that are being saved.
 // A repeat clears what the failure left, and reads back, as a piece of that may yet arrive.
-func (s *Store) saveResult(ctx context.Context, name string, head Head, body *spool.Buffer, repeat bool) (int64, error) {
+func (s *Store) saveResult(ctx context.Context, name string, head Head, body *spool.Buffer, accountsBytes int64, repeat bool) (int64, error) {
 	if repeat {
 		if err := s.Files.Delete(ctx, name); err != nil {
 			return 0, err
@@ -61,7 +62,7 @@ func (s *Store) saveResult(ctx context.Context, name string, head Head, body *sp
 	switch used, limit, err := s.Files.Space(ctx); {
 	case err != nil:
 		return 0, err
-	case limit > 0 && body.Len() > limit:
+	case limit > 0 && accountsBytes > limit/2:
 		return 0, fmt.Errorf("%d bytes: %w", body.Len(), errOversized)
 	case limit > 0 && used+body.Len() > limit:
 		return 0, ErrFull

@@ -4,6 +4,7 @@ package node
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -37,6 +38,8 @@ type Settings struct {
 	JobsKept   int
 	Webhooks   outbox.Settings
 	Backends   map[quota.Route]jobs.Backend
+	// Exiting, if set, reports that the process is draining its requests, and should start no job.
+	Exiting func() bool
 }
 
 // Node is safe for concurrent use.
@@ -46,15 +49,17 @@ type Node struct {
 	Directory *directory.Directory
 	Receipts  *events.Receipts
 	Jobs      *jobs.Store
-	// Uploads and Answers have room of their own, so that uploads cannot cost finished work its place.
+	// Uploads, Answers and the uploads of running jobs each have room of their
+	// own, so that new work cannot cost accepted or finished work its place.
 	Uploads *spool.Space
 	Answers *spool.Space
 	Metrics *metrics.Metrics
 	Logger  *zap.Logger
 
-	publisher *events.Publisher
-	stopJobs  func()
-	stopRest  func()
+	jobUploads *spool.Space // bounded by the space for jobs
+	publisher  *events.Publisher
+	stopJobs   func()
+	stopRest   func()
 
 	mu       sync.Mutex
 	uses     []*Settings // oldest first
@@ -81,7 +86,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{Store: store, Logger: logger, Uploads: spool.NewSpace("", 0), Answers: spool.NewSpace("", 0)}
+	n := &Node{Store: store, Logger: logger, Uploads: spool.NewSpace("", 0), Answers: spool.NewSpace("", 0), jobUploads: spool.NewSpace("", math.MaxInt64)}
 	n.settings.Store(&Settings{})
 	if n.Directory, err = directory.New(store.Directory(), func(pages []quota.Page) error { return n.Ledger.Announce(pages) }); err != nil {
 		store.Close()
@@ -106,8 +111,8 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	n.publisher = &events.Publisher{Ledger: n.Ledger, Stream: store.Usage(), Logger: logger.Named("events")}
 
 	runner := &jobs.Runner{
-		Store: n.Jobs, Spool: n.Uploads, Metrics: n.Metrics, Wake: wakeJobs,
-		Backends: func() map[quota.Route]jobs.Backend { return n.Settings().Backends },
+		Store: n.Jobs, Spool: n.jobUploads, Metrics: n.Metrics, Wake: wakeJobs,
+		Backends: n.backends,
 	}
 	sender := &outbox.Outbox{
 		Ledger: n.Ledger, Directory: n.Directory, Logger: logger.Named("webhooks"), Wake: wakeOutbox,
@@ -116,6 +121,13 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	n.stopJobs = worker(runner.Run)
 	n.stopRest = worker(n.publisher.Run, sender.Run, n.Jobs.Run, n.keepUp)
 	return n, nil
+}
+
+func (n *Node) backends() map[quota.Route]jobs.Backend {
+	if settings := n.Settings(); settings.Exiting == nil || !settings.Exiting() {
+		return settings.Backends
+	}
+	return nil
 }
 
 // AwaitReady waits for the ledger, and returns why it is not ready if that takes too long.

@@ -60,7 +60,7 @@ func (n *Node) Status(ctx context.Context) Status {
 	s := Status{
 		Warnings: []string{}, NATS: health, Applied: progress.Applied, Lag: progress.Lag, Appends: progress.Appends,
 		Maintenance: t.Maintenance, Nodes: t.Nodes, Accounts: t.Accounts, Holds: t.Holds, HeldScans: t.HeldScans,
-		Waiting: t.Waiting, Queued: t.Queued, Jobs: t.Jobs, Webhooks: t.Deliveries, Unpublished: t.Backlog, SpoolBytes: n.Uploads.Used() + n.Answers.Used(),
+		Waiting: t.Waiting, Queued: t.Queued, Jobs: t.Jobs, Webhooks: t.Deliveries, Unpublished: t.Backlog, SpoolBytes: n.spooled(),
 	}
 	if err := n.Ready(); err != nil {
 		s.Problem = err.Error()
@@ -107,11 +107,13 @@ func (n *Node) Ready() (err error) {
 	return err
 }
 
+func (n *Node) spooled() int64 { return n.Uploads.Used() + n.Answers.Used() + n.jobUploads.Used() }
+
 func (n *Node) reading() metrics.Reading {
 	progress := n.Ledger.Status()
 	r := metrics.Reading{
 		Ready: n.Ready() == nil, Totals: progress.Totals, Lag: progress.Lag, Appends: progress.Appends,
-		SpoolBytes: n.Uploads.Used() + n.Answers.Used(), StorageShare: math.Float64frombits(n.storageShare.Load()),
+		SpoolBytes: n.spooled(), StorageShare: math.Float64frombits(n.storageShare.Load()),
 	}
 	r.CacheHits, r.CacheMisses = n.Directory.CacheCounts()
 	n.Ledger.View(func(s *quota.State, ahead time.Duration) {

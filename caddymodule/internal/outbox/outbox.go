@@ -155,7 +155,7 @@ func (o *Outbox) send(ctx context.Context, d *quota.Delivery) error {
 		if settings.URL == "" {
 			return errors.New("this node has no webhook configured")
 		}
-		return post(ctx, webhook.NewTrustedSender(), settings.URL, settings.Secret, message)
+		return webhook.NewTrustedSender().Send(ctx, settings.URL, settings.Secret, message)
 	}
 	customer, err := o.Directory.Notifications(ctx, d.Account)
 	if err != nil {
@@ -167,7 +167,7 @@ func (o *Outbox) send(ctx context.Context, d *quota.Delivery) error {
 	if url == "" {
 		return errMoot
 	}
-	return post(ctx, webhook.NewSender(settings.Policy), url, customer.Secret, message)
+	return webhook.NewSender(settings.Policy).Send(ctx, url, customer.Secret, message)
 }
 
 // compose returns the message and, for a job, its URL.
@@ -187,9 +187,4 @@ func (o *Outbox) compose(d *quota.Delivery) (message webhook.Message, url string
 	message.ID = "job_" + job.ID.String()
 	message.Body, err = json.Marshal(callback{Type: "job." + string(status.Stage), Timestamp: status.Ended, Status: status})
 	return message, job.Callback, err
-}
-
-func post(ctx context.Context, sender *webhook.Sender, url string, secret webhook.Secret, message webhook.Message) error {
-	defer sender.Close()
-	return sender.Send(ctx, url, secret, message)
 }

@@ -34,9 +34,10 @@ type activity struct {
 type Book struct {
 	Month    Month
 	Trial    bool
-	Plan     PlanName // of the last hold or adjustment
+	Plan     PlanName // of the last charge or adjustment, or else of the first hold
 	Included Scans    // likewise
 	Used     Scans    // charges + Imported - Refunded
+	Overage  Scans    // the part of Used that was beyond the included and granted scans when it was booked
 	Imported Scans
 	Refunded Scans
 	Granted  Scans
@@ -165,6 +166,22 @@ func (b *Book) add(admitted Instant, scans Scans) {
 	if scans > 0 {
 		b.Days = append(b.Days, DayUsage{Day: day, Scans: scans})
 	}
+}
+
+// bookOverage follows a change that has been made to a book's Used, or with a
+// negative one a grant, and returns the change to its Overage. Settling it now
+// keeps a later change of plan from turning included scans into overage.
+func (a *account) bookOverage(b *Book, change Scans) Scans {
+	var beyond Scans
+	if b.Included != Unlimited {
+		beyond = -b.Included
+		for each := range a.period(b.Month, b.Trial) {
+			beyond += each.Used - each.Overage - each.Granted
+		}
+	}
+	overage := max(min(change, max(beyond, 0)), -b.Overage)
+	b.Overage += overage
+	return overage
 }
 
 // Usage is the account's standing in the given month, judged by terms.

@@ -30,6 +30,7 @@ func (c *Refund) apply(s *State, _ *incarnation) Result {
 
 	e := a.event(EventRefunded, month, &Terms{Plan: b.Plan, Included: b.Included, Once: b.Trial})
 	e.Scans, e.Request, e.Admitted, e.Reason = -c.Charge.Scans, c.Request, c.Charge.Admitted, c.Reason
+	e.Overage = a.bookOverage(b, e.Scans)
 	s.emit(e)
 	s.advance(a)
 	return Result{Outcome: Done}
@@ -48,7 +49,7 @@ func (c *Grant) apply(s *State, _ *incarnation) Result {
 	return s.adjust(c.Account, c.Terms, c.Scans, func(a *account, b *Book) {
 		b.Granted += c.Scans
 		e := a.event(EventGranted, b.Month, c.Terms)
-		e.Granted, e.Reason = c.Scans, c.Reason
+		e.Granted, e.Overage, e.Reason = c.Scans, a.bookOverage(b, -c.Scans), c.Reason
 		s.emit(e)
 	})
 }
@@ -70,7 +71,7 @@ func (c *Import) apply(s *State, _ *incarnation) Result {
 		b.Imported += change
 		b.Used += change
 		e := a.event(EventImported, b.Month, c.Terms)
-		e.Scans = change
+		e.Scans, e.Overage = change, a.bookOverage(b, change)
 		s.emit(e)
 	})
 }

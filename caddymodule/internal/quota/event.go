@@ -32,6 +32,7 @@ type Event struct {
 	Month    Month
 	Trial    bool
 	Scans    Scans // what it adds to the usage: negative for a refund
+	Overage  Scans // what it adds to the overage
 	Granted  Scans
 	Used     Scans // of the period, after it
 	Included Scans

@@ -72,6 +72,14 @@ func (s *State) timeToPlace(t *ticket, position int) time.Duration {
 	return free[position%len(free)] + time.Duration(position/len(free))*runTime
 }
 
+// KeptBytes is the size of an account's uploads and results.
+func (s *State) KeptBytes(id AccountID) int64 {
+	if a := s.accounts[id]; a != nil && a.activity != nil {
+		return a.keptBytes
+	}
+	return 0
+}
+
 // Runnable yields the jobs that a node may claim, in order.
 func (s *State) Runnable() iter.Seq[Job] {
 	return func(yield func(Job) bool) {

@@ -119,6 +119,8 @@ const (
 	ReasonUpstreamError Reason = "upstream_error"
 	ReasonTimeout       Reason = "upstream_timeout"
 	ReasonTooLarge      Reason = "payload_too_large"
+	ReasonSlowUpload    Reason = "request_timeout"
+	ReasonBadUpload     Reason = "invalid_request"
 	ReasonUnavailable   Reason = "service_unavailable"
 	ReasonInsufficient  Reason = "insufficient_scans"
 	ReasonClientLeft    Reason = "client_left"

@@ -55,7 +55,11 @@ func (s *State) place(t *ticket, stage Outcome) {
 	if u := t.usage(); u.Limited() {
 		t.held = min(t.reserve, u.Free())
 	}
-	a.openBook(s.now.Month(), t.terms).Held += t.held
+	b := t.book()
+	if b == nil {
+		b = a.openBook(s.now.Month(), t.terms)
+	}
+	b.Held += t.held
 	if stage == Queued {
 		s.serial++
 		t.turn = s.serial
@@ -169,12 +173,12 @@ func (s *State) settle(t *ticket, cost Scans) Result {
 		result.Would = Insufficient
 	}
 	s.remove(t)
-	if t.book() == nil { // pruned, which only an empty hold allows
-		t.account.openBook(t.admitted.Month(), t.terms)
-	}
-	t.book().add(t.admitted, cost)
+	b := t.account.openBook(t.admitted.Month(), t.terms)
+	b.add(t.admitted, cost)
 	result.Usage = t.usage()
-	s.emit(t.event(EventCharged, cost, ""))
+	e := t.event(EventCharged, cost, "")
+	e.Overage = t.account.bookOverage(b, cost)
+	s.emit(e)
 	s.alert(t, result.Usage)
 	return result
 }

@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -11,9 +12,11 @@ import (
 type Buffer struct {
 	space   *Space
 	maxSize int64
+	owner   Owner
 
 	mu     sync.Mutex
 	size   int64
+	share  int64  // what it counts towards its owner's
 	block  *block // nil while the buffer is empty, and once it has a file
 	file   *file
 	closed bool
@@ -36,12 +39,27 @@ func (b *Buffer) Write(p []byte) (int, error) {
 	if limit := b.space.limit.Load(); !b.space.used.take(n, limit) {
 		return 0, fmt.Errorf("%w: the bodies being held are at their cap of %d bytes", ErrFull, limit)
 	}
-	if err := b.store(p); err != nil {
+	err := b.claim(b.size + n)
+	if err == nil {
+		err = b.store(p)
+	}
+	if err != nil {
 		b.space.used.Add(-n)
 		return 0, fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	b.size += n
 	return len(p), nil
+}
+
+func (b *Buffer) claim(size int64) error {
+	if b.owner == "" || size <= AlwaysInMemory {
+		return nil
+	}
+	if !b.space.reshare(b.owner, b.share, size) {
+		return errors.New("its account holds as much as is still free")
+	}
+	b.share = size
+	return nil
 }
 
 func (b *Buffer) store(p []byte) error {
@@ -161,6 +179,9 @@ func (b *Buffer) Close() error {
 	}
 	b.closed = true
 	defer b.space.used.Add(-b.size)
+	if b.share > 0 {
+		b.space.reshare(b.owner, b.share, 0)
+	}
 	if b.block != nil {
 		b.block.lent = false
 		b.space.releaseBlock(b.block)

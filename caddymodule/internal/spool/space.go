@@ -35,12 +35,18 @@ type Space struct {
 	limit  atomic.Int64
 	used   gauge // bytes written to open buffers, in memory or on disk
 	memory gauge // capacity of the blocks that count towards MemoryBudget
+
+	mu     sync.Mutex
+	shares map[Owner]int64 // bytes in each owner's buffers above AlwaysInMemory
 }
+
+// Owner names whose body a buffer holds.
+type Owner string
 
 // NewSpace returns a space that holds at most limit bytes, in memory and on
 // disk together. Its files go in dir, or in os.TempDir() if dir is empty.
 func NewSpace(dir string, limit int64) *Space {
-	s := &Space{dir: dir}
+	s := &Space{dir: dir, shares: map[Owner]int64{}}
 	s.limit.Store(limit)
 	return s
 }
@@ -55,6 +61,26 @@ func (s *Space) Used() int64 { return s.used.Load() }
 // The caller must close it.
 func (s *Space) NewBuffer(maxSize int64) *Buffer {
 	return &Buffer{space: s, maxSize: maxSize}
+}
+
+// NewBufferFor is NewBuffer for one of many owners. Beyond a single body, an
+// owner may hold only as much as it leaves free, so none can fill the space.
+func (s *Space) NewBufferFor(owner Owner, maxSize int64) *Buffer {
+	return &Buffer{space: s, maxSize: maxSize, owner: owner}
+}
+
+// reshare moves what one buffer counts towards its owner's share, unless that would be unfair.
+func (s *Space) reshare(owner Owner, from, to int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	others := s.shares[owner] - from
+	if to > from && others > 0 && others+to > s.limit.Load()-s.Used() {
+		return false
+	}
+	if s.shares[owner] = others + to; others+to == 0 {
+		delete(s.shares, owner)
+	}
+	return true
 }
 
 // gauge is a count that never passes the limit given to take, even briefly,

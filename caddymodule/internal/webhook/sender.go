@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -17,10 +16,10 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 )
 
-// AttemptTimeout bounds one attempt, from the name's look-up to the answer's end.
+// AttemptTimeout bounds one attempt, from the name's look-up to the answer's status.
 const AttemptTimeout = 10 * time.Second
 
-// maxAnswerBytes bounds an answer's header, and how much of its body is read.
+// maxAnswerBytes bounds an answer's header. Its body is not read.
 const maxAnswerBytes = 64 << 10
 
 // Message is what a receiver gets.
@@ -71,8 +70,7 @@ func newSender(control func(network, address string, c syscall.RawConn) error) *
 			TLSHandshakeTimeout:    AttemptTimeout,
 			MaxResponseHeaderBytes: maxAnswerBytes,
 			DisableCompression:     true,
-			MaxIdleConns:           64,
-			IdleConnTimeout:        30 * time.Second,
+			DisableKeepAlives:      true, // a connection must not outlive the policy that allowed it
 		},
 		timeout: AttemptTimeout,
 		now:     time.Now,
@@ -100,13 +98,8 @@ func (s *Sender) Send(ctx context.Context, url string, secret Secret, m Message)
 	if resp.StatusCode/100 != 2 {
 		return fmt.Errorf("webhook to %s: %w", req.URL.Host, StatusError{resp.StatusCode})
 	}
-	// The status has settled it. Reading on only lets the connection be used again.
-	_, _ = io.CopyN(io.Discard, resp.Body, maxAnswerBytes)
 	return nil
 }
-
-// Close drops the idle connections. Attempts under way end with their contexts.
-func (s *Sender) Close() { s.transport.CloseIdleConnections() }
 
 func (s *Sender) request(ctx context.Context, url string, secret Secret, m Message) (*http.Request, error) {
 	u, err := parseURL(url)
@@ -134,9 +127,6 @@ func (s *Sender) request(ctx context.Context, url string, secret Secret, m Messa
 	req.Header.Set(standardwebhooks.HeaderWebhookID, m.ID)
 	req.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
 	req.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
-	// An empty entry is not sent. It lets net/http try again on a fresh connection
-	// when an idle one turns out to be closed, which the id makes safe.
-	req.Header["Idempotency-Key"] = nil
 	if u.User != nil {
 		password, _ := u.User.Password()
 		req.SetBasicAuth(u.User.Username(), password)

@@ -30,7 +30,6 @@ func serve(t *testing.T, h http.HandlerFunc) *httptest.Server {
 // that no error repeats it.
 func send(t *testing.T, s *Sender, base string) error {
 	t.Helper()
-	defer s.Close()
 	err := s.Send(t.Context(), strings.Replace(base, "://", "://token:token@", 1)+"/token?token", NewSecret(), message)
 	if err != nil && strings.Contains(err.Error(), "token") {
 		t.Errorf("the error repeats the URL: %v", err)
@@ -66,7 +65,6 @@ func TestAReceiverCanVerifyTheMessage(t *testing.T) {
 		if err := s.Send(t.Context(), url, "", message); !errors.Is(err, standardwebhooks.ErrEmptySecret) {
 			t.Errorf("with no secret: got %v", err)
 		}
-		s.Close()
 	}
 }
 
