@@ -4,6 +4,6 @@ package cluster
 
 import "testing"
 
-func TestMemoryStaysLevelUnderAHundredThousandUnknownKeys(t *testing.T) {
+func TestE2EMemoryStaysLevelUnderAHundredThousandUnknownKeys(t *testing.T) {
 	floodWithUnknownKeys(t, 100_000)
 }

@@ -30,7 +30,7 @@ func shell(t *testing.T, n *rig.Node, lines string) string {
 	return string(output)
 }
 
-func TestTheCurlLinesOfTryWorkAsPrinted(t *testing.T) {
+func TestE2ETheCurlLinesOfTryWorkAsPrinted(t *testing.T) {
 	t.Parallel()
 	running := startTry(t, "all that it stored.\n")
 	rig.Contains(t, "the tour", running.Log(), "stand-in", "/dashboard")
@@ -46,9 +46,9 @@ func TestTheCurlLinesOfTryWorkAsPrinted(t *testing.T) {
 	running.end(t, syscall.SIGTERM)
 }
 
-// TestThePageOnAdoptingWorksAsWritten saves each file of the page, runs each command, and looks
+// TestE2EThePageOnAdoptingWorksAsWritten saves each file of the page, runs each command, and looks
 // for each line of output that the page shows. Only the ports and the month are changed.
-func TestThePageOnAdoptingWorksAsWritten(t *testing.T) {
+func TestE2EThePageOnAdoptingWorksAsWritten(t *testing.T) {
 	t.Parallel()
 	page, err := os.ReadFile(filepath.Join(rig.Root(), "docs", "adopting.md"))
 	rig.Must(t, err)

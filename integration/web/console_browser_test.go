@@ -12,7 +12,7 @@ import (
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-func TestAnOperatorFindsAnAccountAndItsReceipts(t *testing.T) {
+func TestE2EAnOperatorFindsAnAccountAndItsReceipts(t *testing.T) {
 	t.Parallel()
 	const odd = markup + " #a&b=c/%2F?"
 	n := rig.Start(t, rig.Config{App: plans, Site: fmt.Sprintf("handle_path /internal/* {\n%sscanmeter_console\n}\nhandle {\nscanmeter {\n%s}\nreverse_proxy %s\n}",
@@ -65,7 +65,7 @@ func TestAnOperatorFindsAnAccountAndItsReceipts(t *testing.T) {
 	b.see("main", `There is no account "nobody"`, "All accounts")
 }
 
-func TestTheConsoleShowsWhatIsWrongWhileNATSIsDown(t *testing.T) {
+func TestE2ETheConsoleShowsWhatIsWrongWhileNATSIsDown(t *testing.T) {
 	t.Parallel()
 	nats := rig.StartNATS(t, 1)
 	n := rig.Start(t, rig.Config{Store: nats.Store(), App: plans, Site: basicAuth(t, "", "operator") + "scanmeter_console"})

@@ -13,7 +13,7 @@ import (
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-func TestACustomerSeesUsageAndLeavesNoKeyBehind(t *testing.T) {
+func TestE2EACustomerSeesUsageAndLeavesNoKeyBehind(t *testing.T) {
 	t.Parallel()
 	n, backend := startSite(t, plans, "brand Acme")
 	key := n.Account(markup, "starter")
@@ -58,7 +58,7 @@ func TestACustomerSeesUsageAndLeavesNoKeyBehind(t *testing.T) {
 	b.see("#sign-in", "API key")
 }
 
-func TestACustomerSetsAlertsAndRotatesTheSecret(t *testing.T) {
+func TestE2EACustomerSetsAlertsAndRotatesTheSecret(t *testing.T) {
 	t.Parallel()
 	hook := "http://" + rig.Serve(t, http.NotFoundHandler()) + "/hook"
 	n, _ := startSite(t, plans+"\nwebhook_allow 127.0.0.1/32", "")
@@ -95,7 +95,7 @@ func TestACustomerSetsAlertsAndRotatesTheSecret(t *testing.T) {
 	rig.Equal(t, "the fields", evaluate[string](b, `[...document.querySelectorAll("#alerts input")].map(e => e.value).join(" ")`), hook+" 50%, 90")
 }
 
-func TestTheDashboardWordsEveryPlanAndRefusal(t *testing.T) {
+func TestE2ETheDashboardWordsEveryPlanAndRefusal(t *testing.T) {
 	t.Parallel()
 	n, _ := startSite(t, plans, "endpoint notifications off")
 	b := newBrowser(t)
@@ -138,7 +138,7 @@ func TestTheDashboardWordsEveryPlanAndRefusal(t *testing.T) {
 	refresh("#sign-in", "not accepted")
 }
 
-func TestTheDashboardWorksWhereverItIsMounted(t *testing.T) {
+func TestE2ETheDashboardWorksWhereverItIsMounted(t *testing.T) {
 	t.Parallel()
 	backend := rig.NewBackend(t)
 	mount := func(prefix, before, handler string) string {

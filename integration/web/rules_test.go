@@ -22,7 +22,7 @@ func promtool(t *testing.T, input string, args ...string) {
 	}
 }
 
-func TestEveryAlertRuleFiresWhenItShould(t *testing.T) {
+func TestE2EEveryAlertRuleFiresWhenItShould(t *testing.T) {
 	t.Parallel()
 	const cases = "testdata/alerts.test.yml"
 	promtool(t, "", "check", "rules", "--lint-fatal", filepath.Join(rig.Root(), "docs", "alerts.rules.yml"))
@@ -35,7 +35,7 @@ func TestEveryAlertRuleFiresWhenItShould(t *testing.T) {
 	}
 }
 
-func TestMetricsFollowPrometheusConventions(t *testing.T) {
+func TestE2EMetricsFollowPrometheusConventions(t *testing.T) {
 	t.Parallel()
 	n, _ := startSite(t, plans, "")
 	n.Post(n.Account("acme", "starter"), "/extract")

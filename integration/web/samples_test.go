@@ -110,7 +110,7 @@ func startBusySite(t *testing.T) (n *rig.Node, key string) {
 	return n, key
 }
 
-func TestThePagesDrawManyDays(t *testing.T) {
+func TestE2EThePagesDrawManyDays(t *testing.T) {
 	t.Parallel()
 	n, key := startBusySite(t)
 	b := newBrowser(t)
