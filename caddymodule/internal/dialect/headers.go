@@ -42,13 +42,22 @@ type Standing struct {
 
 // Stamp sets our headers, in place of any of the same names from the backend.
 func (d *Dialect) Stamp(h http.Header, s *Standing) {
-	// One allocation holds every header's value.
+	// One allocation holds every header's list of values, and one more all the numbers.
 	values := make([]string, 0, 11)
 	set := func(name, value string) {
 		values = append(values, value)
 		h[name] = values[len(values)-1 : len(values) : len(values)]
 	}
-	number := func(name string, value int64) { set(name, strconv.FormatInt(value, 10)) }
+	var digits strings.Builder
+	number := func(name string, value int64) {
+		var scratch [20]byte
+		if digits.Cap() == 0 {
+			digits.Grow(64)
+		}
+		start := digits.Len()
+		digits.Write(strconv.AppendInt(scratch[:0], value, 10))
+		set(name, digits.String()[start:])
+	}
 
 	set(RequestIDHeader, s.RequestID)
 	if s.Private {

@@ -2,7 +2,6 @@ package events
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -155,11 +154,7 @@ func (p *Publisher) locate(ctx context.Context) error {
 func (p *Publisher) send(ctx context.Context, shard Shard, batch []*quota.Event) ([]*quota.Event, error) {
 	p.buf = p.buf[:0]
 	for separator := byte('['); len(batch) > 0 && len(p.buf) < maxMessageBytes; separator = ',' {
-		encoded, err := json.Marshal(From(batch[0]))
-		if err != nil {
-			return nil, err
-		}
-		p.buf = append(append(p.buf, separator), encoded...)
+		p.buf = appendEvent(append(p.buf, separator), batch[0])
 		p.mark.Through[shard], batch = batch[0].Number, batch[1:]
 	}
 	p.buf = append(p.buf, ']')

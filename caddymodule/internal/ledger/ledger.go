@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
@@ -53,6 +54,7 @@ type Ledger struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
+	sendNow     chan struct{}
 	syncNow     chan struct{}
 	repeats     chan []byte
 	snapshotNow chan struct{}
@@ -84,11 +86,12 @@ func Start(config Config) *Ledger {
 	member, leave := context.WithCancel(ctx)
 	l := &Ledger{
 		config: config, started: time.Now(), stop: stop, left: member.Done(), leave: leave, snapshotsTaken: make(chan struct{}),
-		syncNow: make(chan struct{}, 1), repeats: make(chan []byte, 1), snapshotNow: make(chan struct{}, 1),
+		sendNow: make(chan struct{}, 1), syncNow: make(chan struct{}, 1), repeats: make(chan []byte, 1), snapshotNow: make(chan struct{}, 1),
 		replica:  NewReplica(NewNonce, config.Sole),
 		follower: follower{early: map[uint64]quota.Record{}, unreachable: errors.New("the node is starting")},
 	}
 	config.Log.Follow(l.stored, l.interrupted)
+	l.running.Go(func() { l.sendLoop(ctx) })
 	l.running.Go(func() { l.stepLoop(ctx) })
 	l.running.Go(func() { l.repeatLoop(ctx) })
 	l.running.Go(func() { l.syncLoop(ctx) })
@@ -156,25 +159,46 @@ func Query[T any](l *Ledger, read func(*quota.State) T) (value T) {
 
 // sendAndUnlock ends every step that may have given the replica something to send.
 func (l *Ledger) sendAndUnlock() {
-	var entry []byte
-	var repeat bool
+	due := l.replica.Due()
+	l.mu.Unlock()
+	if due {
+		signal(l.sendNow)
+	}
+}
+
+// sendLoop is a goroutine of its own, since a write to a server that has stopped reading blocks.
+func (l *Ledger) sendLoop(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.sendNow:
+		}
+		// Requests that are ready to run get to join the batch, and share its fsync. On an idle node this takes no time.
+		runtime.Gosched()
+		switch entry, repeat := l.outgoing(); {
+		case entry == nil:
+		case !repeat:
+			l.config.Log.Send(entry)
+		default:
+			select {
+			case l.repeats <- entry:
+			default:
+			}
+		}
+	}
+}
+
+func (l *Ledger) outgoing() (entry []byte, repeat bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	// A log's name is stored before anything is counted in it.
 	if l.trusted && (l.claimed || l.replica.Incarnation() == 0) {
 		if entry, repeat = l.replica.Outgoing(l.now()); entry != nil {
 			l.appends++
 		}
 	}
-	l.mu.Unlock()
-	switch {
-	case entry == nil:
-	case !repeat:
-		l.config.Log.Send(entry)
-	default:
-		select {
-		case l.repeats <- entry:
-		default:
-		}
-	}
+	return entry, repeat
 }
 
 func (l *Ledger) stepLoop(ctx context.Context) {
@@ -188,7 +212,8 @@ func (l *Ledger) stepLoop(ctx context.Context) {
 		}
 		l.mu.Lock()
 		l.replica.Expire(l.now())
-		l.sendAndUnlock()
+		l.mu.Unlock()
+		signal(l.sendNow) // for ticks and repeats
 	}
 }
 

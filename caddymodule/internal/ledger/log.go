@@ -23,7 +23,7 @@ var (
 // Log is an ordered, durable log that all nodes share, with a place for
 // snapshots. Reads reflect all that was stored before they began.
 type Log interface {
-	// Send offers an entry and does not wait. It may be lost.
+	// Send offers an entry and waits for no answer. It may be lost.
 	Send(entry []byte)
 	// Append offers an entry and says why it was not taken. After an error it may be stored all the same.
 	Append(ctx context.Context, entry []byte) error

@@ -118,6 +118,11 @@ func (r *Replica) foresee(admit *quota.Admit, now time.Duration) (quota.Result, 
 	return r.state.Foresee(admit, least, max(least, now+r.lead-r.state.Elapsed()))
 }
 
+// Due reports whether Outgoing has an entry that does not wait for a time.
+func (r *Replica) Due() bool {
+	return r.flight == nil && !r.closed && (len(r.queue) > 0 || r.incarnation == 0 || r.closing)
+}
+
 // Outgoing returns the entry to append now, if any, and whether it is a repeat.
 // Call it after every other method, and about ten times a second.
 func (r *Replica) Outgoing(now time.Duration) (entry []byte, repeat bool) {

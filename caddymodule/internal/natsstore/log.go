@@ -30,24 +30,8 @@ type log struct {
 	snapshots objects
 }
 
-// Send goes through a goroutine, since a write to a server that has stopped reading blocks.
 func (l log) Send(entry []byte) {
-	select {
-	case l.outbox <- entry:
-	default:
-	}
-}
-
-func (s *Store) sendLoop(ctx context.Context) {
-	subject := s.subject("log")
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case entry := <-s.outbox:
-			_ = s.conn.Publish(subject, entry) // the ledger appends again what it does not see stored
-		}
-	}
+	_ = l.conn.Publish(l.subject("log"), entry) // the ledger appends again what it does not see stored
 }
 
 func (l log) Append(ctx context.Context, entry []byte) error {

@@ -36,7 +36,6 @@ type Store struct {
 	streams     atomic.Pointer[streams]
 	prepared    chan struct{}
 	trouble     atomic.Pointer[error] // why the streams are not prepared, or the connection is down
-	outbox      chan []byte
 	interrupted atomic.Pointer[func()]
 	silentSince atomic.Pointer[time.Time] // when the log stopped answering through this server
 }
@@ -44,7 +43,7 @@ type Store struct {
 // Open starts the embedded server or begins to connect.
 func Open(config Config, logger *zap.Logger) (*Store, error) {
 	config.Namespace = cmp.Or(config.Namespace, DefaultNamespace)
-	s := &Store{config: config, logger: logger, prepared: make(chan struct{}), outbox: make(chan []byte, 4)}
+	s := &Store{config: config, logger: logger, prepared: make(chan struct{})}
 	options, err := config.security()
 	if err != nil {
 		return nil, err
@@ -62,7 +61,6 @@ func Open(config Config, logger *zap.Logger) (*Store, error) {
 		return nil, err
 	}
 	s.running.Go(func() { s.prepareLoop(ctx) })
-	s.running.Go(func() { s.sendLoop(ctx) })
 	return s, nil
 }
 

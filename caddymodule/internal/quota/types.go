@@ -8,6 +8,8 @@
 package quota
 
 import (
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"strconv"
 	"strings"
@@ -46,7 +48,9 @@ type Incarnation uint64
 // Nonce is a random name that its maker recognises in the log.
 type Nonce uint64
 
-func (n Nonce) String() string { return fmt.Sprintf("%016x", uint64(n)) }
+func (n Nonce) String() string {
+	return hex.EncodeToString(binary.BigEndian.AppendUint64(nil, uint64(n)))
+}
 
 // Instant is a calendar time, in nanoseconds since 1970.
 type Instant int64

@@ -90,14 +90,39 @@ func (r rawJSON) member(name string) rawJSON {
 	if !r.isObject() {
 		return missing
 	}
-	found := missing
+	// A verdict is as a rule the first or the last member, and then no walk over the others is needed.
+	plain := !strings.ContainsFunc(name, func(c rune) bool { return c < ' ' || c == '"' || c == '\\' || c == '/' })
+	if key, value := r.lastLiteral(); plain && key == name && value != missing {
+		return value
+	}
+	found, first := missing, true
 	longestSpelling := len(`""`) + len(name)*len(`\u0000`)
 	for key, value := range r.children() {
 		if len(key) <= longestSpelling && key.text() == name {
-			found = value
+			if found = value; first && plain && !strings.Contains(string(r), `\u`) && strings.Count(string(r), name) == 1 {
+				break
+			}
 		}
+		first = false
 	}
 	return found
+}
+
+// lastLiteral returns an object's last member, with its key as it is spelled,
+// if its value is a number, a boolean or null, and its key holds no quote.
+func (r rawJSON) lastLiteral() (key string, value rawJSON) {
+	const space = " \t\r\n"
+	inside := string(r[:len(r)-1])
+	colon := strings.LastIndexAny(inside, `:"]}`)
+	if colon < 0 || inside[colon] != ':' {
+		return "", missing
+	}
+	head := strings.TrimSuffix(strings.TrimRight(inside[:colon], space), `"`)
+	quote := strings.LastIndexByte(head, '"')
+	if quote < 1 || head[quote-1] == '\\' {
+		return "", missing
+	}
+	return head[quote+1:], rawJSON(strings.Trim(inside[colon+1:], space))
 }
 
 func (r rawJSON) element(index string) rawJSON {
