@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -60,6 +61,8 @@ type Client interface {
 // Request is one call.
 type Request struct {
 	*http.Request
+	// Context replaces the request's own.
+	Context context.Context
 	Account quota.AccountID
 	Timeout time.Duration // 0 for none
 	Client  Client        // nil for a job
@@ -90,9 +93,8 @@ func (c *Caller) Call(next Func, r Request, space *spool.Space) *Answer {
 		r.Header["Accept-Encoding"] = []string{verdict.AcceptEncoding(accepted)}
 	}
 
-	left := r.Context()
 	var timedOut bool
-	timedOut, a.Err = run(next, a, r.Request, r.Timeout)
+	timedOut, a.Err = run(next, a, &r)
 	var upload quota.Reason
 	if r.Client != nil {
 		c, upload = r.Client.Judge(c), r.Client.UploadFailure()
@@ -100,9 +102,9 @@ func (c *Caller) Call(next Func, r Request, space *spool.Space) *Answer {
 	switch {
 	case timedOut: // first, as it may make the client seem gone
 		a.Reason, a.Err = quota.ReasonTimeout, fmt.Errorf("no whole answer within %v", r.Timeout)
-	case upload == quota.ReasonSlowUpload && left.Err() != nil: // likewise
+	case upload == quota.ReasonSlowUpload && r.Context.Err() != nil: // likewise
 		a.Reason = upload
-	case left.Err() != nil:
+	case r.Context.Err() != nil:
 		a.Reason = quota.ReasonClientLeft
 	case a.overflow != nil:
 		a.Reason = a.overflowReason()
@@ -120,16 +122,17 @@ func (c *Caller) Call(next Func, r Request, space *spool.Space) *Answer {
 	return a
 }
 
-func run(next Func, a *Answer, r *http.Request, timeout time.Duration) (timedOut bool, err error) {
-	if timeout > 0 {
-		ctx, cancel := context.WithCancel(r.Context())
+func run(next Func, a *Answer, r *Request) (timedOut bool, err error) {
+	ctx := r.Context
+	if r.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
-		r = r.WithContext(ctx)
 		var w http.ResponseWriter
 		if a.client != nil {
 			w = a.client.Writer()
 		}
-		alarm := Interrupt(w, timeout, cancel)
+		alarm := Interrupt(w, r.Timeout, cancel)
 		defer func() { timedOut = alarm.Stop() }()
 	}
 	defer func() {
@@ -140,7 +143,7 @@ func run(next Func, a *Answer, r *http.Request, timeout time.Duration) (timedOut
 			panic(cause)
 		}
 	}()
-	return false, next(&a.recorder, r)
+	return false, next(&a.recorder, r.WithContext(ctx))
 }
 
 // ReasonFor classifies a handler's failure.
@@ -191,27 +194,29 @@ func (c *Caller) judge(a *Answer, space *spool.Space) {
 // Alarm ends a request that takes too long.
 type Alarm struct {
 	timer *time.Timer
-	rung  chan struct{}
+	rung  sync.WaitGroup
 }
 
 // Interrupt calls cancel after a while, and fails any read of the request's body,
 // which a context does not. The connection is then good for one last answer. w may be nil.
-func Interrupt(w http.ResponseWriter, after time.Duration, cancel func()) Alarm {
-	rung := make(chan struct{})
-	return Alarm{rung: rung, timer: time.AfterFunc(after, func() {
-		defer close(rung)
+func Interrupt(w http.ResponseWriter, after time.Duration, cancel func()) *Alarm {
+	a := new(Alarm)
+	a.rung.Add(1)
+	a.timer = time.AfterFunc(after, func() {
+		defer a.rung.Done()
 		cancel()
 		if w != nil {
 			_ = http.NewResponseController(w).SetReadDeadline(time.Now()) // without support, the server's own limits apply
 		}
-	})}
+	})
+	return a
 }
 
 // Stop reports whether the alarm has rung.
-func (a Alarm) Stop() bool {
+func (a *Alarm) Stop() bool {
 	if a.timer.Stop() {
 		return false
 	}
-	<-a.rung
+	a.rung.Wait()
 	return true
 }

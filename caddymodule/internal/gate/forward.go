@@ -59,7 +59,7 @@ func (v *Visit) forward() error {
 // call asks the backend. In shadow mode it notes the limits that would have ended the call.
 func (v *Visit) call() *backend.Answer {
 	v.prepare()
-	request := backend.Request{Request: v.mark(v.r), Account: v.account, Timeout: v.gate.Timeout, Client: (*client)(v)}
+	request := backend.Request{Request: v.r, Context: v.context(), Account: v.account, Timeout: v.gate.Timeout, Client: (*client)(v)}
 	if v.shadow {
 		request.Timeout = 0
 		defer v.notePassedLimits(time.Now())

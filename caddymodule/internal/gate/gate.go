@@ -102,7 +102,7 @@ func RefuseWithoutNode(d *dialect.Dialect, w http.ResponseWriter, r *http.Reques
 func (g *Gate) JobBackend(next backend.Func) jobs.Backend {
 	return func(account quota.AccountID, r *http.Request) *backend.Answer {
 		// To any further handler of ours, a job is a request that is being metered.
-		r = (&Visit{gate: g, metered: true}).mark(r)
-		return g.Caller.Call(next, backend.Request{Request: r, Account: account, Timeout: g.Timeout}, g.node.Answers)
+		ctx := (&Visit{gate: g, r: r, metered: true}).context()
+		return g.Caller.Call(next, backend.Request{Request: r, Context: ctx, Account: account, Timeout: g.Timeout}, g.node.Answers)
 	}
 }

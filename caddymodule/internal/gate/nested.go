@@ -12,7 +12,7 @@ import (
 func (v *Visit) serveMeteredElsewhere() error {
 	v.metered, v.account, v.plan = true, v.outer.account, v.outer.plan
 	if v.account == "" { // a job, checked when it was submitted
-		return handlersOwn(v.next(v.w, v.mark(v.r)))
+		return handlersOwn(v.next(v.w, v.marked()))
 	}
 	defer v.body.close()
 	refusal := v.checkNesting()
@@ -24,7 +24,7 @@ func (v *Visit) serveMeteredElsewhere() error {
 	}
 	v.watchBody()
 	v.prepare()
-	err := v.next(v.w, v.mark(v.r))
+	err := v.next(v.w, v.marked())
 	if err != nil && v.body.overLimit() && v.stands(v.bodyTooLarge()) {
 		return v.conclude(v.bodyTooLarge())
 	}

@@ -17,7 +17,7 @@ func (v *Visit) stream() error {
 
 func (v *Visit) streamTo(w *stampingWriter) error {
 	v.prepare()
-	err := v.next(w, v.mark(v.r))
+	err := v.next(w, v.marked())
 	if w.started {
 		return handlersOwn(err)
 	}

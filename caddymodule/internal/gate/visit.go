@@ -60,9 +60,11 @@ type Visit struct {
 
 type visitKey struct{}
 
-func (v *Visit) mark(r *http.Request) *http.Request {
-	return r.WithContext(context.WithValue(r.Context(), visitKey{}, v))
-}
+// context lets a later handler of ours find the visit.
+func (v *Visit) context() context.Context { return context.WithValue(v.r.Context(), visitKey{}, v) }
+
+// marked is the request as the next handler gets it.
+func (v *Visit) marked() *http.Request { return v.r.WithContext(v.context()) }
 
 // Begin names a request. Serve must follow.
 func (g *Gate) Begin(w http.ResponseWriter, r *http.Request) *Visit {

@@ -182,7 +182,7 @@ func withNode(t *testing.T, serve func(*node) backend.Func, test func(*node)) {
 		caller, space := &backend.Caller{Rule: rule, MaxResponse: 1 << 20, Logger: zap.NewNop()}, spool.NewSpace(t.TempDir(), 1<<30)
 		backends := map[quota.Route]Backend{route: func(account quota.AccountID, r *http.Request) *backend.Answer {
 			n.calls.Add(1)
-			return caller.Call(serve(n), backend.Request{Request: r, Account: account}, space)
+			return caller.Call(serve(n), backend.Request{Request: r, Context: r.Context(), Account: account}, space)
 		}}
 		runner := &Runner{
 			Store: n.store, Spool: space, Metrics: metrics.New(nil), Wake: make(chan struct{}, 1),

@@ -31,7 +31,7 @@ func (s *Store) SetLimits(ctx context.Context, limits Limits) (failures error) {
 		switch {
 		case r == roleUsage && limits.Retention != 0:
 			change("retention", func(c *jetstream.StreamConfig) {
-				c.MaxAge, c.Duplicates = limits.Retention, min(c.Duplicates, limits.Retention)
+				c.MaxAge = limits.Retention
 			})
 			change("size", func(c *jetstream.StreamConfig) { c.MaxBytes = limits.EventBytes })
 		case r == roleJobs && limits.JobBytes != 0:

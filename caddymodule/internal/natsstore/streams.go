@@ -49,6 +49,8 @@ func (s *Store) layout(r role) jetstream.StreamConfig {
 	config := jetstream.StreamConfig{
 		Name: s.name(r), Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew,
 		Metadata: map[string]string{formatKey: format},
+		// The shortest that NATS allows. A starting server reads all messages of this window.
+		Duplicates: 100 * time.Millisecond,
 	}
 	switch r {
 	case roleLog:
@@ -67,7 +69,7 @@ func (s *Store) layout(r role) jetstream.StreamConfig {
 		config.MaxMsgsPerSubject, config.AllowRollup, config.DenyDelete = 1, true, true
 	default:
 		config.Name, config.Subjects = "OBJ_"+s.name(r), []string{"$O." + s.name(r) + ".C.>", "$O." + s.name(r) + ".M.>"}
-		config.AllowRollup = true
+		config.AllowRollup, config.Duplicates = true, 2*electionWithin // chunks are repeated under their ids
 	}
 	return config
 }

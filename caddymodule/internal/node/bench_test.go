@@ -30,7 +30,8 @@ import (
 
 // These run under "go run ./integration/bench", which prints the lines that start with "report:".
 
-var roomyTerms = &quota.Terms{Plan: "large", Rate: quota.Rate{Limit: 1 << 29, Per: time.Minute}, Included: quota.MaxScans}
+// The window is short because years of decisions are made in a minute here, and would else all still count in it.
+var roomyTerms = &quota.Terms{Plan: "large", Rate: quota.Rate{Limit: 1 << 29, Per: 100 * time.Millisecond}, Included: quota.MaxScans}
 
 func benchMust(b *testing.B, err error) {
 	b.Helper()
