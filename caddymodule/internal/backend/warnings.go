@@ -23,8 +23,8 @@ func (t *Throttle) Allow(every time.Duration) bool {
 
 // warnings tell the operator of a backend that is being given away, or that fails.
 type warnings struct {
-	uncharged                         atomic.Int64
-	noMember, run, unreadable, failed Throttle
+	uncharged                             atomic.Int64
+	noMember, longRun, unreadable, failed Throttle
 }
 
 func (c *Caller) warnNoSuccessMember() {
@@ -40,7 +40,7 @@ func (c *Caller) warn(a *Answer) {
 			c.uncharged.Store(0)
 		}
 	case quota.ReasonNotSuccess, quota.ReasonUnreadable:
-		if run := c.uncharged.Add(1); run >= suspiciousRun && c.warnings.run.Allow(time.Minute) {
+		if run := c.uncharged.Add(1); run >= suspiciousRun && c.longRun.Allow(time.Minute) {
 			c.Logger.Warn("many 2xx answers in a row went uncharged; a backend upgrade has probably changed their shape, so try one with check-rule",
 				zap.Int64("answers", run))
 		}

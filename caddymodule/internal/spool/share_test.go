@@ -15,7 +15,8 @@ func TestNoOwnerCanFillTheSpace(t *testing.T) {
 		return err
 	}
 	held := 0
-	for ; hold("greedy", size) == nil; held++ {
+	for hold("greedy", size) == nil {
+		held++
 	}
 	if held != 5 {
 		t.Errorf("one owner holds %d tenths of the space, want half", held)
