@@ -111,7 +111,7 @@ func (a *App) Provision(ctx caddy.Context) (err error) {
 		return err
 	}
 	a.settings = &node.Settings{
-		Plans: plan.Set{}, Backends: map[quota.Route]jobs.Backend{}, Exiting: caddy.Exiting,
+		Plans: plan.Set{}, Backends: map[quota.Route]jobs.Backend{}, Exiting: caddy.Exiting, Log: a.logger.Core(),
 		Limits: natsstore.Limits{
 			Retention:  cmp.Or(time.Duration(a.Retention), defaultRetention),
 			EventBytes: cmp.Or(a.RetentionSize, defaultRetentionSize),

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
@@ -84,4 +87,16 @@ func TestAnAccountThatDoesNotReadItsAnswersLeavesRoomForOthers(t *testing.T) {
 	}
 	rig.Equal(t, "the idler's statuses", statuses, "200 200 503 503 ")
 	s.customer(t, "five").post("/wordy").is(http.StatusOK).has(used, "1")
+}
+
+func TestTheLedgerLogsWhereTheReloadedConfigurationSays(t *testing.T) {
+	t.Parallel()
+	nats, moved := rig.StartNATS(t, 1), filepath.Join(rig.Dir(t), "moved.log")
+	s := start(t, rig.Config{Store: nats.Store()})
+	s.reload(t, rig.Config{Global: "log {\noutput file " + moved + "\n}"})
+	nats.Servers[0].Kill()
+	rig.Eventually(t, soon, "the new log tells of the outage", func() bool {
+		log, _ := os.ReadFile(moved)
+		return strings.Contains(string(log), "disconnected from NATS")
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -64,6 +65,25 @@ func TestTheExampleIsFormattedAndValidAsItStands(t *testing.T) {
 	rig.Equal(t, "after caddy fmt", formatted, read(t, "Caddyfile.example"))
 	_, err = node.Caddy("validate", "--config", path)
 	rig.Must(t, err)
+}
+
+func TestTheReadmesConfigurationAndCommandsWork(t *testing.T) {
+	t.Parallel()
+	node, readme := rig.NewNode(t, rig.Config{}), read(t, "README.md")
+	caddyfile := regexp.MustCompile("(?s)```caddyfile\n(.*?)```").FindStringSubmatch(readme)[1]
+	caddyfile = strings.NewReplacer(":8080 {", node.URL+" {\nbind 127.0.0.1", "localhost:9000", rig.NewBackend(t).Address).Replace(caddyfile)
+	rig.Must(t, os.WriteFile(node.Caddyfile(), []byte(caddyfile), 0o600))
+	node.Launch()
+	node.AwaitListening()
+	rig.Eventually(t, time.Minute, "the node is ready", func() bool { return node.Get("", "/readyz").Status == http.StatusOK })
+
+	var key string
+	for _, command := range regexp.MustCompile(`(?m)^\./caddy (scanmeter .*)`).FindAllStringSubmatch(readme, -1) {
+		output, err := node.Caddy(strings.Fields(command[1])...)
+		rig.Must(t, err)
+		key = strings.TrimSpace(output)
+	}
+	rig.Equal(t, "scans left", node.Post(key, "/extract").Header.Get("X-IDParse-Scans-Remaining"), "1999")
 }
 
 func manifestCaddyfile(t *testing.T) string {

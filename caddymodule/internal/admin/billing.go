@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/billing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/events"
@@ -14,8 +13,6 @@ import (
 
 const (
 	routeAudit = "audit"
-	// publishedWithin is how long the events that a reading needs may take to reach the stream.
-	publishedWithin = time.Minute
 	// capSlack is how far below its cap a stream can be just after it has dropped a message.
 	capSlack = 512 << 10
 )
@@ -38,12 +35,6 @@ type AuditQuery struct {
 	Since quota.Month `json:"since,omitzero"`
 }
 
-func awaitPublished(ctx context.Context, n *node.Node, through quota.EventNumber) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, publishedWithin, errors.New(`they are held up; "status" says why`))
-	defer cancel()
-	return events.AwaitPublished(ctx, n.Ledger, through)
-}
-
 // openBooks returns the books of an account, or with "" of all, as they are now.
 func openBooks(n *node.Node, account quota.AccountID, progress func(done, total int)) (books billing.Books, source *billing.Source, err error) {
 	if account == "" {
@@ -56,7 +47,9 @@ func openBooks(n *node.Node, account quota.AccountID, progress func(done, total 
 	}
 	source = &billing.Source{
 		Stream: n.Store.Usage(), Retention: n.Settings().Limits.Retention, Progress: progress,
-		Await: func(ctx context.Context, through quota.EventNumber) error { return awaitPublished(ctx, n, through) },
+		Await: func(ctx context.Context, through quota.EventNumber) error {
+			return events.AwaitPublished(ctx, n.Ledger, through)
+		},
 		Full: func(ctx context.Context) (bool, error) {
 			health, err := n.Store.Health(ctx)
 			for _, stream := range health.Streams {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/events"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/importfile"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
@@ -235,7 +236,7 @@ func (p *importPlan) apply(ctx context.Context, report *reporter[ImportChange]) 
 
 func (p *importPlan) setBalances(ctx context.Context, balances []*quota.Import) error {
 	last := ledger.Query(p.node.Ledger, (*quota.State).LastEvent)
-	if err := cmp.Or(ctx.Err(), awaitPublished(ctx, p.node, last-min(last, importBacklog))); err != nil {
+	if err := cmp.Or(ctx.Err(), events.AwaitPublished(ctx, p.node.Ledger, last-min(last, importBacklog))); err != nil {
 		return err
 	}
 	calls := make([]*ledger.Call, len(balances))

@@ -20,8 +20,6 @@ const (
 	// pinFor leaves room for a renewal that waits out an election.
 	pinFor     = 45 * time.Second
 	renewEvery = 10 * time.Second
-	// publishedWithin is how long the snapshot's events may take to reach the stream.
-	publishedWithin = time.Minute
 )
 
 // Take writes a backup of a node that goes on serving. After an error, what it wrote will not verify.
@@ -138,9 +136,7 @@ func takeDirectory(ctx context.Context, w *writer, n *node.Node, summary *Summar
 }
 
 func takeEvents(ctx context.Context, w *writer, n *node.Node, state *quota.State, summary *Summary) error {
-	published, cancel := context.WithTimeout(ctx, publishedWithin)
-	defer cancel()
-	if err := events.AwaitPublished(published, n.Ledger, state.LastEvent()); err != nil {
+	if err := events.AwaitPublished(ctx, n.Ledger, state.LastEvent()); err != nil {
 		return err
 	}
 	stream := n.Store.Usage()

@@ -166,8 +166,10 @@ func (p *Publisher) send(ctx context.Context, shard Shard, batch []*quota.Event)
 	return batch, err
 }
 
-// AwaitPublished returns once the events up to a number are on the stream.
+// AwaitPublished returns once the events up to a number are on the stream, and gives up after a minute.
 func AwaitPublished(ctx context.Context, l *ledger.Ledger, through quota.EventNumber) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, errors.New(`they are held up; "status" says why`))
+	defer cancel()
 	for ledger.Query(l, (*quota.State).PublishedThrough) < through {
 		select {
 		case <-ctx.Done():

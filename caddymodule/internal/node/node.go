@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/events"
@@ -38,6 +39,8 @@ type Settings struct {
 	JobsKept   int
 	Webhooks   outbox.Settings
 	Backends   map[quota.Route]jobs.Backend
+	// Log, if set, replaces that of the logger which the node was opened with.
+	Log zapcore.Core
 	// Exiting, if set, reports that the process is draining its requests, and should start no job.
 	Exiting func() bool
 }
@@ -82,12 +85,21 @@ func worker(loops ...func(context.Context)) (stop func()) {
 
 // Open returns at once if NATS is unreachable; the node joins when it can.
 func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
+	n := &Node{Uploads: spool.NewSpace("", 0), Answers: spool.NewSpace("", 0), jobUploads: spool.NewSpace("", math.MaxInt64)}
+	n.settings.Store(&Settings{})
+	logger = logger.WithOptions(zap.WrapCore(func(first zapcore.Core) zapcore.Core {
+		return followingCore{current: func() zapcore.Core {
+			if core := n.Settings().Log; core != nil {
+				return core
+			}
+			return first
+		}}
+	}))
 	store, err := natsstore.Open(config, logger.Named("nats"))
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{Store: store, Logger: logger, Uploads: spool.NewSpace("", 0), Answers: spool.NewSpace("", 0), jobUploads: spool.NewSpace("", math.MaxInt64)}
-	n.settings.Store(&Settings{})
+	n.Store, n.Logger = store, logger
 	if n.Directory, err = directory.New(store.Directory(), func(pages []quota.Page) error { return n.Ledger.Announce(pages) }); err != nil {
 		store.Close()
 		return nil, err
