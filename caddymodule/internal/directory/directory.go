@@ -16,7 +16,9 @@ import (
 
 const (
 	// pageTTL matters only when a node dies between changing a page and announcing it.
-	pageTTL       = time.Minute
+	pageTTL = time.Minute
+	// pageGrace is how much longer a page is kept, so that one in use need not be decoded again.
+	pageGrace     = 15 * time.Second
 	pageCacheSize = 256 << 20
 	// LookupWithin bounds one look-up, in the store or at a verify URL.
 	LookupWithin = 3 * time.Second
@@ -87,20 +89,24 @@ func (d *Directory) CacheCounts() (hits, misses uint64) { return d.hits.Load(), 
 // cached returns a page, with one read in flight for it however many ask.
 func (d *Directory) cached(number quota.Page, deadline time.Time) (*page, error) {
 	generation := d.generations[number].Load()
-	if p, ok := d.pages.Get(uint64(number)); ok && p.generation == generation {
+	known, _ := d.pages.Get(uint64(number))
+	if known != nil && known.generation != generation {
+		known = nil
+	}
+	if known != nil && time.Since(known.read) < pageTTL {
 		d.hits.Add(1)
-		return p, nil
+		return known, nil
 	}
 	d.misses.Add(1)
 	name := strconv.Itoa(int(number)) + "@" + strconv.FormatUint(generation, 10)
 	return share(d, name, deadline, func(ctx context.Context) (*page, error) {
-		p, err := d.readPatiently(ctx, number)
+		p, err := d.readPatiently(ctx, number, known)
 		if err != nil {
 			return nil, err
 		}
-		p.generation = generation
+		p.generation, p.read = generation, time.Now()
 		d.remember(func() {
-			d.pages.SetWithTTL(uint64(number), p, int64(p.size)+1, pageTTL)
+			d.pages.SetWithTTL(uint64(number), p, int64(p.size)+1, pageTTL+pageGrace)
 			d.pages.Wait()
 		})
 		return p, nil
@@ -108,10 +114,10 @@ func (d *Directory) cached(number quota.Page, deadline time.Time) (*page, error)
 }
 
 // readPatiently asks again where a request was lost, as it is during an election.
-func (d *Directory) readPatiently(ctx context.Context, number quota.Page) (*page, error) {
+func (d *Directory) readPatiently(ctx context.Context, number quota.Page, known *page) (*page, error) {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, attemptLimit)
-		p, err := d.read(attempt, number)
+		p, err := d.read(attempt, number, known)
 		cancel()
 		if err == nil || errors.Is(err, errUnreadable) {
 			return p, err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
 )
@@ -40,6 +41,7 @@ type page struct {
 	revision   Revision
 	size       int
 	generation uint64
+	read       time.Time
 }
 
 func accountPage(id quota.AccountID) quota.Page {
@@ -61,10 +63,14 @@ func pageRange(from, to int) []quota.Page {
 // errUnreadable marks a fault of a stored page, which reading again will not mend.
 var errUnreadable = errors.New("cannot be read")
 
-func (d *Directory) read(ctx context.Context, number quota.Page) (*page, error) {
+// read shares the records of known, which may be nil, if the page has not changed since.
+func (d *Directory) read(ctx context.Context, number quota.Page, known *page) (*page, error) {
 	data, revision, err := d.store.Get(ctx, number)
 	if err != nil {
 		return nil, fmt.Errorf("reading the directory: %w", err)
+	}
+	if known != nil && known.revision == revision {
+		return new(*known), nil
 	}
 	p := &page{Version: pageVersion, revision: revision, size: len(data)}
 	if revision != 0 {
@@ -86,7 +92,7 @@ func (d *Directory) read(ctx context.Context, number quota.Page) (*page, error) 
 // It reports whether it wrote, or may have.
 func (d *Directory) rewrite(ctx context.Context, number quota.Page, change func(*page) error) (bool, error) {
 	for {
-		p, err := d.read(ctx, number)
+		p, err := d.read(ctx, number, nil)
 		if err != nil {
 			return false, err
 		}

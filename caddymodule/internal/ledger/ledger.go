@@ -68,6 +68,8 @@ type Ledger struct {
 	follower
 	appendErr error // why the batch in flight was not taken, if the log said
 	appends   uint64
+	// snapshotWeight is the log's at the last snapshot that this node took or loaded.
+	snapshotWeight int64
 }
 
 // NewNonce returns a random nonce that is not 0.
@@ -289,6 +291,12 @@ func (l *Ledger) Close() {
 		}
 		l.sendAndUnlock()
 	}
+	// A sole node saves itself the replay at its next start.
+	l.View(func(state *quota.State, _ time.Duration) {
+		if l.config.Sole && l.trusted && state.Weight()-l.snapshotWeight > l.config.SnapshotEvery/16 {
+			signal(l.snapshotNow)
+		}
+	})
 	// Nobody else takes a snapshot that fell to this node.
 	l.leave()
 	select {

@@ -52,7 +52,9 @@ func (l *Ledger) snapshotLoop(ctx context.Context) {
 func (l *Ledger) compact(ctx context.Context) error {
 	var seq uint64
 	var snapshot []byte
-	l.View(func(state *quota.State, _ time.Duration) { seq, snapshot = state.Seq(), state.Snapshot() })
+	l.View(func(state *quota.State, _ time.Duration) {
+		seq, snapshot, l.snapshotWeight = state.Seq(), state.Snapshot(), state.Weight()
+	})
 	log := l.config.Log
 	if err := log.SaveSnapshot(ctx, seq, snapshot); err != nil {
 		return fmt.Errorf("saving snapshot %d: %w", seq, err)
@@ -153,6 +155,7 @@ func (l *Ledger) adopt(state *quota.State) {
 	defer l.mu.Unlock()
 	if state.Seq() > l.replica.State().Seq() {
 		l.replica.Load(state, l.now())
+		l.snapshotWeight = state.Weight()
 		l.config.Changed(nil)
 		l.config.Work()
 	}

@@ -33,23 +33,23 @@ import (
 // The window is short because years of decisions are made in a minute here, and would else all still count in it.
 var roomyTerms = &quota.Terms{Plan: "large", Rate: quota.Rate{Limit: 1 << 29, Per: 100 * time.Millisecond}, Included: quota.MaxScans}
 
-func benchMust(b *testing.B, err error) {
+func must(b testing.TB, err error) {
 	b.Helper()
 	if err != nil {
 		b.Fatal(err)
 	}
 }
 
-func openReady(b *testing.B, config natsstore.Config) *node.Node {
+func openReady(b testing.TB, config natsstore.Config) *node.Node {
 	b.Helper()
 	n, err := node.Open(config, zap.NewNop())
-	benchMust(b, err)
-	benchMust(b, n.AwaitReady(time.Minute))
+	must(b, err)
+	must(b, n.AwaitReady(time.Minute))
 	return n
 }
 
 // chargeOnce makes two decisions, and returns how many it made.
-func chargeOnce(b *testing.B, l *ledger.Ledger, account quota.AccountID) int64 {
+func chargeOnce(b testing.TB, l *ledger.Ledger, account quota.AccountID) int64 {
 	id := uuid.Must(uuid.NewV7())
 	admitted, _ := l.Do(&quota.Admit{Request: id, Account: account, Terms: roomyTerms, Reserve: 1}, ledger.SettleWithin)
 	if admitted.Outcome == quota.Backlogged {
@@ -86,9 +86,9 @@ func threeServers(b *testing.B) (urls []string) {
 	var routes []*url.URL
 	for range 3 {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		benchMust(b, err)
+		must(b, err)
 		routes = append(routes, &url.URL{Scheme: "nats", Host: listener.Addr().String()})
-		benchMust(b, listener.Close())
+		must(b, listener.Close())
 	}
 	for i, route := range routes {
 		port, _ := strconv.Atoi(route.Port())
@@ -96,7 +96,7 @@ func threeServers(b *testing.B) (urls []string) {
 			ServerName: "n" + strconv.Itoa(i), Host: "127.0.0.1", Port: -1, NoSigs: true, JetStream: true, StoreDir: b.TempDir(), SyncAlways: true,
 			Cluster: server.ClusterOpts{Name: "bench", Host: "127.0.0.1", Port: port}, Routes: routes,
 		})
-		benchMust(b, err)
+		must(b, err)
 		s.Start()
 		b.Cleanup(s.Shutdown)
 		if !s.ReadyForConnections(time.Minute) {
@@ -112,14 +112,14 @@ func BenchmarkDecisionsAgainstCompareAndSwap(b *testing.B) {
 	n := openReady(b, natsstore.Config{URLs: urls})
 	defer n.Close()
 	conn, err := nats.Connect(strings.Join(urls, ","))
-	benchMust(b, err)
+	must(b, err)
 	defer conn.Close()
 	js, err := jetstream.New(conn)
-	benchMust(b, err)
+	must(b, err)
 	counter, err := js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "counter", Replicas: 3})
-	benchMust(b, err)
+	must(b, err)
 	_, err = counter.PutString(ctx, "used", "0")
-	benchMust(b, err)
+	must(b, err)
 
 	rate := func(step func(int64) int64) float64 {
 		begun := time.Now()
@@ -140,7 +140,7 @@ func BenchmarkDecisionsAgainstCompareAndSwap(b *testing.B) {
 		}))
 		decisions = append(decisions, rate(func(int64) int64 { return chargeOnce(b, n.Ledger, "one") }))
 		ratios = append(ratios, decisions[i]/swaps[i])
-		benchMust(b, events.AwaitPublished(ctx, n.Ledger, ledger.Query(n.Ledger, (*quota.State).LastEvent)))
+		must(b, events.AwaitPublished(ctx, n.Ledger, ledger.Query(n.Ledger, (*quota.State).LastEvent)))
 	}
 	b.Logf("report: KV get and compare-and-swap  %s decisions/s", middle(swaps))
 	b.Logf("report: ledger, with its events      %s decisions/s", middle(decisions))
@@ -148,7 +148,7 @@ func BenchmarkDecisionsAgainstCompareAndSwap(b *testing.B) {
 }
 
 func diskUse(b *testing.B, dir, part string) (bytes int64) {
-	benchMust(b, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+	must(b, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() || !strings.Contains(path, part) {
 			return err
 		}
@@ -166,7 +166,7 @@ func BenchmarkRestart(b *testing.B) {
 	var made int64
 	var first float64
 	for _, goal := range []int64{100_000, 1_000_000, 10_000_000} {
-		// The time depends on how far the log has run since a snapshot, so each goal is approached in steps.
+		// Each goal is approached in steps, to time several restarts.
 		const steps = 7
 		var times []float64
 		for step := range int64(steps) {
@@ -175,7 +175,7 @@ func BenchmarkRestart(b *testing.B) {
 			made += crowd(256, func(done int64) bool { return made+done >= target }, func(done int64) int64 {
 				return chargeOnce(b, n.Ledger, quota.AccountID("customer-"+strconv.FormatInt(done/2%1000, 10)+"@example.com"))
 			})
-			benchMust(b, events.AwaitPublished(context.Background(), n.Ledger, ledger.Query(n.Ledger, (*quota.State).LastEvent)))
+			must(b, events.AwaitPublished(context.Background(), n.Ledger, ledger.Query(n.Ledger, (*quota.State).LastEvent)))
 			n.Close()
 			begun := time.Now()
 			n = openReady(b, config)
