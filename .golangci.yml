@@ -10,24 +10,24 @@ linters:
   settings:
     depguard:
       rules:
-        nats-stays-in-natsstore:
-          files: ["**/caddymodule/**", "!**/internal/natsstore/**", "!$test"]
+        nats-stays-in-store:
+          files: ["**/caddymodule/**", "!**/internal/store/**", "!$test"]
           deny:
-            - { pkg: github.com/nats-io, desc: only natsstore speaks NATS }
-        the-core-knows-no-caddy:
-          files: ["**/caddymodule/internal/**", "!**/internal/cli/**", "!**/internal/logguard/**", "!**/internal/onward/**", "!$test"]
+            - { pkg: github.com/nats-io, desc: only store speaks NATS }
+        caddy-stays-in-the-adapter:
+          files: ["**/caddymodule/internal/**", "!**/internal/ops/cli/**", "!**/internal/caddyshim/**", "!$test"]
           deny:
-            - { pkg: github.com/caddyserver, desc: "only the adapter, cli, logguard and onward import Caddy" }
+            - { pkg: github.com/caddyserver, desc: "only caddymodule, caddyshim and cli import Caddy" }
         the-rules-are-pure:
-          files: ["**/internal/quota/*.go", "!$test"]
+          files: ["**/internal/core/quota/*.go", "!$test"]
           list-mode: strict
-          allow: [bytes$, cmp$, encoding/binary$, encoding/hex$, errors$, fmt$, hash/crc32$, iter$, maps$, math$, slices$, sort$, strconv$, strings$, time$, github.com/google/uuid]
-        the-ledger-knows-only-the-rules:
-          files: ["**/internal/ledger/*.go", "!$test"]
+          allow: [bytes$, cmp$, encoding/binary$, encoding/hex$, errors$, fmt$, hash/crc32$, iter$, maps$, math$, slices$, sort$, strconv$, strings$, time$, github.com/google/uuid, github.com/fxamacker/cbor/v2]
+        imports-point-towards-core:
+          files: ["**/internal/core/**", "!$test"]
           list-mode: lax
-          allow: [github.com/scanmeter/scanmeter/caddymodule/internal/quota]
+          allow: [github.com/scanmeter/scanmeter/caddymodule/internal/core]
           deny:
-            - { pkg: github.com/scanmeter/scanmeter, desc: imports point towards quota }
+            - { pkg: github.com/scanmeter/scanmeter, desc: core imports nothing else of ours }
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -5,7 +5,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/admin"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 )
 
 func init() {

@@ -16,13 +16,13 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/natsstore"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/outbox"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/plan"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook/outbox"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/cli"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/cli"
 )
 
 func init() {

@@ -15,8 +15,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/filestorage"
 	"github.com/caddyserver/caddy/v2/modules/logging"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/cli"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/cli"
 )
 
 // launchSandbox is the [cli.Launch] of "try".

@@ -12,7 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/console"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/web/console"
 )
 
 // anyUser in Console.Allow stands for every authenticated user.

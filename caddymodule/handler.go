@@ -9,11 +9,11 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/gate"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/plan"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
 )
 
 func init() {

@@ -3,8 +3,8 @@ package caddymodule
 import (
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/gate"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/upload"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/upload"
 )
 
 // Handler meters the requests that pass through it. It checks an account's

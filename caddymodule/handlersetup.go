@@ -14,16 +14,16 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/dialect"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/gate"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/logguard"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/caddyshim/logguard"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/caddyshim/onward"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/onward"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/plan"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/upload"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/verdict"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/upload"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/metrics"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 )
 
 func init() {

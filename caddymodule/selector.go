@@ -9,7 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/gate"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
 )
 
 // Selector picks the requests that have one of its paths, or match one of its matcher sets.

@@ -12,8 +12,8 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/natsstore"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 )
 
 // exitWithin is how long an exit waits for requests that Caddy's grace period has given up on.

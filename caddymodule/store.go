@@ -11,7 +11,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/natsstore"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 )
 
 const maxReplicas = 5

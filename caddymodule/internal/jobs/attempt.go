@@ -14,11 +14,11 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/metrics"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/spool"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
 
 const (

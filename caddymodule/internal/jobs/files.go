@@ -14,7 +14,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
 // ErrNoFile means that a file is not there, or not whole.

@@ -18,12 +18,12 @@ import (
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/metrics"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/spool"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/verdict"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 )
 
 var errDown = errors.New("the store is down")

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/backend"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 )
 
 func always(serve backend.Func) func(*node) backend.Func {

@@ -3,8 +3,8 @@ package jobs
 import (
 	"time"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/dialect"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
 )
 
 // Stage is a job's status as clients see it.

@@ -13,16 +13,16 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/directory"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/events"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/metrics"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/natsstore"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/outbox"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/plan"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/spool"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook/outbox"
 )
 
 // Settings are what a configuration gives a node. They are not changed once in use.

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/natsstore"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 )
 
 func TestAnEmbeddedNodeStopsOnASnapshotAndStartsFromIt(t *testing.T) {

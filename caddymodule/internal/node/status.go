@@ -10,9 +10,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/metrics"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/natsstore"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 )
 
 const (

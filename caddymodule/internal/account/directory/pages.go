@@ -1,0 +1,122 @@
+package directory
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+const (
+	// pagesPerKind is part of the stored format.
+	pagesPerKind = 1024
+	pageCount    = 2 * pagesPerKind
+	pageVersion  = 1
+)
+
+// ErrStale means that a page has changed since it was read.
+var ErrStale = errors.New("the page has changed")
+
+// Revision tells one stored value of a page from another. It is 0 for a page that was never written.
+type Revision uint64
+
+// Store keeps the pages. A read reflects every write that ended before it began.
+type Store interface {
+	Get(ctx context.Context, page quota.Page) ([]byte, Revision, error)
+	// Put fails with ErrStale unless the page is still at the given revision.
+	Put(ctx context.Context, page quota.Page, data []byte, at Revision) error
+}
+
+// page holds either accounts or keys.
+type page struct {
+	Version  int                          `json:"version"`
+	Accounts map[quota.AccountID]*Account `json:"accounts,omitempty"`
+	Keys     map[KeyHash]*Key             `json:"keys,omitempty"`
+
+	revision   Revision
+	size       int
+	generation uint64
+	read       time.Time
+}
+
+func accountPage(id quota.AccountID) quota.Page {
+	return quota.Page(crc32.ChecksumIEEE([]byte(id)) % pagesPerKind)
+}
+
+func keyPage(hash KeyHash) quota.Page {
+	return quota.Page(pagesPerKind + binary.BigEndian.Uint16(hash[:])%pagesPerKind)
+}
+
+func pageRange(from, to int) []quota.Page {
+	pages := make([]quota.Page, to-from)
+	for i := range pages {
+		pages[i] = quota.Page(from + i)
+	}
+	return pages
+}
+
+// errUnreadable marks a fault of a stored page, which reading again will not mend.
+var errUnreadable = errors.New("cannot be read")
+
+// read shares the records of known, which may be nil, if the page has not changed since.
+func (d *Directory) read(ctx context.Context, number quota.Page, known *page) (*page, error) {
+	data, revision, err := d.store.Get(ctx, number)
+	if err != nil {
+		return nil, fmt.Errorf("reading the directory: %w", err)
+	}
+	if known != nil && known.revision == revision {
+		return new(*known), nil
+	}
+	p := &page{Version: pageVersion, revision: revision, size: len(data)}
+	if revision != 0 {
+		err = json.Unmarshal(data, p)
+	}
+	if p.Version > pageVersion {
+		err = quota.ErrNewer
+	}
+	if err != nil {
+		return nil, fmt.Errorf("page %d of the directory %w: %w", number, errUnreadable, err)
+	}
+	for hash, key := range p.Keys {
+		key.Hash = hash
+	}
+	return p, nil
+}
+
+// rewrite changes one page, starting over if another node changed it meanwhile.
+// It reports whether it wrote, or may have.
+func (d *Directory) rewrite(ctx context.Context, number quota.Page, change func(*page) error) (bool, error) {
+	for {
+		p, err := d.read(ctx, number, nil)
+		if err != nil {
+			return false, err
+		}
+		before, err := json.Marshal(p)
+		if err != nil {
+			return false, err
+		}
+		if p.Accounts == nil {
+			p.Accounts = map[quota.AccountID]*Account{}
+		}
+		if p.Keys == nil {
+			p.Keys = map[KeyHash]*Key{}
+		}
+		if err := change(p); err != nil {
+			return false, err
+		}
+		after, err := json.Marshal(p)
+		if err != nil || string(after) == string(before) {
+			return false, err
+		}
+		if err = d.store.Put(ctx, number, after, p.revision); err == nil {
+			return true, nil
+		} else if !errors.Is(err, ErrStale) {
+			return true, fmt.Errorf("writing the directory: %w", err)
+		}
+	}
+}

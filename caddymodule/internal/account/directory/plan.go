@@ -1,0 +1,32 @@
+package directory
+
+import (
+	"cmp"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// PlanOf returns an account's plan, with the account's own settings applied.
+// An account that has no record, or whose record names no plan, is on fallback.
+func PlanOf(plans plan.Set, record *Account, fallback quota.PlanName) (plan.Plan, error) {
+	if record == nil {
+		return plans.Find(fallback)
+	}
+	p, err := plans.Find(cmp.Or(record.Plan, fallback))
+	if err != nil || record.Rate == nil && record.Scans == nil && record.Notifications == nil {
+		return p, err
+	}
+	terms := *p.Terms
+	if record.Rate != nil {
+		terms.Rate.Limit = *record.Rate
+	}
+	if record.Scans != nil {
+		terms.Included = *record.Scans
+	}
+	if n := record.Notifications; n != nil {
+		terms.OwnAlerts, terms.NotifyCustomer = n.Thresholds, n.URL != ""
+	}
+	p.Terms = &terms
+	return p, nil
+}

@@ -1,0 +1,146 @@
+// Package directory knows who is calling: accounts, their hashed keys, and the
+// resolvers that turn a credential into an identity.
+//
+// Records are stored in a fixed number of pages, chosen by hash. So an import
+// or a listing costs a bounded number of writes or reads however many accounts
+// there are, and a flood of unknown keys is answered from the cached pages.
+package directory
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook"
+)
+
+const (
+	// MaxAccountID is the longest account id, in bytes.
+	MaxAccountID = 256
+	// MaxKey is the longest key, in bytes: room for a signed token.
+	MaxKey = 4096
+	// MaxKeys is the most keys of one account, revoked ones included.
+	MaxKeys = 1000
+
+	keyPrefix   = "smk_"
+	keyIDPrefix = "key_"
+	keyIDBytes  = 8
+)
+
+// Account is what an operator, or the customer, has set for an account. An
+// account that is identified elsewhere needs no record. Records that the
+// directory returns are shared and must not be changed.
+type Account struct {
+	ID            quota.AccountID `json:"id"`
+	Plan          quota.PlanName  `json:"plan,omitempty"` // "" leaves it to the outside identity
+	Rate          *int64          `json:"rate,omitempty"`
+	Scans         *quota.Scans    `json:"scans,omitempty"`
+	Suspended     bool            `json:"suspended,omitempty"`
+	Created       time.Time       `json:"created"`
+	Keys          []KeyID         `json:"keys,omitempty"` // may name keys that were never stored
+	Notifications *Notifications  `json:"notifications,omitempty"`
+}
+
+// Notifications are a customer's own webhook settings.
+type Notifications struct {
+	URL        string            `json:"url,omitempty"`
+	Thresholds []quota.Threshold `json:"thresholds,omitempty"`
+	Secret     webhook.Secret    `json:"secret"`
+}
+
+// Key is all that is stored of an API key.
+type Key struct {
+	Hash    KeyHash         `json:"-"`
+	Account quota.AccountID `json:"account"`
+	Name    string          `json:"name,omitempty"`
+	Created time.Time       `json:"created"`
+	Expires time.Time       `json:"expires,omitzero"`
+	Revoked time.Time       `json:"revoked,omitzero"`
+}
+
+// Valid reports whether the key is neither revoked nor expired.
+func (k *Key) Valid(now time.Time) bool {
+	return k.Revoked.IsZero() && (k.Expires.IsZero() || now.Before(k.Expires))
+}
+
+// Secret is a key as its client sends it.
+type Secret string
+
+// NewSecret returns 256 random bits behind a recognisable prefix.
+func NewSecret() Secret {
+	var random [32]byte
+	_, _ = rand.Read(random[:]) // it never fails
+	return Secret(keyPrefix + base64.RawURLEncoding.EncodeToString(random[:]))
+}
+
+// Hash is what is stored in the key's place.
+func (s Secret) Hash() KeyHash { return sha256.Sum256([]byte(s)) }
+
+// Check says why no client could send this key. The error never holds it.
+func (s Secret) Check() error {
+	switch {
+	case s == "":
+		return errors.New("the key is empty")
+	case len(s) > MaxKey:
+		return fmt.Errorf("the key has %d bytes; the limit is %d", len(s), MaxKey)
+	case strings.ContainsFunc(string(s), func(r rune) bool { return r <= ' ' || r > '~' }):
+		return errors.New("the key holds a space or a character that is not ASCII")
+	}
+	return nil
+}
+
+// KeyHash is the SHA-256 of a key.
+type KeyHash [sha256.Size]byte
+
+// ID is the key's public name.
+func (h KeyHash) ID() KeyID { return KeyID(keyIDPrefix + hex.EncodeToString(h[:keyIDBytes])) }
+
+// MarshalText writes hexadecimal.
+func (h KeyHash) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, h[:]), nil }
+
+// UnmarshalText reads hexadecimal.
+func (h *KeyHash) UnmarshalText(text []byte) error {
+	if len(text) != hex.EncodedLen(len(h)) {
+		return errors.New("a key's hash is 64 hexadecimal digits")
+	}
+	_, err := hex.Decode(h[:], text)
+	return err
+}
+
+// KeyID names a key without giving it away: the start of its hash.
+type KeyID string
+
+// prefix returns a hash that starts as the key's does.
+func (id KeyID) prefix() (hash KeyHash, err error) {
+	digits, ok := strings.CutPrefix(string(id), keyIDPrefix)
+	start, err := hex.DecodeString(digits)
+	if !ok || err != nil || len(start) != keyIDBytes {
+		// Not echoed: it may be the key itself, pasted by mistake.
+		return hash, fmt.Errorf("%w: a key id is %s and %d hexadecimal digits, as \"key list\" prints it", ErrNotFound, keyIDPrefix, 2*keyIDBytes)
+	}
+	copy(hash[:], start)
+	return hash, nil
+}
+
+// CheckAccountID says why a text cannot name an account.
+func CheckAccountID(id quota.AccountID) error {
+	switch text := string(id); {
+	case text == "":
+		return errors.New("the account id is empty")
+	case len(text) > MaxAccountID:
+		return fmt.Errorf("the account id has %d bytes; the limit is %d", len(text), MaxAccountID)
+	case !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl):
+		return fmt.Errorf("account id %q holds a control character or is not UTF-8", text)
+	case strings.TrimSpace(text) != text:
+		return fmt.Errorf("account id %q starts or ends with a space", text)
+	}
+	return nil
+}

@@ -1,0 +1,61 @@
+package directory
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// ErrUnauthorized means that a credential is missing, unknown, revoked or expired.
+var ErrUnauthorized = errors.New("unauthorized")
+
+// Identity is who a credential belongs to.
+type Identity struct {
+	Account quota.AccountID `json:"account"`
+	Plan    quota.PlanName  `json:"plan"` // as an outside source names it, or ""
+}
+
+// Credential is what a request offers.
+type Credential struct {
+	Key Secret
+	// Asserted is the identity that an earlier handler has established.
+	Asserted Identity
+}
+
+// Resolver finds who is calling. Any error but [ErrUnauthorized] means that it cannot tell.
+type Resolver interface {
+	Resolve(credential Credential, deadline time.Time) (Identity, error)
+}
+
+// errUnlisted is the refusal of a key that the directory has never stored.
+var errUnlisted = fmt.Errorf("%w", ErrUnauthorized)
+
+// Resolve accepts the directory's own keys.
+func (d *Directory) Resolve(credential Credential, deadline time.Time) (Identity, error) {
+	if credential.Key.Check() != nil {
+		return Identity{}, ErrUnauthorized
+	}
+	switch key, err := d.Key(credential.Key.Hash(), deadline); {
+	case err != nil:
+		return Identity{}, err
+	case key == nil:
+		return Identity{}, errUnlisted
+	case !key.Valid(time.Now()):
+		return Identity{}, ErrUnauthorized
+	default:
+		return Identity{Account: key.Account}, nil
+	}
+}
+
+// Asserted is the resolver that trusts an earlier handler.
+type Asserted struct{}
+
+// Resolve accepts any identity that can name an account.
+func (Asserted) Resolve(credential Credential, _ time.Time) (Identity, error) {
+	if CheckAccountID(credential.Asserted.Account) != nil {
+		return Identity{}, ErrUnauthorized
+	}
+	return credential.Asserted, nil
+}

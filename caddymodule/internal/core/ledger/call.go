@@ -1,0 +1,62 @@
+package ledger
+
+import (
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// Call is a command that awaits its result. It is resolved once.
+type Call struct {
+	command  quota.Command
+	deadline time.Duration // on the replica's clock; 0 for none
+	binding  bool
+
+	done     chan struct{}
+	resolved bool
+	result   quota.Result
+	next     *Call
+}
+
+// Options say how long a caller waits, and what happens after.
+type Options struct {
+	// Within bounds the wait; 0 does not. After it the result is quota.Unknown,
+	// and the command is withdrawn, or undone should it take effect late: see
+	// quota.Unsent and quota.Undo.
+	Within time.Duration
+	// Binding lets the command stand even if its result comes too late.
+	Binding bool
+}
+
+func newCall(command quota.Command) *Call {
+	return &Call{command: command, done: make(chan struct{})}
+}
+
+// Done is closed once the call has its result.
+func (c *Call) Done() <-chan struct{} { return c.done }
+
+// Result waits for the result.
+func (c *Call) Result() quota.Result {
+	<-c.done
+	return c.result
+}
+
+// Next is the call that awaits what follows a pending outcome.
+// A caller that stops waiting for it must release the request. It ends as
+// quota.Gone once the request is released or accepted as a job, and as
+// quota.Unknown, with the request released, if the log stays silent.
+func (c *Call) Next() *Call {
+	<-c.done
+	return c.next
+}
+
+func (c *Call) resolve(result quota.Result) {
+	if !c.resolved {
+		c.resolved, c.result = true, result
+		close(c.done)
+	}
+}
+
+func (c *Call) overdue(now time.Duration) bool {
+	return !c.resolved && c.deadline != 0 && now >= c.deadline
+}

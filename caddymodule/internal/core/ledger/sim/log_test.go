@@ -1,0 +1,92 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// faultyLog keeps what it has stored, in order, and promises nothing else.
+type faultyLog struct {
+	*world
+	records   []quota.Record
+	trimmed   uint64 // entries before it cannot be read
+	snapshots []snapshot
+
+	clockAtZero quota.Instant
+	leaptAt     time.Duration // when the clock last stepped forward
+	downUntil   time.Duration
+	mishaps     float64 // the chance of each for one message
+	inTransit   int
+}
+
+type snapshot struct {
+	seq  uint64
+	data []byte
+}
+
+func newLog(w *world) *faultyLog {
+	monthEnd := quota.At(time.Date(2028, time.March, 1, 0, 0, 0, 0, time.UTC))
+	return &faultyLog{
+		world: w, mishaps: pick(w, 0, 0.01, 0.05, 0.2), leaptAt: -1,
+		clockAtZero: monthEnd.Add(-w.upTo(pick(w, stormLasts, stormLasts, 240*time.Hour))),
+	}
+}
+
+func (l *faultyLog) clock() quota.Instant { return l.clockAtZero.Add(l.now) }
+
+func (l *faultyLog) up() bool { return l.now >= l.downUntil }
+
+func (l *faultyLog) mishap() bool { return l.stormy() && l.chance(l.mishaps) }
+
+func (l *faultyLog) send(from *node, entry []byte) {
+	if l.mishap() {
+		l.note("log: lost append")
+		return
+	}
+	delay := l.upTo(20 * time.Millisecond)
+	if l.mishap() {
+		l.note("log: late append")
+		delay = l.upTo(pick(l.world, time.Second, 40*time.Second))
+	}
+	// An election may keep an append and store it when it is over.
+	if !l.up() && l.chance(0.1) {
+		delay += l.downUntil - l.now
+	}
+	l.inTransit++
+	l.after(delay, func() {
+		// A sole node's log is in its own process, and what it had not stored dies with it.
+		if l.inTransit--; l.up() && (len(l.nodes) > 1 || !from.dead) {
+			l.store(entry)
+		}
+	})
+	if l.mishap() {
+		l.send(from, entry)
+	}
+}
+
+func (l *faultyLog) store(entry []byte) {
+	rec := quota.Record{Seq: uint64(len(l.records)) + 1, Time: l.clock(), Data: entry}
+	l.records = append(l.records, rec)
+	l.digest.Write(entry)
+	l.auditor.observe(rec)
+	for _, n := range l.nodes {
+		if l.mishap() {
+			l.note("log: lost echo", n)
+			continue
+		}
+		n.after(l.upTo(20*time.Millisecond), func() { n.hear(rec) })
+	}
+}
+
+// save keeps the two newest snapshots, and the entries from the older on.
+func (l *faultyLog) save(state *quota.State) {
+	if len(l.snapshots) > 0 && l.snapshots[0].seq >= state.Seq() {
+		return
+	}
+	l.snapshots = slices.Insert(l.snapshots, 0, snapshot{state.Seq(), state.Snapshot()})
+	if len(l.snapshots) > 1 {
+		l.snapshots, l.trimmed = l.snapshots[:2], l.snapshots[1].seq
+	}
+}

@@ -1,0 +1,81 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"runtime/debug"
+	"slices"
+	"testing"
+)
+
+const defaultSeeds = 100
+
+var (
+	seeds = flag.Uint64("seeds", defaultSeeds, "how many seeds to run")
+	from  = flag.Uint64("from", 1, "the first seed")
+	story = flag.Bool("story", false, "print every fault, entry and answer")
+)
+
+// A default run must meet each of these, or it has stopped proving something.
+var required = []string{
+	"fault: crash", "fault: pause", "fault: cut", "fault: outage", "fault: clock forward", "fault: clock back",
+	"fault: shutdown", "fault: crash loop", "log: lost append", "log: lost echo", "log: late append", "log: repeated batch",
+	"log: month end", "node: caught up by snapshot", "node: result learnt from snapshot", "node: forgotten", "node: closed",
+	"admit: rate limited", "admit: exhausted", "admit: waiting", "admit: queued", "admit: queue full", "admit: repeat",
+	"admit: refused without writing", "client: success delivered", "client: success withheld", "client: gave up waiting",
+	"client: repeat waited", "settle: insufficient", "settle: gone", "released: node_lost", "released: answer_withheld",
+	"released: cancelled", "refunded: answer_withheld", "job: accepted", "job: withdrawn", "job: taken over", "job: stale attempt",
+}
+
+// simulate runs one seed to its end or its first violation.
+func simulate(seed uint64) (w *world, err error) {
+	w = newWorld(seed)
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case violation:
+			err = fmt.Errorf("at %v: %s", w.now, cause)
+		default:
+			err = fmt.Errorf("at %v: panic: %v\n%s", w.now, cause, debug.Stack())
+		}
+	}()
+	w.run()
+	return w, nil
+}
+
+func TestThePromisesHoldUnderFaults(t *testing.T) {
+	met := map[string]int{}
+	for seed := *from; seed < *from+*seeds; seed++ {
+		w, err := simulate(seed)
+		if err != nil {
+			t.Fatalf("seed %d %v\nreplay: go test ./caddymodule/internal/core/ledger/sim -run Promises -from %d -seeds 1 -v -story", seed, err, seed)
+		}
+		for name, n := range w.met {
+			met[name] += n
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(met)) {
+		t.Logf("%9d  %s", met[name], name)
+	}
+	for _, name := range required {
+		if met[name] == 0 && *seeds >= defaultSeeds {
+			t.Errorf("no seed met %q", name)
+		}
+	}
+}
+
+func TestASeedReplaysExactly(t *testing.T) {
+	var previous uint64
+	for seed := *from; seed < *from+max(1, *seeds/10); seed++ {
+		first, _ := simulate(seed)
+		second, _ := simulate(seed)
+		if first.digest.Sum64() != second.digest.Sum64() || !maps.Equal(first.met, second.met) {
+			t.Errorf("seed %d took two different courses", seed)
+		}
+		if first.digest.Sum64() == previous {
+			t.Errorf("seed %d took the course of the one before", seed)
+		}
+		previous = first.digest.Sum64()
+	}
+}

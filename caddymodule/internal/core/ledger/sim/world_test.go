@@ -1,0 +1,214 @@
+package sim
+
+import (
+	"container/heap"
+	"fmt"
+	"hash"
+	"hash/fnv"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+const (
+	// stormLasts is how long clients come and faults strike.
+	stormLasts = 90 * time.Second
+	// calmLasts is how long the cluster then has to finish what is open.
+	calmLasts = 5 * time.Minute
+)
+
+// violation is what a run panics with when a check fails.
+type violation string
+
+func check(holds bool, format string, args ...any) {
+	if !holds {
+		panic(violation(fmt.Sprintf(format, args...)))
+	}
+}
+
+type step struct {
+	at     time.Duration
+	serial int
+	do     func()
+}
+
+// agenda is a heap of what is yet to happen.
+type agenda []step
+
+func (a agenda) Len() int      { return len(a) }
+func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a *agenda) Push(s any)   { *a = append(*a, s.(step)) }
+
+func (a agenda) Less(i, j int) bool {
+	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].serial < a[j].serial
+}
+
+func (a *agenda) Pop() any {
+	last := (*a)[len(*a)-1]
+	*a = (*a)[:len(*a)-1]
+	return last
+}
+
+type account struct {
+	id    quota.AccountID
+	terms *quota.Terms
+}
+
+// world is one run.
+type world struct {
+	rand   *rand.Rand
+	now    time.Duration
+	agenda agenda
+	serial int
+	// healedAt is when the last fault ends.
+	healedAt time.Duration
+
+	log      *faultyLog
+	auditor  *auditor
+	nodes    []*node
+	accounts []account
+	requests []*request
+
+	met    map[string]int
+	digest hash.Hash64 // of every entry and answer
+}
+
+func newWorld(seed uint64) *world {
+	w := &world{rand: rand.New(rand.NewPCG(seed, 0)), met: map[string]int{}, digest: fnv.New64a()}
+	for i := range 2 + w.rand.IntN(3) {
+		w.accounts = append(w.accounts, account{quota.AccountID(fmt.Sprint("account-", i)), &quota.Terms{
+			Plan:     "plan",
+			Rate:     quota.Rate{Limit: pick[int64](w, 0, 3, 10, 30), Per: pick(w, 2*time.Second, 10*time.Second)},
+			Included: pick(w, quota.Unlimited, 5, 20, 60, 200), Overage: pick[quota.Scans](w, 0, 3), Once: w.chance(0.2),
+			Concurrency: pick(w, 0, 2, 5), Queue: pick(w, 0, 3, 10),
+			Alerts: []quota.Threshold{{Value: 80, Percent: true}},
+		}})
+	}
+	w.log, w.auditor = newLog(w), newAuditor(w)
+	w.nodes = make([]*node, 1+w.rand.IntN(4))
+	return w
+}
+
+func pick[T any](w *world, from ...T) T { return from[w.rand.IntN(len(from))] }
+
+func (w *world) chance(p float64) bool { return w.rand.Float64() < p }
+
+func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(w.rand.Int64N(int64(d))) }
+
+func (w *world) stormy() bool { return w.now < stormLasts }
+
+func (w *world) after(d time.Duration, do func()) {
+	w.serial++
+	heap.Push(&w.agenda, step{w.now + d, w.serial, do})
+}
+
+// note counts something that happened, and prints it for -story.
+func (w *world) note(name string, details ...any) {
+	w.met[name]++
+	if *story {
+		fmt.Println(append([]any{w.now.Round(time.Millisecond), name}, details...)...)
+	}
+}
+
+// during repeats do at random intervals while the storm lasts.
+func (w *world) during(mean time.Duration, do func()) {
+	w.after(w.upTo(2*mean), func() {
+		if w.stormy() {
+			do()
+			w.during(mean, do)
+		}
+	})
+}
+
+// runUntil reports whether done came true before the deadline.
+func (w *world) runUntil(deadline time.Duration, done func() bool) bool {
+	for w.now < deadline && !done() {
+		for until := w.now + time.Second; w.now < until && len(w.agenda) > 0; {
+			next := heap.Pop(&w.agenda).(step)
+			w.now = next.at
+			next.do()
+		}
+	}
+	return done()
+}
+
+func (w *world) run() {
+	for slot := range w.nodes {
+		w.start(slot)
+	}
+	w.during(pick(w, 60*time.Millisecond, 150*time.Millisecond), w.arrive)
+	w.during(pick(w, 4*time.Second, 10*time.Second, 30*time.Second), w.strike)
+	w.during(20*time.Second, w.grant)
+	w.runUntil(stormLasts, func() bool { return false })
+
+	// The nodes live on meanwhile, so that what one of them forgot is not ended by its lease.
+	w.runUntil(stormLasts+calmLasts, w.quiet)
+	totals := w.auditor.witness.Totals()
+	check(totals.Holds+totals.Waiting == 0, "%d holds and %d waiters outlast their requests", totals.Holds, totals.Waiting)
+	check(w.quiet(), "a call is never answered, or a node never catches up")
+	w.auditor.closeBooks()
+
+	last := slices.Clone(w.nodes)
+	for _, n := range last {
+		n.shutDown(false)
+	}
+	closed := func() bool { return !slices.ContainsFunc(last, func(n *node) bool { return !n.replica.Closed() }) }
+	check(w.runUntil(w.now+5*time.Second, closed), "a node does not close")
+}
+
+func (w *world) quiet() bool {
+	totals := w.auditor.witness.Totals()
+	return totals.Holds+totals.Waiting+totals.Backlog == 0 && w.log.inTransit == 0 && w.now > w.healedAt &&
+		!slices.ContainsFunc(w.nodes, func(n *node) bool { return !n.idle() })
+}
+
+// strike brings on one fault.
+func (w *world) strike() {
+	n := pick(w, w.nodes...)
+	// The lengths lie on both sides of the times to admit and to settle, and of the lease.
+	length := pick(w, time.Second, 5*time.Second, 18*time.Second, 26*time.Second) + w.upTo(4*time.Second)
+	w.healedAt = max(w.healedAt, w.now+length)
+	switch w.rand.IntN(9) {
+	case 0:
+		w.note("fault: crash", n)
+		n.stop(w.upTo(length))
+	case 1:
+		w.note("fault: pause", n, length)
+		n.pausedUntil = max(n.pausedUntil, w.now+length)
+	case 2, 3:
+		deaf, mute := w.chance(0.8), w.chance(0.4)
+		w.note("fault: cut", n, length, "deaf", deaf, "mute", mute || !deaf)
+		if deaf {
+			n.deafUntil = w.now + length
+		}
+		if mute || !deaf {
+			n.muteUntil = w.now + length
+		}
+	case 4:
+		w.note("fault: outage", length)
+		w.log.downUntil = w.now + length
+	case 5:
+		step := pick(w, 10*time.Second, time.Hour)
+		w.note("fault: clock forward", step)
+		w.log.clockAtZero, w.log.leaptAt = w.log.clockAtZero.Add(step), w.now
+	case 6:
+		step := pick(w, 10*time.Second, time.Hour)
+		w.note("fault: clock back", step)
+		w.log.clockAtZero = w.log.clockAtZero.Add(-step)
+	case 7:
+		w.note("fault: shutdown", n)
+		n.shutDown(w.chance(0.7))
+	case 8:
+		// Enough dead incarnations that the ledger forgets a node which is only away.
+		w.note("fault: crash loop", n)
+		away, back := pick(w, w.nodes...), w.now+40*time.Second
+		away.deafUntil, w.healedAt = back, max(w.healedAt, back)
+		w.after(w.upTo(time.Second), func() { away.muteUntil = back })
+		for i := range 45 {
+			w.after(time.Duration(i)*100*time.Millisecond, func() { w.nodes[n.slot].stop(0) })
+		}
+		w.after(32*time.Second, func() { w.nodes[n.slot].stop(0) })
+	}
+}

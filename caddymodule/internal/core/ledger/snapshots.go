@@ -1,0 +1,162 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+const snapshotWithin = 2 * time.Minute
+
+var errNoSnapshot = errors.New("no readable snapshot covers them")
+
+// snapshotDue reports whether an entry crossed a multiple of the snapshot
+// interval. Its author takes the snapshot, so that nodes need not agree on who
+// does. The interval grows with the state, which bounds the share of work spent on it.
+func (l *Ledger) snapshotDue(before int64, state *quota.State) bool {
+	every := l.config.SnapshotEvery
+	for every < 2*state.Size() {
+		every *= 2
+	}
+	return before/every != state.Weight()/every
+}
+
+// snapshotLoop ends once the node has left the log and no snapshot is due.
+func (l *Ledger) snapshotLoop(ctx context.Context) {
+	defer close(l.snapshotsTaken)
+	for {
+		select {
+		case <-l.left:
+			if len(l.snapshotNow) == 0 {
+				return
+			}
+			<-l.snapshotNow
+		case <-l.snapshotNow:
+		}
+		attempt, cancel := context.WithTimeout(ctx, snapshotWithin)
+		if err := l.compact(attempt); err != nil && ctx.Err() == nil {
+			l.config.Logger.Warn("the log was not trimmed; the next snapshot tries again", zap.Error(err))
+		}
+		cancel()
+	}
+}
+
+// compact stores a snapshot, reads it back, and trims the log up to the one
+// before it, so that either of the two can be lost.
+func (l *Ledger) compact(ctx context.Context) error {
+	var seq uint64
+	var snapshot []byte
+	l.View(func(state *quota.State, _ time.Duration) {
+		seq, snapshot, l.snapshotWeight = state.Seq(), state.Snapshot(), state.Weight()
+	})
+	log := l.config.Log
+	if err := log.SaveSnapshot(ctx, seq, snapshot); err != nil {
+		return fmt.Errorf("saving snapshot %d: %w", seq, err)
+	}
+	stored, err := l.snapshots(ctx)
+	if err != nil {
+		return err
+	}
+	var whole []uint64
+	for _, candidate := range stored {
+		if candidate > seq || len(whole) == 2 {
+			continue
+		}
+		data, err := log.LoadSnapshot(ctx, candidate)
+		if err == nil {
+			err = quota.CheckSnapshot(data)
+		}
+		switch {
+		case err == nil:
+			whole = append(whole, candidate)
+		case candidate == seq || !errors.Is(err, quota.ErrDamaged):
+			return fmt.Errorf("reading snapshot %d back: %w", candidate, err)
+		}
+	}
+	if len(whole) == 2 {
+		// The snapshot's own last entry stays, to tie it to this log.
+		if err := log.Trim(ctx, whole[1]); err != nil {
+			return err
+		}
+	}
+	for _, old := range stored {
+		if old < seq && !slices.Contains(whole, old) {
+			if err := log.DeleteSnapshot(ctx, old); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// snapshots lists the stored ones, newest first.
+func (l *Ledger) snapshots(ctx context.Context) ([]uint64, error) {
+	stored, err := within(ctx, readWithin, l.config.Log.Snapshots)
+	slices.Sort(stored)
+	slices.Reverse(stored)
+	return stored, err
+}
+
+// loadSnapshot adopts the newest snapshot that is ahead of the state, whole, and of this log.
+func (l *Ledger) loadSnapshot(ctx context.Context, last quota.Record) error {
+	stored, err := l.snapshots(ctx)
+	if err != nil {
+		return err
+	}
+	at := Query(l, positionOf)
+	for _, seq := range stored {
+		if seq <= at.seq {
+			break
+		}
+		state, err := l.readSnapshot(ctx, seq)
+		if err == nil {
+			err = l.verify(ctx, positionOf(state), last)
+		}
+		if errors.Is(err, ErrMissing) {
+			if now, err := within(ctx, readWithin, l.config.Log.Last); err == nil && now.Seq < seq {
+				return refuse("the log ends at entry %d, before snapshot %d: it was replaced or rolled back"+refusalAdvice, now.Seq, seq)
+			}
+		}
+		switch {
+		case errors.Is(err, quota.ErrDamaged) || errors.Is(err, ErrMissing):
+			l.config.Logger.Warn("passing over a snapshot", zap.Uint64("snapshot", seq), zap.Error(err))
+		case errors.Is(err, quota.ErrNewer):
+			return refuse("snapshot %d cannot be read: %w", seq, err)
+		case err != nil:
+			return err
+		case at.history != 0 && state.History() != at.history:
+			return refuse("snapshot %d is of another log than this node has applied"+refusalAdvice, seq)
+		default:
+			l.adopt(state)
+			return nil
+		}
+	}
+	return errNoSnapshot
+}
+
+func (l *Ledger) readSnapshot(ctx context.Context, seq uint64) (*quota.State, error) {
+	ctx, cancel := context.WithTimeout(ctx, snapshotWithin)
+	defer cancel()
+	data, err := l.config.Log.LoadSnapshot(ctx, seq)
+	if err != nil {
+		return nil, err
+	}
+	return quota.DecodeSnapshot(data)
+}
+
+func (l *Ledger) adopt(state *quota.State) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if state.Seq() > l.replica.State().Seq() {
+		l.replica.Load(state, l.now())
+		l.snapshotWeight = state.Weight()
+		l.config.Changed(nil)
+		l.config.Work()
+	}
+}

@@ -1,0 +1,78 @@
+// Package plan holds the configured plans: the limits and features that each gives an account.
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// What a plan gets where it sets nothing.
+const (
+	DefaultWindow      = time.Minute
+	DefaultPollRate    = 240
+	DefaultConcurrency = 10 // on job routes
+	DefaultQueue       = 30 // on job routes
+)
+
+// MaxRate is the most requests that a window can allow.
+const MaxRate = 1_000_000_000
+
+// Feature names something that a route may require of a plan.
+type Feature string
+
+// Plan is one plan of the configuration.
+type Plan struct {
+	Terms    *quota.Terms
+	Features []Feature
+}
+
+// Has reports whether the plan includes a feature.
+func (p Plan) Has(feature Feature) bool { return slices.Contains(p.Features, feature) }
+
+// Set is the configured plans.
+type Set map[quota.PlanName]Plan
+
+// Names lists the plans in order.
+func (s Set) Names() []quota.PlanName {
+	names := make([]quota.PlanName, 0, len(s))
+	for name := range s {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return names
+}
+
+// UnknownError names a plan that the configuration lacks; "" if an account has none.
+type UnknownError struct {
+	Plan  quota.PlanName
+	Known []quota.PlanName
+}
+
+func (e *UnknownError) Error() string {
+	if e.Plan == "" {
+		return "the account has no plan, and no default_plan is set"
+	}
+	return fmt.Sprintf("plan %.80q is not in the configuration, which has %q", e.Plan, e.Known)
+}
+
+// Find returns a plan, or an [*UnknownError].
+func (s Set) Find(name quota.PlanName) (Plan, error) {
+	p, ok := s[name]
+	if !ok {
+		return Plan{}, &UnknownError{Plan: name, Known: s.Names()}
+	}
+	return p, nil
+}
+
+// ForJobs returns terms as they apply on a job route, which always has a queue.
+func ForJobs(terms *quota.Terms) *quota.Terms {
+	if terms.Concurrency > 0 {
+		return terms
+	}
+	queued := *terms
+	queued.Concurrency, queued.Queue = DefaultConcurrency, DefaultQueue
+	return &queued
+}

@@ -1,0 +1,107 @@
+package quota_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// boundedBy fails if work allocates out of proportion to its input.
+func boundedBy(t *testing.T, input []byte, work func()) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	if took := after.TotalAlloc - before.TotalAlloc; took > uint64(1<<20+4096*len(input)) {
+		t.Fatalf("%d bytes of input allocated %d", len(input), took)
+	}
+}
+
+// exercise reads all of a state, and drives its jobs, holds and leases to their ends.
+func exercise(t *testing.T, state *quota.State) {
+	r := newRig(t, "2027-01-15T12:00:10Z")
+	r.state, r.serial = state, 1000
+	n := r.open()
+	for account := range state.Accounts() {
+		state.Books(account)
+		admit := r.submission(&quota.Terms{Included: 100, Rate: quota.Rate{Limit: 2, Per: time.Minute}, Concurrency: 1, Queue: 9}, 1)
+		admit.Account = account
+		state.Foresee(admit, 0, time.Second)
+		n.batch(admit, &quota.Accept{Job: admit.Request})
+	}
+	for _, job := range state.Jobs() {
+		state.Job(job.ID)
+		n.batch(&quota.Cancel{Account: job.Account, Job: job.ID}, &quota.Claim{Job: job.ID}, &quota.Finish{Job: job.ID, Attempt: job.Attempt + 1, Cost: 1})
+	}
+	n.batch(&quota.Published{Through: state.LastEvent() / 2})
+	n = r.openAs(true)
+	r.pass(40 * day)
+	n.batch(everyCommand()...)
+	state.Totals()
+}
+
+func FuzzEntry(f *testing.F) {
+	r, n := busyRig(f)
+	busy := r.state.Snapshot()
+	for _, command := range everyCommand() {
+		f.Add(quota.Entry{Incarnation: n.id, Batch: n.sent + 1, Commands: []quota.Command{command}}.Encode())
+	}
+	f.Add(quota.Entry{Incarnation: n.id, Batch: n.sent + 1, Commands: everyCommand()}.Encode())
+	f.Add(quota.Entry{Open: 5, Sole: true}.Encode())
+	f.Add(binary.AppendVarint([]byte("SML\x01\x00\x00\x02\x02"), 1<<40)) // a false number of commands
+	f.Fuzz(func(t *testing.T, data []byte) {
+		state := decode(t, busy)
+		var err error
+		boundedBy(t, data, func() { _, err = state.Apply(quota.Record{Seq: state.Seq() + 1, Time: state.Now(), Data: data}) })
+		if err != nil {
+			equal(t, "the state is unchanged after an error", bytes.Equal(state.Snapshot(), busy), true)
+			return
+		}
+		snapshot := state.Snapshot()
+		equal(t, "the snapshot comes back", bytes.Equal(decode(t, snapshot).Snapshot(), snapshot), true)
+		exercise(t, state)
+	})
+}
+
+// trySnapshot gives body a true checksum, and reports whether it is then a snapshot.
+func trySnapshot(t *testing.T, body []byte) bool {
+	state, err := quota.DecodeSnapshot(binary.BigEndian.AppendUint32(slices.Clone(body), crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli))))
+	if err == nil {
+		exercise(t, state)
+	}
+	return err == nil
+}
+
+func withoutChecksum(state *quota.State) []byte {
+	snapshot := state.Snapshot()
+	return snapshot[:len(snapshot)-crc32.Size]
+}
+
+func FuzzSnapshot(f *testing.F) {
+	r, _ := busyRig(f)
+	f.Add(withoutChecksum(r.state))
+	f.Add(withoutChecksum(quota.New()))
+	r, n := oneNode(f)
+	n.beginRestore(7, quota.New().Snapshot())
+	f.Add(withoutChecksum(r.state))
+	f.Fuzz(func(t *testing.T, body []byte) { boundedBy(t, body, func() { trySnapshot(t, body) }) })
+}
+
+func TestASnapshotWithAWrongByteAndATrueChecksumIsRefusedOrUsable(t *testing.T) {
+	r, _ := busyRig(t)
+	body := withoutChecksum(r.state)
+	equal(t, "the whole one is usable", trySnapshot(t, body), true)
+	for i := range body {
+		for _, wrong := range []byte{0, body[i] + 1, body[i] + 2, body[i] - 2} {
+			changed := slices.Clone(body)
+			changed[i] = wrong
+			trySnapshot(t, changed)
+		}
+	}
+}

@@ -1,0 +1,141 @@
+package quota_test
+
+import (
+	"slices"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+var accounts = []quota.AccountID{acme, "zoë@example.com"}
+
+// steps hold the edges of the windows and the lease, and lead across the month's end both ways.
+var steps = []time.Duration{
+	0, 0, time.Millisecond, time.Second - 1, time.Second, 2 * time.Second, 3 * time.Second, 5 * time.Second,
+	10 * time.Second, -time.Second, -20 * time.Second, 61 * time.Second, day, -time.Hour,
+}
+
+func pick[T any](t *rapid.T, from ...T) T { return rapid.SampledFrom(from).Draw(t, "pick") }
+
+func oneIn(t *rapid.T, n int) bool { return rapid.Uint32().Draw(t, "chance")%uint32(n) == uint32(n-1) }
+
+// generator draws commands that mostly fit what has happened so far.
+type generator struct {
+	*rig
+	nodes   [2]*node
+	plans   []*quota.Terms
+	recent  []quota.RequestID
+	charges []*quota.Refund
+}
+
+func newGenerator(t *rapid.T) *generator {
+	g := &generator{rig: newRig(t, "2027-01-31T23:59:30Z")}
+	g.nodes = [2]*node{g.open(), g.open()}
+	for range rapid.IntRange(1, 3).Draw(t, "plans") {
+		g.plans = append(g.plans, &quota.Terms{
+			Plan:     pick[quota.PlanName](t, "starter", "pro"),
+			Rate:     quota.Rate{Limit: pick[int64](t, 5, 0, 2, 1, 50), Per: 3 * time.Second},
+			PollRate: quota.Rate{Limit: pick[int64](t, 1, 0, 3), Per: 10 * time.Second},
+			Included: pick(t, 4, 1, 12, quota.Unlimited, 0), Overage: pick[quota.Scans](t, 0, 2), Once: oneIn(t, 4),
+			Concurrency: pick(t, 1, 0, 2), Queue: pick(t, 2, 0, 1),
+			Alerts: []quota.Threshold{{Value: 50, Percent: true}}, OwnAlerts: []quota.Threshold{{Value: 1}}, NotifyOperator: true,
+		})
+	}
+	return g
+}
+
+func (g *generator) admit(t *rapid.T) *quota.Admit {
+	admit := &quota.Admit{
+		Request: g.newID(), Account: accounts[pick(t, 0, 0, 0, 1)], Terms: pick(t, g.plans...),
+		Lane:    pick(t, quota.Requests, quota.Requests, quota.Counted, quota.Polls),
+		Reserve: pick[quota.Scans](t, 1, 1, 3, 0), Shadow: oneIn(t, 12), ClientID: pick(t, "", "order-7"),
+	}
+	g.recent = slices.Insert(g.recent, 0, admit.Request)
+	return admit
+}
+
+// known prefers a request that is still open.
+func (g *generator) known(t *rapid.T) quota.RequestID {
+	open := slices.DeleteFunc(slices.Clone(g.recent), func(id quota.RequestID) bool { return g.state.Progress(id).Outcome == quota.Gone })
+	if len(open) == 0 || oneIn(t, 6) {
+		return pick(t, append(slices.Clone(g.recent), quota.RequestID{})...)
+	}
+	return pick(t, open...)
+}
+
+// metering draws a command that the model knows.
+func (g *generator) metering(t *rapid.T) quota.Command {
+	switch n := rapid.Uint32().Draw(t, "command") % 20; {
+	case n%2 == 0:
+		return g.admit(t)
+	case n < 8:
+		return &quota.Settle{Request: g.known(t), Cost: pick[quota.Scans](t, 1, 2, 0, 5)}
+	case n < 12:
+		return &quota.Release{Request: g.known(t), Reason: quota.ReasonNotSuccess}
+	case n == 13 && len(g.charges) > 0:
+		return pick(t, g.charges...)
+	case n == 15:
+		return &quota.Grant{Account: pick(t, accounts...), Terms: pick(t, g.plans...), Scans: 2, Reason: "goodwill"}
+	case n == 17:
+		return &quota.Import{Account: pick(t, accounts...), Terms: pick(t, g.plans...), Scans: pick[quota.Scans](t, 1, 0, 3)}
+	}
+	return &quota.SetMaintenance{On: oneIn(t, 4)}
+}
+
+// anything draws any command but Close and Restore.
+func (g *generator) anything(t *rapid.T) quota.Command {
+	id := g.known(t)
+	job, _ := g.state.Job(id)
+	delivery := quota.Delivery{ID: 1 << 30}
+	for _, d := range g.state.Due(day, 1000, func(*quota.Delivery) bool { return true }) {
+		if d.ID < delivery.ID {
+			delivery = d
+		}
+	}
+	switch rapid.Uint32().Draw(t, "command") % 16 {
+	case 0, 1, 2:
+		admit := g.admit(t)
+		admit.Key = quota.IdempotencyKey{pick[byte](t, 0, 1, 2)}
+		admit.Job = &quota.Submission{Route: "/edits", Callback: pick(t, "", "https://hooks.example/done"), Size: 10, MaxKept: 20, MaxBytes: 200}
+		return admit
+	case 3, 4, 5, 6, 7, 8:
+		switch {
+		case job.Status == quota.JobStoring:
+			return &quota.Accept{Job: id}
+		case job.Status == quota.JobQueued:
+			return &quota.Cancel{Account: job.Account, Job: id}
+		case slices.Contains(slices.Collect(g.state.Runnable()), job.Job):
+			return &quota.Claim{Job: id}
+		}
+		return &quota.Finish{
+			Job: id, Attempt: job.Attempt, Reason: pick(t, "", quota.ReasonNodeLost, quota.ReasonTimeout),
+			Cost: pick[quota.Scans](t, 1, 3), HasResult: true, ResultSize: 7,
+		}
+	case 9:
+		return &quota.Withdraw{Job: id, Charge: quota.Charge{Account: job.Account, Admitted: job.Created}}
+	case 10:
+		return pick[quota.Command](t,
+			&quota.Dispatch{Delivery: delivery.ID, Attempt: delivery.Attempts + 1},
+			&quota.Dispatched{Delivery: delivery.ID, Attempt: delivery.Attempts, Retry: true},
+			&quota.Published{Through: g.state.LastEvent() / 2}, &quota.Pin{For: time.Minute}, &quota.Announce{Pages: []quota.Page{3}})
+	}
+	return g.metering(t)
+}
+
+// step moves the clock and appends one batch.
+func (g *generator) step(t *rapid.T, draw func(*rapid.T) quota.Command) (author int, commands []quota.Command, results []quota.Result) {
+	g.pass(pick(t, steps...))
+	for range rapid.IntRange(1, 4).Draw(t, "commands") {
+		commands = append(commands, draw(t))
+	}
+	author = pick(t, 0, 0, 0, 1)
+	results = g.nodes[author].batch(commands...)
+	for i, command := range commands {
+		if settle, ok := command.(*quota.Settle); ok && results[i].Outcome == quota.Charged {
+			g.charges = append(g.charges, &quota.Refund{Request: settle.Request, Charge: results[i].Charge, Reason: "disputed"})
+		}
+	}
+	return author, commands, results
+}

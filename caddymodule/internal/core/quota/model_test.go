@@ -1,0 +1,275 @@
+package quota_test
+
+import (
+	"slices"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// model is the rules at their plainest: it keeps lists of all that happened,
+// and counts through them for every answer.
+type model struct {
+	now         time.Time
+	elapsed     time.Duration
+	silence     [2]time.Duration // of each node
+	maintenance bool
+
+	slots    []slot
+	lines    []line
+	requests []*request // open ones, in the order in which they reached their stage
+	refunded map[quota.RequestID]bool
+	notices  map[quota.RequestID][]quota.Outcome
+}
+
+type slot struct {
+	account quota.AccountID
+	lane    quota.Lane
+	at      time.Duration
+}
+
+// period is a month of an account, or its whole trial.
+type period struct {
+	account quota.AccountID
+	name    string
+}
+
+func periodOf(account quota.AccountID, trial bool, at time.Time) period {
+	if trial {
+		return period{account, "trial"}
+	}
+	return period{account, at.Format("2006-01")}
+}
+
+type line struct {
+	period                     period
+	charged, imported, granted quota.Scans
+}
+
+type request struct {
+	*quota.Admit
+	node  int
+	stage quota.Outcome
+	held  quota.Scans
+	taken time.Time
+}
+
+func (q *request) period() period { return periodOf(q.Account, q.Terms.Once, q.taken) }
+
+type standing struct{ limit, used, held quota.Scans }
+
+func (s standing) limited() bool { return s.limit != quota.Unlimited }
+
+func (m *model) standing(p period, terms *quota.Terms) standing {
+	s := standing{limit: terms.Included + terms.Overage}
+	for _, l := range m.lines {
+		if l.period == p {
+			s.used += l.charged + l.imported
+			s.limit += l.granted
+		}
+	}
+	for _, q := range m.requests {
+		if q.period() == p {
+			s.held += q.held
+		}
+	}
+	if terms.Included == quota.Unlimited {
+		s.limit = quota.Unlimited
+	}
+	return s
+}
+
+func (m *model) present(account quota.AccountID, terms *quota.Terms) standing {
+	return m.standing(periodOf(account, terms.Once, m.now), terms)
+}
+
+func (m *model) inStage(account quota.AccountID, stage quota.Outcome) []*request {
+	return slices.DeleteFunc(slices.Clone(m.requests), func(q *request) bool {
+		return q.Account != account || q.stage != stage || stage == quota.Admitted && q.Terms.Concurrency == 0
+	})
+}
+
+func (m *model) drop(q *request) {
+	m.requests = slices.DeleteFunc(m.requests, func(other *request) bool { return other == q })
+}
+
+// entry moves the clock to that of an entry by the given node.
+func (m *model) entry(node int, now time.Time) {
+	step := max(0, now.Sub(m.now))
+	m.now, m.elapsed = now, m.elapsed+step
+	m.silence[node] = 0
+	m.silence[1-node] += min(step, 5*time.Second)
+	for _, q := range slices.Clone(m.requests) {
+		if m.silence[q.node] > 20*time.Second {
+			m.drop(q)
+			if q.stage != quota.Admitted {
+				m.notices[q.Request] = append(m.notices[q.Request], quota.Gone)
+			}
+		}
+	}
+	m.wake()
+}
+
+// verdict runs the checks of scans and places.
+func (m *model) verdict(c *quota.Admit) quota.Outcome {
+	s := m.present(c.Account, c.Terms)
+	running, queued := len(m.inStage(c.Account, quota.Admitted)), len(m.inStage(c.Account, quota.Queued))
+	if c.Shadow { // those that would have been queued are running
+		queued = max(queued, running-c.Terms.Concurrency)
+	}
+	switch {
+	case s.limited() && s.used >= s.limit:
+		return quota.Exhausted
+	case s.limited() && s.used+s.held >= s.limit && !c.Shadow:
+		return quota.Waiting
+	case c.Terms.Concurrency == 0, queued == 0 && running < c.Terms.Concurrency:
+		return quota.Admitted
+	case queued < c.Terms.Queue:
+		return quota.Queued
+	}
+	return quota.QueueFull
+}
+
+func (m *model) enter(q *request, stage quota.Outcome) {
+	m.drop(q)
+	if stage != quota.Waiting && stage != quota.Queued && stage != quota.Admitted {
+		return
+	}
+	q.stage, q.taken = stage, m.now
+	if stage != quota.Waiting {
+		q.held = q.Reserve
+		if s := m.present(q.Account, q.Terms); s.limited() {
+			q.held = max(0, min(q.Reserve, s.limit-s.used-s.held))
+		}
+	}
+	m.requests = append(m.requests, q)
+}
+
+// wake moves the first of a line on, until none can move.
+func (m *model) wake() {
+	for _, account := range accounts {
+		for {
+			queued, waiting := m.inStage(account, quota.Queued), m.inStage(account, quota.Waiting)
+			if len(queued) > 0 && len(m.inStage(account, quota.Admitted)) < queued[0].Terms.Concurrency {
+				queued[0].stage = quota.Admitted
+				m.notices[queued[0].Request] = append(m.notices[queued[0].Request], quota.Admitted)
+				continue
+			}
+			if len(waiting) == 0 || m.verdict(waiting[0].Admit) == quota.Waiting {
+				break
+			}
+			outcome := m.verdict(waiting[0].Admit)
+			m.enter(waiting[0], outcome)
+			m.notices[waiting[0].Request] = append(m.notices[waiting[0].Request], outcome)
+		}
+	}
+}
+
+// window takes a slot if there is one.
+func (m *model) window(c *quota.Admit) (w quota.Window, full bool) {
+	rate := map[quota.Lane]quota.Rate{quota.Requests: c.Terms.Rate, quota.Polls: c.Terms.PollRate}[c.Lane]
+	if rate.Limit == 0 {
+		return w, false
+	}
+	var leaveIn []time.Duration
+	for _, s := range m.slots {
+		if s.account == c.Account && s.lane == c.Lane && m.elapsed-s.at < rate.Per {
+			leaveIn = append(leaveIn, s.at+rate.Per-m.elapsed)
+		}
+	}
+	if surplus := len(leaveIn) - int(rate.Limit); surplus >= 0 {
+		return quota.Window{Limit: rate.Limit, ResetIn: leaveIn[0], RetryIn: leaveIn[surplus]}, true
+	}
+	m.slots, leaveIn = append(m.slots, slot{c.Account, c.Lane, m.elapsed}), append(leaveIn, rate.Per)
+	return quota.Window{Limit: rate.Limit, Remaining: rate.Limit - int64(len(leaveIn)), ResetIn: leaveIn[0]}, false
+}
+
+// answer is the part of a result that the model predicts.
+type answer struct {
+	Outcome, Would quota.Outcome
+	Window         quota.Window
+}
+
+func (m *model) admit(node int, c *quota.Admit) answer {
+	var refusals []quota.Outcome
+	if m.maintenance && c.Lane != quota.Counted {
+		if refusals = append(refusals, quota.Maintenance); !c.Shadow {
+			return answer{Outcome: quota.Maintenance}
+		}
+	}
+	window, full := m.window(c)
+	if full {
+		if refusals = append(refusals, quota.RateLimited); !c.Shadow {
+			return answer{Outcome: quota.RateLimited, Window: window}
+		}
+	}
+	outcome := quota.Admitted
+	if c.Reserve > 0 {
+		if outcome = m.verdict(c); c.Shadow {
+			if outcome == quota.Exhausted || outcome == quota.QueueFull {
+				refusals = append(refusals, outcome)
+			}
+			outcome = quota.Admitted
+		}
+		m.enter(&request{Admit: c, node: node}, outcome)
+	}
+	return answer{Outcome: outcome, Would: append(refusals, quota.Unknown)[0], Window: window}
+}
+
+func (m *model) find(node int, id quota.RequestID) *request {
+	for _, q := range m.requests {
+		if q.Request == id && q.node == node {
+			return q
+		}
+	}
+	return nil
+}
+
+func (m *model) settle(node int, c *quota.Settle) answer {
+	q := m.find(node, c.Request)
+	if q == nil || q.stage != quota.Admitted {
+		return answer{Outcome: quota.Gone}
+	}
+	s := m.standing(q.period(), q.Terms)
+	m.drop(q)
+	a := answer{Outcome: quota.Charged}
+	if s.limited() && c.Cost > q.held+max(0, s.limit-s.used-s.held) {
+		if !q.Shadow {
+			return answer{Outcome: quota.Insufficient}
+		}
+		a.Would = quota.Insufficient
+	}
+	m.lines = append(m.lines, line{period: q.period(), charged: c.Cost})
+	return a
+}
+
+func (m *model) apply(node int, command quota.Command) answer {
+	defer m.wake()
+	switch c := command.(type) {
+	case *quota.Admit:
+		return m.admit(node, c)
+	case *quota.Settle:
+		return m.settle(node, c)
+	case *quota.Release:
+		q := m.find(node, c.Request)
+		if q == nil {
+			return answer{Outcome: quota.Gone}
+		}
+		m.drop(q)
+	case *quota.Refund:
+		if m.refunded[c.Request] {
+			return answer{Outcome: quota.Conflict}
+		}
+		m.refunded[c.Request] = true
+		m.lines = append(m.lines, line{period: periodOf(c.Charge.Account, c.Charge.Trial, c.Charge.Admitted.Time()), charged: -c.Charge.Scans})
+	case *quota.Grant:
+		m.lines = append(m.lines, line{period: periodOf(c.Account, c.Terms.Once, m.now), granted: c.Scans})
+	case *quota.Import:
+		p := periodOf(c.Account, c.Terms.Once, m.now)
+		m.lines = slices.DeleteFunc(m.lines, func(l line) bool { return l.period == p && l.imported != 0 })
+		m.lines = append(m.lines, line{period: p, imported: c.Scans})
+	case *quota.SetMaintenance:
+		m.maintenance = c.On
+	}
+	return answer{Outcome: quota.Done}
+}

@@ -1,0 +1,99 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/backup"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
+)
+
+const (
+	routeBackup  = "backup"
+	routeRestore = "restore"
+	// errorTrailer says why a backup broke off.
+	errorTrailer = "Scanmeter-Error"
+	// MaxRestore is the size of the largest file that can be restored.
+	MaxRestore = 256 << 30
+)
+
+// restoring lets one restore at a time into a process, so that a repeat waits for one that was interrupted to stop.
+var restoring = make(chan struct{}, 1)
+
+func takeBackup(x *exchange) error {
+	if _, err := receive[None](x); err != nil {
+		return err
+	}
+	if err := catchUp(x.node); err != nil {
+		return err
+	}
+	x.w.Header().Set("Content-Type", "application/gzip")
+	err := backup.Take(x.request.Context(), x.node, x)
+	if err != nil {
+		x.w.Header().Set(http.TrailerPrefix+errorTrailer, err.Error())
+	}
+	return err
+}
+
+// Backup copies a node's backup to out, and verifies it on the way. After an error, out holds no backup.
+func (c Client) Backup(ctx context.Context, out io.Writer, progress func(Step)) (backup.Summary, error) {
+	response, err := c.postJSON(ctx, routeBackup, None{})
+	if err != nil {
+		return backup.Summary{}, err
+	}
+	defer response.Body.Close()
+	summary, err := backup.Verify(io.TeeReader(response.Body, out), func(stage string) func(done, total int) {
+		return func(done, total int) { progress(Step{Stage: "copying " + stage, Done: done, Total: total}) }
+	})
+	if cause := response.Trailer.Get(errorTrailer); cause != "" {
+		err = errors.New(cause)
+	}
+	return summary, err
+}
+
+func restore(ctx context.Context, x *exchange, report *reporter[None]) (backup.Summary, error) {
+	select {
+	case restoring <- struct{}{}:
+		defer func() { <-restoring }()
+	case <-ctx.Done():
+		return backup.Summary{}, ctx.Err()
+	}
+	if err := barrier(x.node); err != nil {
+		return backup.Summary{}, err
+	}
+	if err := backup.CheckEmpty(ctx, x.node); errors.Is(err, backup.ErrNotEmpty) {
+		return backup.Summary{}, conflict("nothing was changed: %w", err)
+	} else if err != nil {
+		return backup.Summary{}, err
+	}
+	// The node keeps its own copy, so that what it restores is what it has verified.
+	held := spool.NewSpace("", MaxRestore).NewBuffer(MaxRestore)
+	defer held.Close()
+	during := func(verb string) backup.Progress {
+		return func(stage string) func(done, total int) { return report.during(verb + stage) }
+	}
+	if _, err := backup.Verify(io.TeeReader(x, held), during("verifying ")); err != nil {
+		return backup.Summary{}, invalid("nothing was changed: %w", err)
+	}
+	if err := barrier(x.node); err != nil {
+		return backup.Summary{}, err
+	}
+	summary, err := backup.Restore(ctx, x.node, held.Reader(), during("restoring "))
+	if errors.Is(err, backup.ErrNotEmpty) {
+		err = fmt.Errorf("nothing was changed: %w", err)
+	}
+	return summary, err
+}
+
+// Restore sends a backup to a node whose store is empty.
+func (c Client) Restore(ctx context.Context, file io.Reader, progress func(Step)) (backup.Summary, error) {
+	response, err := c.post(ctx, routeRestore, file)
+	if err != nil {
+		return backup.Summary{}, err
+	}
+	summary, err := follow[None, backup.Summary](ctx, response, progress, nil)
+	return summary, unsure(err, "run it again: that finishes a restore that was interrupted, and is refused after one that was not")
+}

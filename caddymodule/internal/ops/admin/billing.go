@@ -1,0 +1,118 @@
+package admin
+
+import (
+	"context"
+	"errors"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/billing"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+)
+
+const (
+	routeAudit = "audit"
+	// capSlack is how far below its cap a stream can be just after it has dropped a message.
+	capSlack = 512 << 10
+)
+
+// Statement is a route that answers with rows.
+type Statement[Row billing.Row] struct {
+	name string
+	emit func(context.Context, billing.Books, *billing.Source, billing.Query, func(Row) error) error
+}
+
+// The two forms of a statement.
+var (
+	ByAccount = Statement[billing.Line]{"statement", billing.Lines}
+	ByRequest = Statement[billing.Entry]{"statement/detail", billing.Entries}
+)
+
+// AuditQuery narrows an audit.
+type AuditQuery struct {
+	// Since is the first month to check. Default: all.
+	Since quota.Month `json:"since,omitzero"`
+}
+
+// openBooks returns the books of an account, or with "" of all, as they are now.
+func openBooks(n *node.Node, account quota.AccountID, progress func(done, total int)) (books billing.Books, source *billing.Source, err error) {
+	if account == "" {
+		err = catchUp(n)
+	} else {
+		_, err = findAccount(n, account)
+	}
+	if err != nil {
+		return books, nil, err
+	}
+	source = &billing.Source{
+		Stream: n.Store.Usage(), Retention: n.Settings().Limits.Retention, Progress: progress,
+		Await: func(ctx context.Context, through quota.EventNumber) error {
+			return events.AwaitPublished(ctx, n.Ledger, through)
+		},
+		Full: func(ctx context.Context) (bool, error) {
+			health, err := n.Store.Health(ctx)
+			for _, stream := range health.Streams {
+				if stream.Role == "usage" {
+					return stream.Limit > 0 && stream.Bytes+capSlack >= stream.Limit, nil
+				}
+			}
+			return false, err
+		},
+	}
+	return ledger.Query(n.Ledger, func(s *quota.State) billing.Books { return billing.CopyBooks(s, account) }), source, nil
+}
+
+func (s Statement[Row]) run(ctx context.Context, x *exchange, report *reporter[Row]) (None, error) {
+	q, err := receive[billing.Query](x)
+	if err != nil {
+		return None{}, err
+	}
+	if q.Month == 0 {
+		return None{}, invalid("a month is required, as YYYY-MM")
+	}
+	books, source, err := openBooks(x.node, q.Account, report.during("reading events"))
+	if err != nil {
+		return None{}, err
+	}
+	if q.Month > books.Now.Month() {
+		return None{}, invalid("%s has not begun; in UTC it is %s", q.Month, books.Now.Month())
+	}
+	if err = s.emit(ctx, books, source, q, report.row); errors.Is(err, billing.ErrIncomplete) {
+		err = conflict("%w", err)
+	}
+	return None{}, err
+}
+
+// Call asks a node for a statement. The rows are the whole of it only if Call returns nil.
+func (s Statement[Row]) Call(ctx context.Context, c Client, q billing.Query, progress func(Step), row func(Row) error) error {
+	response, err := c.postJSON(ctx, s.name, q)
+	if err == nil {
+		_, err = follow[Row, None](ctx, response, progress, row)
+	}
+	return err
+}
+
+func audit(ctx context.Context, x *exchange, report *reporter[None]) (billing.Report, error) {
+	q, err := receive[AuditQuery](x)
+	if err != nil {
+		return billing.Report{}, err
+	}
+	books, source, err := openBooks(x.node, "", report.during("reading events"))
+	if err != nil {
+		return billing.Report{}, err
+	}
+	if q.Since > books.Now.Month() {
+		return billing.Report{}, invalid("%s has not begun, so there would be nothing to check", q.Since)
+	}
+	return billing.Audit(ctx, books, source, q.Since)
+}
+
+// Audit has a node recount the usage events.
+func (c Client) Audit(ctx context.Context, q AuditQuery, progress func(Step)) (billing.Report, error) {
+	response, err := c.postJSON(ctx, routeAudit, q)
+	if err != nil {
+		return billing.Report{}, err
+	}
+	return follow[None, billing.Report](ctx, response, progress, nil)
+}

@@ -1,0 +1,121 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+)
+
+// MaxReason is the longest reason for a refund or a grant, in bytes.
+const MaxReason = 500
+
+// Receipt says how a request's hold ended.
+type Receipt = events.Receipt
+
+// ReceiptQuery names a request by our id, or by its client's.
+type ReceiptQuery struct {
+	ID string `json:"id"`
+	// Account narrows the search.
+	Account quota.AccountID `json:"account,omitempty"`
+	// At is about when a client's id was used. Default: in the last hour.
+	At time.Time `json:"at,omitzero"`
+}
+
+// RefundOrder takes one charge back.
+type RefundOrder struct {
+	ReceiptQuery
+	Reason quota.Reason `json:"reason"`
+}
+
+// GrantOrder raises an account's limit for the present period.
+type GrantOrder struct {
+	Account quota.AccountID `json:"account"`
+	Scans   quota.Scans     `json:"scans"`
+	Reason  quota.Reason    `json:"reason"`
+}
+
+func checkReason(reason quota.Reason) error {
+	if strings.TrimSpace(string(reason)) == "" {
+		return invalid("a reason is required; it is kept in the usage event")
+	}
+	return checkText("reason", string(reason), MaxReason)
+}
+
+func findReceipt(ctx context.Context, n *node.Node, q ReceiptQuery) (Receipt, error) {
+	if err := catchUp(n); err != nil {
+		return Receipt{}, err
+	}
+	receipt, err := n.Receipts.Find(ctx, q.Account, q.ID, q.At)
+	if errors.Is(err, events.ErrNoReceipt) {
+		err = missing("no receipt has that id. A request that was refused, or is older than the retention, has none, " +
+			"and a client's own id is looked for in the last hour unless --at gives its time")
+	}
+	return receipt, err
+}
+
+func refund(ctx context.Context, n *node.Node, o RefundOrder) (Receipt, error) {
+	if err := checkReason(o.Reason); err != nil {
+		return Receipt{}, err
+	}
+	receipt, err := findReceipt(ctx, n, o.ReceiptQuery)
+	if err != nil {
+		return Receipt{}, err
+	}
+	id := receipt.Request
+	switch {
+	case o.Account == "" && !strings.EqualFold(o.ID, id.String()):
+		return Receipt{}, invalid("that is a client's own id, which several accounts may use; give --account, or our id: the newest is %s, of account %q", id, receipt.Account)
+	case receipt.Outcome == events.OutcomeRefunded:
+		return Receipt{}, conflict("request %s was refunded already, at %s: %s", id, receipt.Time.Format(time.RFC3339), receipt.Reason)
+	case receipt.Outcome != events.OutcomeCharged:
+		return Receipt{}, conflict("request %s has no charge to refund: it is %s (%s)", id, receipt.Outcome, receipt.Reason)
+	}
+	switch outcome, err := order(n, &quota.Refund{Request: id, Charge: receipt.Charge, Reason: o.Reason}, checkRefund); {
+	case err != nil:
+		return Receipt{}, err
+	case outcome == quota.Gone:
+		return Receipt{}, conflict("the ledger no longer keeps the account's book of %s", receipt.Period)
+	case outcome != quota.Done:
+		return Receipt{}, conflict("request %s was refunded already", id)
+	}
+	receipt.Outcome, receipt.Scans, receipt.RefundedScans, receipt.Reason = events.OutcomeRefunded, 0, receipt.Scans, o.Reason
+	n.Ledger.View(func(s *quota.State, _ time.Duration) {
+		refunded, _ := s.Refund(receipt.Account, id)
+		receipt.Time = refunded.At.Time()
+	})
+	return receipt, nil
+}
+
+func grant(_ context.Context, n *node.Node, o GrantOrder) (Account, error) {
+	if o.Scans < 1 || o.Scans > quota.MaxScans {
+		return Account{}, invalid("a grant must be from 1 to %d scans", quota.MaxScans)
+	}
+	if err := checkReason(o.Reason); err != nil {
+		return Account{}, err
+	}
+	record, err := findAccount(n, o.Account)
+	if err != nil {
+		return Account{}, err
+	}
+	p, err := directory.PlanOf(n.Settings().Plans, record, outsidePlan(n, o.Account))
+	if err != nil {
+		return Account{}, conflict("%w", err)
+	}
+	if p.Terms.Included == quota.Unlimited {
+		return Account{}, conflict("account %q has no limit on scans to raise", o.Account)
+	}
+	command := &quota.Grant{Account: o.Account, Terms: p.Terms, Scans: o.Scans, Reason: o.Reason}
+	switch outcome, err := order(n, command, checkGrant); {
+	case err != nil:
+		return Account{}, err
+	case outcome != quota.Done:
+		return Account{}, conflict("the ledger refused the grant: %s", outcome)
+	}
+	return describe(n, o.Account, record), nil
+}

@@ -1,0 +1,267 @@
+package backup
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+)
+
+// sink takes a backup's parts as they are read, which is before its checksum is known.
+type sink interface {
+	file(name string, content io.Reader) error
+	accounts([]*directory.Account)
+	keys([]*directory.Key)
+	message(events.Message) error
+}
+
+type discard struct{}
+
+func (discard) file(string, io.Reader) error  { return nil }
+func (discard) accounts([]*directory.Account) {}
+func (discard) keys([]*directory.Key)         {}
+func (discard) message(events.Message) error  { return nil }
+
+// Verify reads a backup to its end. What is wrong with the file is ErrForeign, ErrDamaged or ErrNewer.
+func Verify(source io.Reader, progress Progress) (Summary, error) {
+	_, summary, err := read(source, discard{}, progress)
+	return summary, err
+}
+
+// watched remembers a failure of the source, which is no fault of the file.
+type watched struct {
+	io.Reader
+	err error
+}
+
+func (w *watched) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		w.err = err
+	}
+	return n, err
+}
+
+type reader struct {
+	unzipped io.Reader
+	archive  *tar.Reader
+	digest   hash.Hash
+	to       sink
+	progress Progress
+
+	snapshot  []byte
+	lastEvent quota.EventNumber
+	wanted    map[string]bool // the files of the snapshot's jobs that have not come yet
+	files     int
+}
+
+func damaged(cause error) error { return fmt.Errorf("%w (%w)", ErrDamaged, cause) }
+
+func read(source io.Reader, to sink, progress Progress) (snapshot []byte, summary Summary, err error) {
+	input := &watched{Reader: source}
+	r := &reader{digest: sha256.New(), to: to, progress: progress}
+	if err = r.open(input); err == nil {
+		summary, err = r.members()
+	}
+	if input.err != nil {
+		err = input.err
+	}
+	return r.snapshot, summary, err
+}
+
+func (r *reader) next() (name string, content io.Reader, err error) {
+	header, err := r.archive.Next()
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	if err != nil {
+		return "", nil, damaged(err)
+	}
+	if header.Name == endName {
+		return endName, r.archive, nil
+	}
+	digestHead(r.digest, header.Name, header.Size)
+	return header.Name, io.TeeReader(r.archive, r.digest), nil
+}
+
+// whole grows with what is really there, not with the size that a header claims.
+func whole(content io.Reader, limit int) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(content, int64(limit)+1))
+	if err == nil && len(data) > limit {
+		err = errors.New("a member is too large")
+	}
+	if err != nil {
+		return nil, damaged(err)
+	}
+	return data, nil
+}
+
+func decode[Value any](content io.Reader) (value Value, err error) {
+	data, err := whole(content, maxRecords)
+	if err == nil && json.Unmarshal(data, &value) != nil {
+		err = damaged(errors.New("a member is not the JSON that it should be"))
+	}
+	return value, err
+}
+
+// open reads the manifest and the ledger.
+func (r *reader) open(input io.Reader) (err error) {
+	if r.unzipped, err = gzip.NewReader(input); errors.Is(err, gzip.ErrHeader) {
+		return ErrForeign
+	} else if err != nil {
+		return damaged(err)
+	}
+	r.archive = tar.NewReader(r.unzipped)
+	name, content, err := r.next()
+	if err != nil {
+		return err
+	} else if name != manifestName {
+		return ErrForeign
+	}
+	switch m, err := decode[struct{ Version int }](content); {
+	case err != nil:
+		return err
+	case m.Version > Version:
+		return ErrNewer
+	case m.Version != Version:
+		return ErrForeign
+	}
+
+	r.progress(ledgerStage)(0, 0)
+	if name, content, err = r.next(); err != nil {
+		return err
+	} else if name != ledgerName {
+		return damaged(errors.New("it has no ledger"))
+	}
+	if r.snapshot, err = whole(content, MaxSnapshot); err != nil {
+		return err
+	}
+	state, err := quota.DecodeSnapshot(r.snapshot)
+	if errors.Is(err, quota.ErrNewer) {
+		return ErrNewer
+	} else if err != nil {
+		return damaged(errors.New("its ledger cannot be read"))
+	}
+	r.lastEvent, r.wanted = state.LastEvent(), map[string]bool{}
+	for _, name := range filesOf(state.Jobs()) {
+		r.wanted[name] = true
+	}
+	return nil
+}
+
+func (r *reader) members() (Summary, error) {
+	for {
+		name, content, err := r.next()
+		if err != nil {
+			return Summary{}, err
+		}
+		switch kind, rest, _ := strings.Cut(name, "/"); kind {
+		case jobsName:
+			err = r.file(rest, content)
+		case accountsName:
+			err = r.accounts(content)
+		case keysName:
+			err = r.keys(content)
+		case eventsName:
+			err = r.message(content)
+		case endName:
+			return r.end(content)
+		default:
+			err = damaged(errors.New("it has a member of an unknown kind"))
+		}
+		if err != nil {
+			return Summary{}, err
+		}
+	}
+}
+
+func (r *reader) file(name string, content io.Reader) error {
+	if !r.wanted[name] {
+		return damaged(errors.New("it has a file that no job needs"))
+	}
+	r.progress("job files")(r.files, r.files+len(r.wanted))
+	delete(r.wanted, name)
+	r.files++
+	if err := r.to.file(name, content); err != nil {
+		return err
+	}
+	if _, err := io.Copy(io.Discard, content); err != nil {
+		return damaged(err)
+	}
+	return nil
+}
+
+func (r *reader) accounts(content io.Reader) error {
+	accounts, err := decode[[]*directory.Account](content)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(accounts, func(a *directory.Account) bool { return a == nil || directory.CheckAccountID(a.ID) != nil }) {
+		return damaged(errors.New("an account has no valid id"))
+	}
+	r.to.accounts(accounts)
+	return nil
+}
+
+func (r *reader) keys(content io.Reader) error {
+	records, err := decode[[]keyRecord](content)
+	if err != nil {
+		return err
+	}
+	keys := make([]*directory.Key, len(records))
+	for i := range records {
+		records[i].Key.Hash = records[i].Hash
+		keys[i] = &records[i].Key
+	}
+	r.to.keys(keys)
+	return nil
+}
+
+func (r *reader) message(content io.Reader) error {
+	data, err := whole(content, maxBatch)
+	if err != nil {
+		return err
+	}
+	var head batchHead
+	line, batch, _ := bytes.Cut(data, []byte("\n"))
+	if json.Unmarshal(line, &head) != nil || head.Shard < 0 || head.Shard >= events.Shards || !json.Valid(batch) {
+		return damaged(errors.New("a batch of events cannot be read"))
+	}
+	newest := slices.Max(head.Mark.Through[:])
+	if newest > r.lastEvent {
+		return damaged(errors.New("its events are newer than its ledger"))
+	}
+	r.progress("usage events")(int(newest), int(r.lastEvent))
+	return r.to.message(events.Message{Shard: head.Shard, Mark: head.Mark, Data: batch})
+}
+
+func (r *reader) end(content io.Reader) (Summary, error) {
+	end, err := decode[ending](content)
+	if err != nil {
+		return Summary{}, err
+	}
+	if !bytes.Equal(end.SHA256, r.digest.Sum(nil)) {
+		return Summary{}, damaged(errors.New("its checksum does not match"))
+	}
+	// Only at its own end does gzip check its sum.
+	if _, err = r.archive.Next(); errors.Is(err, io.EOF) {
+		if _, err = io.ReadFull(r.unzipped, make([]byte, 1)); errors.Is(err, io.EOF) {
+			return end.Summary, nil
+		}
+	}
+	if err == nil {
+		err = errors.New("something follows its end")
+	}
+	return Summary{}, damaged(err)
+}

@@ -1,0 +1,179 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+)
+
+// pieceBytes is how much of the snapshot one command carries.
+const pieceBytes = 256 << 10
+
+var (
+	// ErrNotEmpty means that a store has accounts or usage of its own.
+	ErrNotEmpty = errors.New("a restore needs a store with no accounts or usage, such as a new data_dir or namespace")
+
+	errReplaced = errors.New("another restore has taken this one's place")
+)
+
+// CheckEmpty fails with ErrNotEmpty unless the store is unused, or holds only an unfinished restore.
+// The caller first brings the ledger up to date.
+func CheckEmpty(ctx context.Context, n *node.Node) error {
+	if ledger.Query(n.Ledger, (*quota.State).Restoring) {
+		return nil
+	}
+	if !ledger.Query(n.Ledger, (*quota.State).Unused) {
+		return fmt.Errorf("this store has usage; %w", ErrNotEmpty)
+	}
+	accounts, err := n.Directory.AllAccounts(ctx)
+	if err == nil && len(accounts) > 0 {
+		err = fmt.Errorf("this store has accounts; %w", ErrNotEmpty)
+	}
+	return err
+}
+
+// restore is one attempt, and the sink that its backup is read into.
+type restore struct {
+	ctx   context.Context
+	node  *node.Node
+	epoch quota.Nonce
+
+	allAccounts       []*directory.Account
+	allKeys           []*directory.Key
+	firstSeq, lastSeq uint64 // of the messages that it has appended
+}
+
+// Restore fills an empty store from a backup that has passed [Verify]. From its first
+// change until its last no node admits a request, and if it fails it can be run again.
+func Restore(ctx context.Context, n *node.Node, verified io.Reader, progress Progress) (Summary, error) {
+	if err := CheckEmpty(ctx, n); err != nil {
+		return Summary{}, err
+	}
+	r := &restore{ctx: ctx, node: n, epoch: ledger.NewNonce()}
+	if err := r.step(quota.RestoreBegin, nil); errors.Is(err, errReplaced) {
+		return Summary{}, fmt.Errorf("this store has usage; %w", ErrNotEmpty)
+	} else if err != nil {
+		return Summary{}, unfinished(err)
+	}
+	summary, err := r.fill(verified, progress)
+	if err != nil {
+		return Summary{}, unfinished(err)
+	}
+	if err := r.step(quota.RestoreCommit, nil); errors.Is(err, errReplaced) {
+		return Summary{}, err
+	} else if err != nil {
+		return Summary{}, fmt.Errorf(`it is unknown whether the restore's last step took effect (%w); if "status" says that it is unfinished, run it again`, err)
+	}
+	summary.Warnings = append(summary.Warnings, r.warnings()...)
+	return summary, nil
+}
+
+func unfinished(cause error) error {
+	return fmt.Errorf("the restore did not finish, and requests get 503 until it is run again: %w", cause)
+}
+
+func (r *restore) step(step quota.RestoreStep, data []byte) error {
+	result, err := r.node.Ledger.Do(&quota.Restore{Step: step, Epoch: r.epoch, Data: data}, ledger.SettleWithin)
+	if err == nil && result.Outcome != quota.Done {
+		return errReplaced
+	}
+	return err
+}
+
+func (r *restore) fill(verified io.Reader, progress Progress) (Summary, error) {
+	if err := r.clear(); err != nil {
+		return Summary{}, err
+	}
+	snapshot, summary, err := read(verified, r, func(stage string) func(done, total int) {
+		if stage == ledgerStage { // it is only read here, and restored last
+			return func(int, int) {}
+		}
+		return progress(stage)
+	})
+	if err != nil {
+		return Summary{}, err
+	}
+	// An empty piece asks whether the store is still this attempt's to overwrite.
+	if err := r.step(quota.RestoreData, nil); err != nil {
+		return Summary{}, err
+	}
+	if err := r.node.Directory.Replace(r.ctx, r.allAccounts, r.allKeys, progress("accounts and keys")); err != nil {
+		return Summary{}, err
+	}
+	sent := 0
+	for piece := range slices.Chunk(snapshot, pieceBytes) {
+		progress(ledgerStage)(sent, len(snapshot))
+		if err := cmp.Or(r.ctx.Err(), r.step(quota.RestoreData, piece)); err != nil {
+			return Summary{}, err
+		}
+		sent += len(piece)
+	}
+	return summary, nil
+}
+
+// clear removes what an earlier attempt has left.
+func (r *restore) clear() error {
+	files, stream := r.node.Store.JobFiles(), r.node.Store.Usage()
+	names, err := files.List(r.ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := files.Delete(r.ctx, name); err != nil {
+			return err
+		}
+	}
+	if err := stream.Clear(r.ctx); err != nil {
+		return err
+	}
+	_, r.lastSeq, err = stream.Bounds(r.ctx)
+	return err
+}
+
+func (r *restore) file(name string, content io.Reader) error {
+	if _, err := r.node.Store.JobFiles().Put(r.ctx, name, content); err != nil {
+		return fmt.Errorf("storing a job's file (is job_space large enough?): %w", err)
+	}
+	return nil
+}
+
+func (r *restore) accounts(some []*directory.Account) { r.allAccounts = append(r.allAccounts, some...) }
+
+func (r *restore) keys(some []*directory.Key) { r.allKeys = append(r.allKeys, some...) }
+
+func (r *restore) message(m events.Message) (err error) {
+	ctx, cancel := context.WithTimeout(r.ctx, ledger.SettleWithin)
+	defer cancel()
+	if r.lastSeq, err = r.node.Store.Usage().Append(ctx, m, r.lastSeq); err != nil {
+		return fmt.Errorf("storing usage events: %w", err)
+	}
+	r.firstSeq = cmp.Or(r.firstSeq, r.lastSeq)
+	return nil
+}
+
+// warnings name where this node's configuration falls short of the backup.
+func (r *restore) warnings() (warnings []string) {
+	lacking := map[quota.PlanName]bool{}
+	for _, account := range r.allAccounts {
+		if _, ok := r.node.Settings().Plans[account.Plan]; !ok && account.Plan != "" {
+			lacking[account.Plan] = true
+		}
+	}
+	if len(lacking) > 0 {
+		warnings = append(warnings, fmt.Sprintf("the configuration lacks the plans %q, so their accounts get 503", slices.Sorted(maps.Keys(lacking))))
+	}
+	if first, _, err := r.node.Store.Usage().Bounds(r.ctx); err == nil && r.firstSeq != 0 && first > r.firstSeq {
+		warnings = append(warnings, "the usage events exceed the size that retention allows here, so the oldest were dropped")
+	}
+	return warnings
+}

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/backup"
+)
+
+func backupCommand() *cobra.Command {
+	return online("backup FILE", "Copies accounts, keys, usage, events and jobs out of a running node", func(s *session) error {
+		var summary backup.Summary
+		err := replaceFile(s.args[0], func(out io.Writer) (err error) {
+			summary, err = s.client.Backup(s.ctx, out, s.progress(0))
+			return err
+		})
+		if err != nil && s.ctx.Err() != nil {
+			err = context.Cause(s.ctx)
+		}
+		if err != nil {
+			return fmt.Errorf("no backup was written: %w", err)
+		}
+		return show(s, summary, printBackup("Wrote and verified "+plain(s.args[0])))
+	})
+}
+
+// replaceFile puts a file that only its owner can read in place once it is whole and on disk.
+func replaceFile(path string, write func(io.Writer) error) error {
+	if info, err := os.Lstat(path); path == "-" || path == "" || err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%q is not the name of a regular file", path)
+	}
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	partial, err := os.CreateTemp(folder.Name(), ".scanmeter-partial-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(partial.Name())
+	if err = write(partial); err == nil {
+		err = partial.Sync()
+	}
+	if err = errors.Join(err, partial.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(partial.Name(), path); err != nil {
+		return err
+	}
+	_ = folder.Sync() // not every system can
+	return nil
+}
+
+func restoreCommand() *cobra.Command {
+	return online("restore FILE", "Copies a backup into a store that has no accounts or usage", func(s *session) error {
+		file, err := s.openInput(s.args[0])
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		summary, err := s.client.Restore(s.ctx, file, s.progress(0))
+		if err != nil {
+			return err
+		}
+		return show(s, summary, printBackup("Restored "+plain(s.args[0])))
+	})
+}
+
+func printBackup(headline string) func(*page, backup.Summary) {
+	return func(p *page, b backup.Summary) {
+		p.line("%s\ntaken\t%s\naccounts\t%d\nkeys\t%d", headline, moment(b.Taken), b.Accounts, b.Keys)
+		p.line("usage events\t%d\njobs\t%d, with %s", b.Events, b.Jobs, count(b.JobFiles, "file"))
+		for _, warning := range b.Warnings {
+			p.line("warning\t%s", plain(warning))
+		}
+	}
+}

@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/csv"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/billing"
+)
+
+// scratch is room in memory and then the temporary folder, for all that the disk holds.
+func scratch() *spool.Space { return spool.NewSpace("", math.MaxInt64/2) }
+
+func statementCommand() *cobra.Command {
+	var month, account string
+	var detail bool
+	cmd := online("statement --month YYYY-MM [--account ID] [--detail]", "Prints a month's usage as CSV", func(s *session) (err error) {
+		q := billing.Query{Account: quota.AccountID(account)}
+		if month == "" {
+			return errors.New("--month is required, as YYYY-MM")
+		}
+		if account == "" && s.cmd.Flags().Changed("account") {
+			return errors.New("--account is empty; leave it out for all accounts")
+		}
+		if q.Month, err = quota.ParseMonth(month); err != nil {
+			return err
+		}
+		if detail {
+			return printStatement(s, admin.ByRequest, q)
+		}
+		return printStatement(s, admin.ByAccount, q)
+	})
+	cmd.Flags().StringVar(&month, "month", "", "The calendar month, in UTC (required)")
+	cmd.Flags().StringVar(&account, "account", "", "Only this account")
+	cmd.Flags().BoolVar(&detail, "detail", false, "A row for each charge, refund, import and grant")
+	return cmd
+}
+
+// printStatement holds the rows back until the node has vouched for all of them.
+func printStatement[Row billing.Row](s *session, statement admin.Statement[Row], q billing.Query) error {
+	held := scratch().NewBuffer(math.MaxInt64 / 2)
+	defer held.Close()
+	buffered, write := bufio.NewWriter(held), writeCSV[Row]
+	if s.json {
+		write = writeJSON[Row]
+	}
+	err := write(buffered, func(row func(Row) error) error {
+		return statement.Call(s.ctx, s.client, q, s.progress(progressEvery), row)
+	})
+	if err == nil {
+		err = buffered.Flush()
+	}
+	if err == nil {
+		_, err = held.WriteTo(s.out)
+	}
+	return err
+}
+
+func writeCSV[Row billing.Row](w io.Writer, each func(func(Row) error) error) error {
+	var first Row
+	table := csv.NewWriter(w)
+	if err := table.Write(first.Header()); err != nil {
+		return err
+	}
+	if err := each(func(row Row) error { return table.Write(row.Cells()) }); err != nil {
+		return err
+	}
+	table.Flush()
+	return table.Error()
+}
+
+func writeJSON[Row billing.Row](w io.Writer, each func(func(Row) error) error) error {
+	separator, end := "[\n", "[]\n"
+	err := each(func(row Row) error {
+		encoded, err := json.Marshal(row)
+		if err == nil {
+			_, err = fmt.Fprintf(w, "%s%s", separator, encoded)
+		}
+		separator, end = ",\n", "\n]\n"
+		return err
+	})
+	if err == nil {
+		_, err = io.WriteString(w, end)
+	}
+	return err
+}
+
+func auditCommand() *cobra.Command {
+	var since string
+	cmd := online("audit [--since YYYY-MM]", "Recounts the usage events and compares them with the ledger", func(s *session) (err error) {
+		var q admin.AuditQuery
+		if s.cmd.Flags().Changed("since") {
+			if q.Since, err = quota.ParseMonth(since); err != nil {
+				return err
+			}
+		}
+		report, err := s.client.Audit(s.ctx, q, s.progress(progressEvery))
+		if err == nil {
+			err = show(s, report, printAudit)
+		}
+		if err == nil && !report.OK {
+			err = fmt.Errorf("the audit found %s; the first: %s", count(report.DifferenceCount, "difference"), report.Differences[0])
+		}
+		return err
+	})
+	cmd.Flags().StringVar(&since, "since", "", "The first month to check (default: all)")
+	return cmd
+}
+
+func printAudit(p *page, r billing.Report) {
+	p.line("MONTH\tLEDGER\tEVENTS\tFINDING")
+	unchecked := ""
+	for _, m := range r.Months {
+		finding := strings.ReplaceAll(string(m.Finding), "_", " ")
+		if m.Finding == billing.NotCheckable {
+			finding, unchecked = finding+": retention has dropped events", " in the months that can be checked"
+		}
+		p.line("%s\t%d\t%d\t%s", m.Month, m.Ledger, m.Events, finding)
+	}
+	p.line("\nRead %s, up to number %d.", count(r.Events, "event"), r.LastEvent)
+	for _, difference := range r.Differences {
+		p.line("- %s", difference)
+	}
+	if more := r.DifferenceCount - len(r.Differences); more > 0 {
+		p.line("- and %d more", more)
+	}
+	if r.OK {
+		p.line("The events and the ledger agree%s.", unchecked)
+	}
+}

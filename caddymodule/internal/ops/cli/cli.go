@@ -1,0 +1,158 @@
+// Package cli is the command "caddy scanmeter": it reads arguments, asks a node
+// through package admin, and prints the answer for people or as JSON.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+
+	"github.com/caddyserver/caddy/v2"
+	caddycmd "github.com/caddyserver/caddy/v2/cmd"
+	"github.com/spf13/cobra"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
+)
+
+// Mount puts the subcommands under root.
+func Mount(root *cobra.Command, launch Launch) {
+	root.PersistentFlags().Bool("json", false, "Print JSON")
+	group(root,
+		group(&cobra.Command{Use: "account", Short: "Creates, changes and shows accounts"}, accountCreate(), accountSet(), accountList(), accountShow()),
+		group(&cobra.Command{Use: "key", Short: "Creates, lists and revokes keys"}, keyCreate(), keyList(), keyRevoke()),
+		maintenanceCommand(), statusCommand(), receiptCommand(), refundCommand(), grantCommand(),
+		statementCommand(), auditCommand(), importCommand(), backupCommand(), restoreCommand(),
+		checkRuleCommand(), tryCommand(launch),
+	)
+}
+
+// group makes a mistyped subcommand an error. cobra would print the help and succeed.
+func group(parent *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	parent.AddCommand(children...)
+	parent.FParseErrWhitelist.UnknownFlags = true
+	parent.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		var names []string
+		for _, child := range cmd.Commands() {
+			names = append(names, child.Name())
+		}
+		return fmt.Errorf("%q has no command %.40q; it has %s", cmd.CommandPath(), args[0], strings.Join(names, ", "))
+	}
+	return parent
+}
+
+// session is one run of a command.
+type session struct {
+	ctx    context.Context // ends at an interrupt
+	cmd    *cobra.Command
+	args   []string
+	json   bool
+	out    io.Writer
+	errOut io.Writer
+	client admin.Client
+}
+
+// offline makes a command that needs no node. The words of use after its name are
+// its arguments, up to the first flag; a last one that ends in … may repeat.
+func offline(use, short string, run func(*session) error) *cobra.Command {
+	positional, _, _ := strings.Cut(strings.ReplaceAll(use, " [", " --"), " --")
+	wanted := len(strings.Fields(positional)) - 1
+	return &cobra.Command{
+		Use: use, Short: short, DisableFlagsInUseLine: true,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == wanted || len(args) > wanted && strings.HasSuffix(positional, "…") {
+				return nil
+			}
+			return fmt.Errorf("wrong number of arguments; the form is: %s", cmd.UseLine())
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			// Caddy's notes on loading a configuration are not this command's output.
+			caddy.BufferedLog()
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			context.AfterFunc(ctx, stop) // a second interrupt ends the process
+			asJSON, _ := cmd.Flags().GetBool("json")
+			return run(&session{ctx: ctx, cmd: cmd, args: args, json: asJSON, out: cmd.OutOrStdout(), errOut: cmd.ErrOrStderr()})
+		},
+	}
+}
+
+// online makes a command that asks a node.
+func online(use, short string, run func(*session) error) *cobra.Command {
+	var address, config, adapter string
+	cmd := offline(use, short, func(s *session) (err error) {
+		if s.client, err = findNode(address, config, adapter); err != nil {
+			return err
+		}
+		return run(s)
+	})
+	cmd.Flags().StringVar(&address, "address", "", "The address of the node's admin API")
+	cmd.Flags().StringVarP(&config, "config", "c", "", "The configuration to take that address from (default: ./Caddyfile, if there is one)")
+	cmd.Flags().StringVarP(&adapter, "adapter", "a", "", "The adapter of that configuration")
+	return cmd
+}
+
+// findNode goes by the rules of "caddy reload".
+func findNode(address, configFile, adapter string) (admin.Client, error) {
+	if address == "" {
+		config, file, _, err := caddycmd.LoadConfig(configFile, adapter)
+		if err != nil {
+			return admin.Client{}, err
+		}
+		var loaded caddy.Config
+		if json.Unmarshal(config, &loaded) == nil && loaded.Admin != nil && loaded.Admin.Disabled {
+			return admin.Client{}, fmt.Errorf("%s switches the admin API off, and this command needs it", file)
+		}
+		if address, err = caddycmd.DetermineAdminAPIAddress("", config, file, adapter); err != nil {
+			return admin.Client{}, err
+		}
+	}
+	parsed, err := caddy.ParseNetworkAddress(caddy.NewReplacer().ReplaceKnown(address, ""))
+	switch {
+	case err != nil:
+		return admin.Client{}, fmt.Errorf("the admin address is neither HOST:PORT nor unix/PATH: %w", err)
+	case parsed.IsUnixNetwork():
+		path, _, _ := strings.Cut(parsed.Host, "|") // the socket's permissions may follow
+		return admin.Client{Network: "unix", Address: path}, nil
+	}
+	return admin.Client{Network: parsed.Network, Address: parsed.JoinHostPort(0)}, nil
+}
+
+// checkUTF8 refuses what JSON would silently turn into other text.
+func checkUTF8(texts []string) error {
+	for _, text := range texts {
+		if !utf8.ValidString(text) {
+			return errors.New("an argument is not valid UTF-8")
+		}
+	}
+	return nil
+}
+
+// ask calls a route and prints its answer.
+func ask[Request, Answer any](s *session, route admin.Route[Request, Answer], request Request, text func(*page, Answer)) error {
+	if err := checkUTF8(s.args); err != nil {
+		return err
+	}
+	answer, err := route.Call(s.ctx, s.client, request)
+	if err != nil {
+		return err
+	}
+	return show(s, answer, text)
+}
+
+// given returns a flag's value if the flag was given, and else nil.
+func given[T any](s *session, flag string, value T) *T {
+	if !s.cmd.Flags().Changed(flag) {
+		return nil
+	}
+	return &value
+}

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
+)
+
+// openInput opens a file, or for "-" standard input.
+func (s *session) openInput(path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(s.cmd.InOrStdin()), nil
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return nil, fmt.Errorf("%s is a folder", path)
+	}
+	return os.Open(path)
+}
+
+// importReport is a summary with, in a dry run, the changes that it counts.
+type importReport struct {
+	admin.ImportSummary
+	Changes []admin.ImportChange `json:"changes,omitempty"`
+}
+
+func importCommand() *cobra.Command {
+	var dryRun bool
+	cmd := online("import FILE.csv [--dry-run]", "Imports accounts, their existing keys and this period's usage", func(s *session) error {
+		file, err := s.openInput(s.args[0])
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		var report importReport
+		var planned func(admin.ImportChange) error
+		if dryRun {
+			planned = func(change admin.ImportChange) error {
+				report.Changes = append(report.Changes, change)
+				return nil
+			}
+		}
+		if report.ImportSummary, err = s.client.Import(s.ctx, file, s.progress(time.Second), planned); err != nil {
+			return err
+		}
+		return show(s, report, printImport)
+	})
+	cmd.Long = cmd.Short + `.
+
+The columns are account and plan, and optionally key or key_sha256, and used.
+An account has a row for each of its keys. Every row is checked before any is
+applied, and a second run changes nothing.`
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Show what would change, and change nothing")
+	return cmd
+}
+
+func describeChange(c admin.ImportChange) string {
+	var parts []string
+	if c.New {
+		parts = append(parts, "create on "+plain(c.Plan))
+	} else if c.Plan != c.PlanBefore {
+		parts = append(parts, fmt.Sprintf("move from %s to %s", cmp.Or(plain(c.PlanBefore), "its outside plan"), plain(c.Plan)))
+	}
+	if c.NewKeys > 0 {
+		parts = append(parts, "add "+count(c.NewKeys, "key"))
+	}
+	if c.Balance != nil {
+		parts = append(parts, fmt.Sprintf("opening balance %d (was %d)", *c.Balance, c.BalanceBefore))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func printImport(p *page, r importReport) {
+	for _, change := range r.Changes {
+		p.line("%s\t%s", plain(change.Account), describeChange(change))
+	}
+	if len(r.Changes) > 0 {
+		p.line("")
+	}
+	p.line("accounts in the file\t%d\nnew accounts\t%d\nplan changes\t%d\nnew keys\t%d", r.Accounts, r.NewAccounts, r.PlanChanges, r.NewKeys)
+	p.line("opening balances for %s\t%d\nunchanged accounts\t%d", r.Period, r.Balances, r.Unchanged)
+	if r.UsedUp > 0 {
+		p.line("accounts left without scans\t%d", r.UsedUp)
+	}
+	if r.RevokedKeys > 0 {
+		p.line("keys that stay revoked\t%d", r.RevokedKeys)
+	}
+	if len(r.Ignored) > 0 {
+		p.line("ignored columns\t%q", r.Ignored)
+	}
+	if r.DryRun {
+		p.line("This was a dry run: nothing was changed.")
+	} else if r.Unchanged == r.Accounts {
+		p.line("Nothing was changed.")
+	}
+}

@@ -1,0 +1,143 @@
+package billing
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// MaxDifferences is how many differences a report spells out.
+const MaxDifferences = 100
+
+// Finding is what an audit makes of a month.
+type Finding string
+
+// The findings.
+const (
+	Agrees  Finding = "agrees"
+	Differs Finding = "differs"
+	// NotCheckable is a month of which retention has dropped events.
+	NotCheckable Finding = "not_checkable"
+)
+
+// MonthReport is one month of a Report.
+type MonthReport struct {
+	Month   quota.Month `json:"month"`
+	Finding Finding     `json:"finding"`
+	Ledger  quota.Scans `json:"ledger_scans"`
+	Events  quota.Scans `json:"event_scans"`
+}
+
+// Report is the result of an audit.
+type Report struct {
+	OK        bool              `json:"ok"`
+	LastEvent quota.EventNumber `json:"last_event"`
+	Events    int               `json:"events_read"`
+	Months    []MonthReport     `json:"months"`
+	// Differences has the first MaxDifferences of DifferenceCount.
+	Differences     []string `json:"differences"`
+	DifferenceCount int      `json:"difference_count"`
+}
+
+func (r *Report) differ(format string, args ...any) {
+	if r.DifferenceCount++; r.DifferenceCount <= MaxDifferences {
+		r.Differences = append(r.Differences, fmt.Sprintf(format, args...))
+	}
+}
+
+// Audit recounts the events of the months from since on, and compares them with the books.
+func Audit(ctx context.Context, books Books, source *Source, since quota.Month) (Report, error) {
+	counted, err := source.recount(ctx, books, since)
+	if err != nil {
+		return Report{}, err
+	}
+	report := Report{LastEvent: books.LastEvent, Events: counted.events, Months: []MonthReport{}, Differences: []string{}}
+	// With no book as old as the retention, even the loss of events that carry no scans is a fault.
+	if first, known := books.firstMonth(); counted.front.count > 0 && known && since <= first && !counted.expiredIn(first) {
+		report.differ("the usage stream lacks %d of its oldest events, though none is past the retention: it was purged or replaced", counted.front.count)
+	}
+	if t := counted.gaps; t.count > 0 {
+		report.differ("the usage stream has gaps: it lacks %d of its events, first number %d", t.count, t.first)
+	}
+	if t := counted.repeats; t.count > 0 {
+		report.differ("the usage stream repeats %d of its events, first number %d", t.count, t.first)
+	}
+
+	kept := books.toCompare(counted, since)
+	for _, name := range slices.SortedFunc(maps.Keys(kept), bookName.compare) {
+		if n := len(report.Months); n == 0 || report.Months[n-1].Month != name.month {
+			report.Months = append(report.Months, MonthReport{Month: name.month, Finding: Agrees})
+		}
+		report.compare(&report.Months[len(report.Months)-1], name, kept[name], counted)
+	}
+	report.OK = report.DifferenceCount == 0
+	return report, nil
+}
+
+// firstMonth is the month in which the ledger began, if it still has the books to tell.
+func (b Books) firstMonth() (first quota.Month, known bool) {
+	first = b.Now.Month()
+	for _, books := range b.accounts {
+		if len(books) == 0 {
+			continue
+		}
+		if first = min(first, books[0].Month); forgot(books, 0) {
+			return first, false
+		}
+	}
+	return first, true
+}
+
+// toCompare returns the ledger's books, and an empty one wherever only the events have one.
+func (b Books) toCompare(counted *recount, since quota.Month) map[bookName]*quota.Book {
+	kept := map[bookName]*quota.Book{}
+	for name := range counted.books {
+		if name.trial || !forgot(b.accounts[name.account], name.month) {
+			kept[name] = new(quota.Book)
+		}
+	}
+	for id, books := range b.accounts {
+		for i := range books {
+			kept[bookName{id, books[i].Month, books[i].Trial}] = &books[i]
+		}
+	}
+	maps.DeleteFunc(kept, func(name bookName, _ *quota.Book) bool { return name.month < since })
+	return kept
+}
+
+func (r *Report) compare(month *MonthReport, name bookName, book *quota.Book, counted *recount) {
+	var fromEvents sums
+	if b := counted.books[name]; b != nil {
+		fromEvents = sumsOf(b)
+	}
+	month.Ledger += book.Used
+	month.Events += fromEvents.used
+	if fromEvents == sumsOf(book) {
+		return
+	}
+	if !counted.expiredIn(name.month) {
+		month.Finding = Differs
+		r.differ("account %q in %s: the ledger has %v, the events %v", name.account, name.month, sumsOf(book), fromEvents)
+		return
+	}
+	if month.Finding == Agrees {
+		month.Finding = NotCheckable
+	}
+	for _, day := range book.Days {
+		start := name.month.Start().AddDate(0, 0, day.Day-1)
+		if scans := counted.days[dayName{name, day.Day}]; name.month == counted.daysFor && start.After(counted.expired) && scans != day.Scans {
+			month.Finding = Differs
+			r.differ("account %q on %s-%02d, which is within the retention: the ledger has %d scans, the events %d", name.account, name.month, day.Day, day.Scans, scans)
+		}
+	}
+}
+
+func (s sums) String() string {
+	if s == (sums{used: s.used}) {
+		return fmt.Sprintf("%d used", s.used)
+	}
+	return fmt.Sprintf("%d used (%d overage, %d imported, %d refunded, %d granted)", s.used, s.overage, s.imported, s.refunded, s.granted)
+}

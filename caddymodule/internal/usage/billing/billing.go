@@ -1,0 +1,125 @@
+// Package billing reads the ledger's books beside the usage events: as
+// statements for invoices, and as an audit that the two agree.
+package billing
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+)
+
+// Books is a copy of the ledger's books as they stood at one event.
+type Books struct {
+	Now       quota.Instant
+	LastEvent quota.EventNumber
+	accounts  map[quota.AccountID][]quota.Book
+}
+
+// CopyBooks copies one account's books, or with "" those of all.
+func CopyBooks(s *quota.State, only quota.AccountID) Books {
+	b := Books{Now: s.Now(), LastEvent: s.LastEvent(), accounts: map[quota.AccountID][]quota.Book{}}
+	if only != "" {
+		b.accounts[only] = s.Books(only)
+		return b
+	}
+	for id := range s.Accounts() {
+		b.accounts[id] = s.Books(id)
+	}
+	return b
+}
+
+// forgot reports whether an account's books may have lost that of a month to newer ones.
+func forgot(books []quota.Book, month quota.Month) bool {
+	newer := 0
+	for _, b := range books {
+		switch {
+		case b.Trial:
+		case b.Month == month:
+			return false
+		case b.Month > month:
+			newer++
+		}
+	}
+	return newer >= quota.MonthsKept
+}
+
+// Source is where the events are read.
+type Source struct {
+	Stream events.Stream
+	// Await returns once the events up to a number are on the stream.
+	Await func(context.Context, quota.EventNumber) error
+	// Retention is the age at which the stream drops events.
+	Retention time.Duration
+	// Full reports whether the stream is at its cap in bytes, and so drops them sooner.
+	Full func(context.Context) (bool, error)
+	// Progress is told how many of the stream's messages are read.
+	Progress func(done, total int)
+}
+
+// walk visits the messages that may hold events of a month or a later one, up to a given event.
+func (s *Source) walk(ctx context.Context, shard events.Shard, since quota.Month, through quota.EventNumber, visit func(*events.Message) error) error {
+	if err := s.Await(ctx, through); err != nil {
+		return err
+	}
+	start, err := events.Seek(ctx, s.Stream, since.Start().Add(-events.ClockSlack))
+	if err != nil {
+		return err
+	}
+	_, end, err := s.Stream.Bounds(ctx)
+	if err != nil {
+		return err
+	}
+	// The message before shows that the stream reaches back far enough.
+	return events.Walk(ctx, s.Stream, shard, start-1, func(m *events.Message) (bool, error) {
+		if m.Seq > end {
+			return false, nil
+		}
+		s.Progress(int(m.Seq+1-start), int(end+1-start))
+		return true, visit(m)
+	})
+}
+
+// bookName picks one book out of all.
+type bookName struct {
+	account quota.AccountID
+	month   quota.Month
+	trial   bool
+}
+
+func bookOf(e *events.Event) bookName { return bookName{e.Subject, e.Data.Period, e.Data.Trial} }
+
+func (a bookName) compare(b bookName) int {
+	if order := cmp.Or(cmp.Compare(a.month, b.month), cmp.Compare(a.account, b.account)); order != 0 || a.trial == b.trial {
+		return order
+	}
+	if a.trial {
+		return -1
+	}
+	return 1
+}
+
+// sums are the figures of a book that events must reproduce.
+type sums struct{ used, overage, imported, refunded, granted quota.Scans }
+
+func sumsOf(b *quota.Book) sums { return sums{b.Used, b.Overage, b.Imported, b.Refunded, b.Granted} }
+
+// enter adds an event to a book.
+func enter(b *quota.Book, e *events.Event) {
+	if b.Plan == "" || e.Type != events.Released {
+		b.Month, b.Trial, b.Plan = e.Data.Period, e.Data.Trial, e.Data.Plan
+		b.Included = *cmp.Or(e.Data.Included, new(quota.Unlimited))
+	}
+	b.Used += e.Data.Scans
+	b.Overage += e.Data.Overage
+	switch e.Type {
+	case events.Imported:
+		b.Imported += e.Data.Scans
+	case events.Refunded:
+		b.Refunded -= e.Data.Scans
+	case events.Granted:
+		b.Granted += e.Data.Granted
+	}
+}

@@ -1,0 +1,147 @@
+package billing
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+)
+
+const day = 24 * time.Hour
+
+// history is the real state machine under a clock that the test moves, with a stream that has a message for each event.
+type history struct {
+	events.Stream // nothing here appends or clears
+
+	t         *testing.T
+	state     *quota.State
+	clock     time.Time
+	node      quota.Nonce
+	messages  []events.Message
+	mark      events.Mark
+	lastSeq   uint64
+	retention time.Duration
+	full      bool
+	onRead    func(seq uint64)
+}
+
+func newHistory(t *testing.T, date string) *history {
+	h := &history{t: t, state: quota.New(), retention: 400 * day}
+	h.goTo(date)
+	return h
+}
+
+func (h *history) goTo(date string) {
+	h.t.Helper()
+	at, err := time.Parse(time.DateOnly, date)
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	h.clock = at.Add(12 * time.Hour)
+	h.node++
+	h.append(quota.Entry{Open: h.node})
+}
+
+func (h *history) append(entry quota.Entry) {
+	h.t.Helper()
+	h.clock = h.clock.Add(time.Millisecond)
+	if _, err := h.state.Apply(quota.Record{Seq: h.state.Seq() + 1, Time: quota.At(h.clock), Data: entry.Encode()}); err != nil {
+		h.t.Fatal(err)
+	}
+}
+
+func (h *history) do(want quota.Outcome, command quota.Command) quota.Result {
+	h.t.Helper()
+	standing, _ := h.state.Standing(h.node)
+	published := &quota.Published{Through: h.state.LastEvent()}
+	h.append(quota.Entry{Incarnation: standing.Incarnation, Batch: standing.Batch + 1, Commands: []quota.Command{published, command}})
+	for _, e := range h.state.Unpublished() {
+		data, err := json.Marshal([]events.Event{events.From(&e)})
+		if err != nil {
+			h.t.Fatal(err)
+		}
+		h.lastSeq++
+		h.mark.Through[events.ShardOf(e.Account)], h.mark.Time = e.Number, e.At
+		h.messages = append(h.messages, events.Message{Seq: h.lastSeq, Shard: events.ShardOf(e.Account), Mark: h.mark, Data: data})
+	}
+	standing, _ = h.state.Standing(h.node)
+	if got := standing.Results[1].Outcome; got != want {
+		h.t.Fatalf("%T came to %s, want %s", command, got, want)
+	}
+	return standing.Results[1]
+}
+
+func (h *history) admit(account quota.AccountID, terms *quota.Terms) (id quota.RequestID) {
+	h.t.Helper()
+	binary.BigEndian.PutUint64(id[8:], h.state.Seq())
+	h.do(quota.Admitted, &quota.Admit{Request: id, Account: account, Terms: terms, Reserve: 1})
+	return id
+}
+
+func (h *history) charge(account quota.AccountID, terms *quota.Terms, cost quota.Scans) *quota.Refund {
+	h.t.Helper()
+	id := h.admit(account, terms)
+	return &quota.Refund{Request: id, Charge: h.do(quota.Charged, &quota.Settle{Request: id, Cost: cost}).Charge, Reason: "disputed"}
+}
+
+// expire drops what is past the retention.
+func (h *history) expire() {
+	h.messages = slices.DeleteFunc(h.messages, func(m events.Message) bool { return h.clock.Sub(m.Mark.Time.Time()) > h.retention })
+}
+
+func (h *history) Bounds(context.Context) (first, last uint64, err error) {
+	if len(h.messages) == 0 {
+		return h.lastSeq + 1, h.lastSeq, nil
+	}
+	return h.messages[0].Seq, h.lastSeq, nil
+}
+
+func (h *history) Next(_ context.Context, shard events.Shard, from uint64) (events.Message, error) {
+	for _, m := range h.messages {
+		if m.Seq >= from && (shard == events.AnyShard || shard == m.Shard) {
+			return m, nil
+		}
+	}
+	return events.Message{}, events.ErrEnd
+}
+
+func (h *history) source() *Source {
+	return &Source{
+		Stream: h, Retention: h.retention,
+		Await: func(context.Context, quota.EventNumber) error { return nil },
+		Full:  func(context.Context) (bool, error) { return h.full, nil },
+		Progress: func(done, _ int) {
+			if h.onRead != nil {
+				h.onRead(uint64(done))
+			}
+		},
+	}
+}
+
+func (h *history) month(text string) quota.Month {
+	h.t.Helper()
+	month, err := quota.ParseMonth(text)
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	return month
+}
+
+func collect[R Row](h *history, statement func(context.Context, Books, *Source, Query, func(R) error) error, month string) (rows []R, err error) {
+	err = statement(h.t.Context(), CopyBooks(h.state, ""), h.source(), Query{Month: h.month(month)}, func(row R) error {
+		rows = append(rows, row)
+		return nil
+	})
+	return rows, err
+}
+
+var (
+	starter = &quota.Terms{Plan: "starter", Included: 10, Overage: 100}
+	trial   = &quota.Terms{Plan: "trial", Included: 5, Overage: 5, Once: true}
+	open    = &quota.Terms{Plan: "open", Included: quota.Unlimited}
+)

@@ -1,0 +1,137 @@
+package billing
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// wantStatement checks a month's lines, and that its entries add up to them.
+func (h *history) wantStatement(month string, want ...string) {
+	h.t.Helper()
+	lines, err := collect(h, Lines, month)
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	var got []string
+	fromLines, fromEntries := map[bookName][4]quota.Scans{}, map[bookName][4]quota.Scans{}
+	add := func(to map[bookName][4]quota.Scans, a Amount) {
+		name := bookName{a.Account, a.Month, a.Trial}
+		was := to[name]
+		to[name] = [4]quota.Scans{was[0] + a.Scans, was[1] + a.Included, was[2] + a.Overage, was[3] + a.Granted}
+	}
+	for _, line := range lines {
+		got = append(got, strings.Join(line.Cells(), ","))
+		add(fromLines, line.Amount)
+	}
+	if !slices.Equal(got, want) {
+		h.t.Errorf("the lines of %s are %q, want %q", month, got, want)
+	}
+	entries, err := collect(h, Entries, month)
+	for _, entry := range entries {
+		add(fromEntries, entry.Amount)
+	}
+	if err != nil || !maps.Equal(fromEntries, fromLines) {
+		h.t.Errorf("the entries of %s add up to %v (%v), want %v", month, fromEntries, err, fromLines)
+	}
+}
+
+func TestOverageIsWhatPassesIncludedAndGrantedScans(t *testing.T) {
+	h := newHistory(t, "2027-01-10")
+	h.do(quota.Done, &quota.Import{Account: "acme", Terms: starter, Scans: 9})
+	h.do(quota.Done, &quota.Import{Account: "acme", Terms: starter, Scans: 6})
+	disputed := h.charge("acme", starter, 3)
+	h.charge("acme", starter, 8)
+	h.do(quota.Done, &quota.Grant{Account: "acme", Terms: starter, Scans: 2, Reason: "goodwill"})
+	h.do(quota.Done, &quota.Release{Request: h.admit("acme", starter), Reason: quota.ReasonNotSuccess})
+	h.charge("big", open, 500)
+	h.wantStatement("2027-01", "acme,starter,17,12,5,2027-01,false,2,6,0,10", "big,open,500,500,0,2027-01,false,0,0,0,")
+
+	h.goTo("2027-03-02")
+	h.do(quota.Done, disputed)
+	h.charge("acme", starter, 1)
+	h.wantStatement("2027-01", "acme,starter,14,12,2,2027-01,false,2,6,3,10", "big,open,500,500,0,2027-01,false,0,0,0,")
+	h.wantStatement("2027-02")
+	h.wantStatement("2027-03", "acme,starter,1,1,0,2027-03,false,0,0,0,10")
+}
+
+func TestATrialsMonthsShareOneAllowance(t *testing.T) {
+	h := newHistory(t, "2027-01-10")
+	h.charge("acme", trial, 4)
+	h.goTo("2027-02-10")
+	h.charge("acme", trial, 3)
+	h.charge("acme", starter, 2)
+	h.wantStatement("2027-01", "acme,trial,4,4,0,2027-01,true,0,0,0,5")
+	h.wantStatement("2027-02", "acme,trial,3,1,2,2027-02,true,0,0,0,5", "acme,starter,2,2,0,2027-02,false,0,0,0,10")
+}
+
+func longHistory(t *testing.T) *history {
+	h := newHistory(t, "2027-01-10")
+	h.charge("once", starter, 4)
+	for month := range quota.MonthsKept + 2 {
+		h.goTo(fmt.Sprintf("%d-%02d-15", 2027+month/12, 1+month%12))
+		h.charge("acme", starter, quota.Scans(11+month))
+	}
+	return h
+}
+
+func TestAMonthThatTheLedgerHasDroppedComesFromTheEvents(t *testing.T) {
+	h := longHistory(t)
+	h.wantStatement("2027-01", "acme,starter,11,10,1,2027-01,false,0,0,0,10", "once,starter,4,4,0,2027-01,false,0,0,0,10")
+	h.messages = h.messages[1:]
+	h.wantStatement("2027-02", "acme,starter,12,10,2,2027-02,false,0,0,0,10")
+
+	h.expire()
+	if lines, err := collect(h, Lines, "2027-01"); !errors.Is(err, ErrIncomplete) || len(lines) > 0 {
+		t.Errorf("with neither book nor events: %v, %v", lines, err)
+	}
+}
+
+func TestDetailIsRefusedWithTheCauseOnceEventsAreDropped(t *testing.T) {
+	for cause, change := range map[string]func(*history){
+		"by age":               func(h *history) { h.retention = 7 * day },
+		"at the size":          func(h *history) { h.full = true },
+		"within the retention": func(*history) {},
+	} {
+		h := newHistory(t, "2027-01-02")
+		// What is dropped adds up to nothing, and must be missed all the same.
+		h.do(quota.Done, h.charge("acme", starter, 2))
+		h.goTo("2027-01-20")
+		h.charge("acme", starter, 1)
+		h.messages = h.messages[2:]
+		change(h)
+		if _, err := collect(h, Entries, "2027-01"); !errors.Is(err, ErrIncomplete) || !strings.Contains(err.Error(), cause) {
+			t.Errorf("want a refusal that says %q, got %v", cause, err)
+		}
+		if lines, err := collect(h, Lines, "2027-01"); err != nil || lines[0].Scans != 1 {
+			t.Errorf("the lines are %v, %v", lines, err)
+		}
+	}
+}
+
+func TestUsersTextStaysTextInASpreadsheet(t *testing.T) {
+	for _, text := range []string{
+		"", "acme", "Müller GmbH", "a@example.com", "007@example.com", "marker1", "May Industries", "E5",
+		"01890a5d-ac96-774b-bcce-b302099a8057", "a;b",
+	} {
+		if got := textCell(text); got != text {
+			t.Errorf("%q became %q", text, got)
+		}
+	}
+	for _, text := range []string{
+		"=1+1", "+49 30", "-2", "@SUM(A1)", "\t1", " =1", "＝1", "007", "1E5", "2027-01", "12:30", "1/2", "50%", "$5", "(5)", ".5",
+		"12345678901234567890", "TRUE", "false", "SEPT2", "Jan-27", "March 5, 2027", "#N/A", "'quoted",
+	} {
+		if got := textCell(text); got != "'"+text {
+			t.Errorf("%q became %q", text, got)
+		}
+	}
+	if got := textCell("a;=1+1; @x"); got != "a;'=1+1;' @x" {
+		t.Errorf("a formula after a semicolon became %q", got)
+	}
+}

@@ -1,0 +1,99 @@
+// Package events publishes the ledger's usage events as CloudEvents, exactly
+// once, and reads them back: as receipts, and in order for statements and audits.
+package events
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// Source is the source of every event, whichever node publishes it.
+const Source = "/scanmeter"
+
+// Type is an event's CloudEvents type.
+type Type string
+
+// The types of event.
+const (
+	Charged  Type = "scanmeter.charged"
+	Released Type = "scanmeter.released"
+	Refunded Type = "scanmeter.refunded"
+	Granted  Type = "scanmeter.granted"
+	Imported Type = "scanmeter.imported"
+	Alert    Type = "scanmeter.alert"
+)
+
+var types = [...]Type{
+	quota.EventCharged: Charged, quota.EventReleased: Released, quota.EventRefunded: Refunded,
+	quota.EventGranted: Granted, quota.EventImported: Imported, quota.EventAlert: Alert,
+}
+
+// Event is a usage event in the JSON format of CloudEvents 1.0.
+type Event struct {
+	SpecVersion string          `json:"specversion"`
+	ID          string          `json:"id"`
+	Source      string          `json:"source"`
+	Type        Type            `json:"type"`
+	Subject     quota.AccountID `json:"subject"`
+	Time        time.Time       `json:"time"`
+	ContentType string          `json:"datacontenttype"`
+	Data        Data            `json:"data"`
+}
+
+// Data is an event's payload.
+type Data struct {
+	Plan     quota.PlanName `json:"plan"`
+	Period   quota.Month    `json:"period"`
+	Trial    bool           `json:"trial,omitempty"`
+	Scans    quota.Scans    `json:"scans"` // what the event adds to the usage
+	Used     quota.Scans    `json:"used"`
+	Included *quota.Scans   `json:"included"`          // nil without a limit
+	Overage  quota.Scans    `json:"overage,omitempty"` // what it adds to the overage
+	Granted  quota.Scans    `json:"granted,omitempty"`
+
+	Request   quota.RequestID `json:"request_id,omitzero"`
+	ClientID  string          `json:"client_request_id,omitempty"`
+	Admitted  time.Time       `json:"admitted_at,omitzero"`
+	Reason    quota.Reason    `json:"reason,omitempty"`
+	Threshold quota.Threshold `json:"threshold,omitzero"`
+}
+
+// From converts one of the ledger's events.
+func From(e *quota.Event) Event {
+	event := Event{
+		SpecVersion: "1.0", ID: e.ID(), Source: Source, Type: types[e.Kind], Subject: e.Account,
+		Time: e.At.Time(), ContentType: "application/json",
+		Data: Data{
+			Plan: e.Plan, Period: e.Month, Trial: e.Trial, Scans: e.Scans, Used: e.Used, Overage: e.Overage, Granted: e.Granted,
+			Request: e.Request, ClientID: e.ClientID, Reason: e.Reason, Threshold: e.Threshold,
+		},
+	}
+	if e.Included != quota.Unlimited {
+		event.Data.Included = &e.Included
+	}
+	if e.Admitted != 0 {
+		event.Data.Admitted = e.Admitted.Time()
+	}
+	return event
+}
+
+// Number is the event's place in the ledger's order.
+func (e *Event) Number() quota.EventNumber {
+	_, digits, _ := strings.Cut(e.ID, "-")
+	number, _ := strconv.ParseUint(digits, 10, 64)
+	return quota.EventNumber(number)
+}
+
+// Events decodes a message's batch.
+func (m *Message) Events() ([]Event, error) {
+	var batch []Event
+	if err := json.Unmarshal(m.Data, &batch); err != nil {
+		return nil, fmt.Errorf("message %d of the usage stream is no batch of events: %w", m.Seq, err)
+	}
+	return batch, nil
+}

@@ -1,0 +1,182 @@
+package events_test
+
+import (
+	"context"
+	"flag"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"go.uber.org/zap"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore/natstest"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+)
+
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "4"); err != nil {
+		panic(err)
+	}
+	natstest.Main(m)
+}
+
+var terms = &quota.Terms{Plan: "starter", Included: 1_000_000}
+
+// clockedLog is a log whose clock a test can step.
+type clockedLog struct {
+	ledger.Log
+	mu     sync.Mutex
+	offset time.Duration
+	stamps map[uint64]quota.Instant
+}
+
+func (l *clockedLog) stamp(rec quota.Record, err error) (quota.Record, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.stamps[rec.Seq] == 0 {
+		l.stamps[rec.Seq] = rec.Time.Add(l.offset)
+	}
+	rec.Time = l.stamps[rec.Seq]
+	return rec, err
+}
+
+func (l *clockedLog) Follow(stored func(quota.Record), interrupted func()) {
+	l.Log.Follow(func(rec quota.Record) {
+		rec, _ = l.stamp(rec, nil)
+		stored(rec)
+	}, interrupted)
+}
+
+func (l *clockedLog) Last(ctx context.Context) (quota.Record, error) { return l.stamp(l.Log.Last(ctx)) }
+
+func (l *clockedLog) Read(ctx context.Context, seq uint64) (quota.Record, error) {
+	return l.stamp(l.Log.Read(ctx, seq))
+}
+
+func (l *clockedLog) step(by time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.offset += by
+}
+
+func (l *clockedLog) now() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Now().Add(l.offset)
+}
+
+// countedStream counts the messages that are asked for.
+type countedStream struct {
+	events.Stream
+	reads atomic.Int64
+}
+
+func (s *countedStream) Next(ctx context.Context, shard events.Shard, from uint64) (events.Message, error) {
+	s.reads.Add(1)
+	return s.Stream.Next(ctx, shard, from)
+}
+
+// site is a store with one node on it.
+type site struct {
+	t         *testing.T
+	store     *natsstore.Store
+	log       *clockedLog
+	stream    *countedStream
+	ledger    *ledger.Ledger
+	publisher *events.Publisher
+	receipts  *events.Receipts
+}
+
+// onBoth runs a test on an embedded store and on three replicas.
+func onBoth(t *testing.T, test func(*testing.T, *site)) {
+	t.Parallel()
+	for name, config := range map[string]natsstore.Config{
+		"embedded":       {DataDir: t.TempDir()},
+		"three replicas": {URLs: natstest.URLs(), Namespace: natstest.Namespace()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			store, err := natsstore.Open(config, zap.NewNop())
+			must(t, err)
+			t.Cleanup(store.Close)
+			s := &site{t: t, store: store, log: &clockedLog{Log: store.Log(), stamps: map[uint64]quota.Instant{}}, stream: &countedStream{Stream: store.Usage()}}
+			s.ledger = s.join()
+			s.publisher, s.receipts = newPublisher(s.ledger, s.stream), events.NewReceipts(s.ledger, s.stream)
+			test(t, s)
+		})
+	}
+}
+
+func (s *site) join() *ledger.Ledger {
+	l := ledger.Start(ledger.Config{Log: s.log, Logger: zap.NewNop(), Changed: func([]quota.Page) {}, Work: func() {}})
+	s.t.Cleanup(l.Close)
+	natstest.Eventually(s.t, l.Ready)
+	return l
+}
+
+func newPublisher(l *ledger.Ledger, stream events.Stream) *events.Publisher {
+	return &events.Publisher{Ledger: l, Stream: stream, Logger: zap.NewNop()}
+}
+
+func (s *site) do(want quota.Outcome, commands ...quota.Command) {
+	s.t.Helper()
+	var calls []*ledger.Call
+	for _, command := range commands {
+		calls = append(calls, s.ledger.Submit(command, ledger.Options{Within: ledger.SettleWithin}))
+	}
+	for _, call := range calls {
+		if outcome := call.Result().Outcome; outcome != want {
+			s.t.Fatalf("a command came to %v, want %v", outcome, want)
+		}
+	}
+}
+
+// idAt is a request id as a node makes it when its clock shows the given time.
+func idAt(at time.Time) quota.RequestID {
+	id := uuid.Must(uuid.NewV7())
+	for i := range 6 {
+		id[i] = byte(at.UnixMilli() >> (40 - 8*i))
+	}
+	return id
+}
+
+func (s *site) hold(account quota.AccountID, id quota.RequestID, clientID string) quota.RequestID {
+	s.t.Helper()
+	s.do(quota.Admitted, &quota.Admit{Request: id, Account: account, Terms: terms, Reserve: 1, ClientID: clientID})
+	return id
+}
+
+func (s *site) settle(id quota.RequestID) quota.RequestID {
+	s.t.Helper()
+	s.do(quota.Charged, &quota.Settle{Request: id, Cost: 1})
+	return id
+}
+
+func (s *site) charge(account quota.AccountID, clientID string) quota.RequestID {
+	s.t.Helper()
+	return s.settle(s.hold(account, idAt(s.log.now()), clientID))
+}
+
+func (s *site) publish() {
+	s.t.Helper()
+	must(s.t, s.publisher.Publish(s.t.Context()))
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}

@@ -1,0 +1,86 @@
+package events
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"time"
+	"unicode/utf8"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// MaxClientID is the longest client request id that is stored as it came, in bytes.
+const MaxClientID = 128
+
+// ClientID returns a client's name for a request as the ledger stores it. One
+// that is too long, or no text, is stored as its digest and can be looked up all the same.
+func ClientID(sent string) string {
+	if len(sent) <= MaxClientID && utf8.ValidString(sent) {
+		return sent
+	}
+	digest := sha256.Sum256([]byte(sent))
+	return "sha256:" + hex.EncodeToString(digest[:])
+}
+
+// Outcome is how a hold ended.
+type Outcome string
+
+// The outcomes of a receipt.
+const (
+	OutcomeCharged  Outcome = "charged"
+	OutcomeFree     Outcome = "free"
+	OutcomePending  Outcome = "pending"
+	OutcomeRefunded Outcome = "refunded"
+)
+
+// reasonSuccess is the reason on the receipt of a charge.
+const reasonSuccess quota.Reason = "success"
+
+// Receipt says how a request's hold ended.
+type Receipt struct {
+	Request  quota.RequestID `json:"request_id"`
+	ClientID string          `json:"client_request_id,omitempty"`
+	Account  quota.AccountID `json:"account"`
+	Outcome  Outcome         `json:"outcome"`
+	// Scans is what the request costs now: 0 unless it is charged.
+	Scans    quota.Scans  `json:"scans"`
+	Reason   quota.Reason `json:"reason"`
+	Time     time.Time    `json:"time"` // of the outcome
+	Admitted time.Time    `json:"admitted_at"`
+	Period   quota.Month  `json:"period"`
+
+	RefundedScans quota.Scans `json:"refunded_scans,omitempty"`
+
+	// Charge is what a refund needs.
+	Charge quota.Charge `json:"-"`
+}
+
+func pendingReceipt(h quota.Hold) Receipt {
+	return Receipt{
+		Request: h.Request, ClientID: h.ClientID, Account: h.Account, Outcome: OutcomePending, Reason: "in_progress",
+		Time: h.Admitted.Time(), Admitted: h.Admitted.Time(), Period: h.Admitted.Month(),
+	}
+}
+
+// endsHold reports whether the event is one that a receipt is made from.
+func (e *Event) endsHold() bool { return e.Type == Charged || e.Type == Released }
+
+func (e *Event) receipt() Receipt {
+	r := Receipt{
+		Request: e.Data.Request, ClientID: e.Data.ClientID, Account: e.Subject, Outcome: OutcomeFree,
+		Reason: e.Data.Reason, Time: e.Time, Admitted: e.Data.Admitted, Period: e.Data.Period,
+	}
+	if e.Type == Charged {
+		r.Outcome, r.Scans, r.Reason = OutcomeCharged, e.Data.Scans, reasonSuccess
+		r.Charge = quota.Charge{Account: e.Subject, Admitted: quota.At(e.Data.Admitted), Trial: e.Data.Trial, Scans: e.Data.Scans}
+	}
+	return r
+}
+
+// noteRefund brings the receipt of a charge up to date.
+func (r *Receipt) noteRefund(s *quota.State) {
+	if refund, ok := s.Refund(r.Account, r.Request); ok && r.Outcome == OutcomeCharged {
+		r.Outcome, r.Scans, r.RefundedScans = OutcomeRefunded, 0, r.Scans
+		r.Reason, r.Time = refund.Reason, refund.At.Time()
+	}
+}

@@ -1,0 +1,190 @@
+package events
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+const (
+	searchWithin = 20 * time.Second
+	// usualSlack is how far from the time in its id nearly every request is admitted.
+	usualSlack = 5 * time.Second
+	// clientIDSpan is the stretch of time in which a client's own id is looked for.
+	clientIDSpan = time.Hour
+	// recentWithin bounds the search for an account's latest receipts, which is a courtesy.
+	recentWithin = 2 * time.Second
+)
+
+// ErrNoReceipt means that no hold is known by that id.
+var ErrNoReceipt = errors.New("no receipt")
+
+// Receipts finds receipts: among the open holds, then among the unpublished
+// events, then on the stream. An event moves only that way, so none is missed.
+// The caller first brings the ledger up to date with a command of its own.
+type Receipts struct {
+	ledger *ledger.Ledger
+	stream Stream
+	turns
+}
+
+// NewReceipts returns a finder that bounds its searches in number and time.
+func NewReceipts(l *ledger.Ledger, stream Stream) *Receipts {
+	return &Receipts{ledger: l, stream: stream, turns: newTurns()}
+}
+
+// Find returns the receipt for our request id or else, as the newest of the
+// last hour or of the hour around at, for a client's. With account "" it looks at all accounts.
+func (r *Receipts) Find(ctx context.Context, account quota.AccountID, id string, at time.Time) (Receipt, error) {
+	ctx, cancel := context.WithTimeout(ctx, searchWithin)
+	defer cancel()
+	request, unparsed := uuid.Parse(id)
+	likeOurs := unparsed == nil && request.Version() == 7
+
+	var found []Receipt
+	var err error
+	if likeOurs {
+		found, err = r.byRequest(ctx, account, request, usualSlack)
+	}
+	// This comes before the long search, since clients make ids like ours too.
+	if err == nil && len(found) == 0 && id != "" {
+		found, err = r.byClientID(ctx, account, ClientID(id), at)
+	}
+	if err == nil && len(found) == 0 && likeOurs {
+		found, err = r.byRequest(ctx, account, request, ClockSlack)
+	}
+	switch {
+	case err != nil:
+		return Receipt{}, err
+	case len(found) == 0:
+		return Receipt{}, ErrNoReceipt
+	}
+	return r.noteRefunds(found)[0], nil
+}
+
+// Recent returns up to limit of an account's latest receipts, newest first: as many as a short search finds.
+func (r *Receipts) Recent(ctx context.Context, account quota.AccountID, limit int) ([]Receipt, error) {
+	q := query{account: account, needle: needle(string(account)), keep: limit, match: func(quota.RequestID, string, time.Time, time.Time) bool { return true }}
+	r.inLedger(&q)
+	books := ledger.Query(r.ledger, func(s *quota.State) []quota.Book { return s.Books(account) })
+	if q.satisfied() || len(books) == 0 {
+		return r.noteRefunds(q.found), nil
+	}
+	short, cancel := context.WithTimeout(ctx, recentWithin)
+	defer cancel()
+	err := r.inTurn(short, account, func() error {
+		all, err := r.between(short, books[0].Month.Start(), lastActiveDay(books).Add(2*24*time.Hour))
+		if err != nil {
+			return err
+		}
+		return r.backwards(short, &q, &all, q.satisfied)
+	})
+	if err != nil && (short.Err() == nil || ctx.Err() != nil) {
+		return nil, err
+	}
+	return r.noteRefunds(q.found), nil
+}
+
+// lastActiveDay is the last day with a charge, or the end of a later month without one.
+func lastActiveDay(books []quota.Book) (last time.Time) {
+	for _, b := range books {
+		day := b.Month.End()
+		if len(b.Days) > 0 && b.Month < quota.At(time.Now()).Month() {
+			day = b.Month.Start().AddDate(0, 0, b.Days[len(b.Days)-1].Day)
+		}
+		if day.After(last) {
+			last = day
+		}
+	}
+	return last
+}
+
+func (r *Receipts) noteRefunds(found []Receipt) []Receipt {
+	r.ledger.View(func(s *quota.State, _ time.Duration) {
+		for i := range found {
+			found[i].noteRefund(s)
+		}
+	})
+	return found
+}
+
+// byRequest looks for one of our ids, whose hold was taken within slack of the time in it.
+func (r *Receipts) byRequest(ctx context.Context, account quota.AccountID, request quota.RequestID, slack time.Duration) ([]Receipt, error) {
+	q := query{account: account, needle: needle(request.String()), keep: 1, match: func(id quota.RequestID, _ string, _, _ time.Time) bool { return id == request }}
+	if r.inLedger(&q); q.satisfied() {
+		return q.found, nil
+	}
+	made := time.Unix(request.Time().UnixTime())
+	err := r.inTurn(ctx, account, func() error {
+		around, err := r.between(ctx, made.Add(-slack), made.Add(slack))
+		if err == nil {
+			err = r.backwards(ctx, &q, &around, q.satisfied)
+		}
+		if err != nil || q.satisfied() {
+			return err
+		}
+		return r.onwards(ctx, &q, around.end, made.Add(slack), q.satisfied)
+	})
+	return q.found, err
+}
+
+// byClientID looks for the request that was admitted last. A client that retries
+// under one id may see its first attempt end last, when a dead node's lease runs out.
+func (r *Receipts) byClientID(ctx context.Context, account quota.AccountID, clientID string, at time.Time) ([]Receipt, error) {
+	now := ledger.Query(r.ledger, (*quota.State).Now).Time()
+	from, to := now.Add(-clientIDSpan), now.Add(ClockSlack)
+	if !at.IsZero() {
+		from, to = at.Add(-clientIDSpan/2), at.Add(clientIDSpan/2)
+	}
+	q := query{account: account, needle: needle(clientID), keep: 1, match: func(_ quota.RequestID, id string, admitted, ended time.Time) bool {
+		return id == clientID && !admitted.After(to) && !ended.Before(from)
+	}}
+	r.inLedger(&q)
+	err := r.inTurn(ctx, account, func() error {
+		hour, err := r.between(ctx, from, to)
+		if err == nil {
+			err = r.onwards(ctx, &q, hour.end, to, never)
+		}
+		if err == nil {
+			err = r.backwards(ctx, &q, &hour, q.satisfied)
+		}
+		if err != nil || !q.satisfied() {
+			return err
+		}
+		// A request that was admitted later has also ended later than that.
+		since, err := Seek(ctx, r.stream, q.found[0].Admitted)
+		if err != nil {
+			return err
+		}
+		hour.low = max(hour.low, since)
+		return r.backwards(ctx, &q, &hour, never)
+	})
+	return q.found, err
+}
+
+// inLedger searches the open holds and the unpublished events.
+func (r *Receipts) inLedger(q *query) {
+	var holds []quota.Hold
+	var unpublished []quota.Event
+	r.ledger.View(func(s *quota.State, _ time.Duration) {
+		unpublished = s.Unpublished()
+		holds = s.Holds(func(h quota.Hold) bool {
+			return q.covers(h.Account) && q.match(h.Request, h.ClientID, h.Admitted.Time(), s.Now().Time())
+		})
+	})
+	for _, h := range holds {
+		q.add(pendingReceipt(h))
+	}
+	for i := len(unpublished) - 1; i >= 0; i-- {
+		if e := &unpublished[i]; q.covers(e.Account) && q.match(e.Request, e.ClientID, e.Admitted.Time(), e.At.Time()) {
+			if event := From(e); event.endsHold() {
+				q.add(event.receipt())
+			}
+		}
+	}
+}

@@ -1,0 +1,159 @@
+package console
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+)
+
+var settings = &node.Settings{Plans: plan.Set{
+	"starter": {Terms: &quota.Terms{Plan: "starter", Included: 100}},
+	"elastic": {Terms: &quota.Terms{Plan: "elastic", Included: 100, Overage: 900}},
+	"open":    {Terms: &quota.Terms{Plan: "open", Included: quota.Unlimited}},
+}}
+
+func opening(id quota.AccountID, on quota.PlanName, used quota.Scans) quota.Command {
+	return &quota.Import{Account: id, Terms: &quota.Terms{Plan: on}, Scans: used}
+}
+
+func viewOf(t testing.TB, commands []quota.Command) viewer {
+	t.Helper()
+	state := quota.New()
+	entries := []quota.Entry{{Open: 1}}
+	for batch := range slices.Chunk(commands, 100) {
+		entries = append(entries, quota.Entry{Incarnation: 1, Batch: uint64(len(entries)), Commands: batch})
+	}
+	for _, entry := range entries {
+		if _, err := state.Apply(quota.Record{Seq: state.Seq() + 1, Time: quota.At(time.Date(2027, 1, 15, 0, 0, 0, 0, time.UTC)), Data: entry.Encode()}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return func(read func(*quota.State, time.Duration)) { read(state, 0) }
+}
+
+func crowd(t testing.TB, count int) (viewer, []*directory.Account) {
+	var commands []quota.Command
+	var records []*directory.Account
+	for i := range count {
+		id := quota.AccountID(fmt.Sprintf("Customer-%06d@example.com", i))
+		commands, records = append(commands, opening(id, "elastic", quota.Scans(i*7919%1001))), append(records, &directory.Account{ID: id, Plan: "elastic"})
+	}
+	return viewOf(t, commands), records
+}
+
+func describe(rows []*row) string {
+	var words []string
+	for _, r := range rows {
+		words = append(words, fmt.Sprintf("%s:%s", r.Account, r.State))
+	}
+	return fmt.Sprint(words)
+}
+
+func TestEveryAccountIsListedOnceWithItsState(t *testing.T) {
+	view := viewOf(t, []quota.Command{
+		opening("Outside", "starter", 80), opening("calm", "starter", 79), opening("full", "starter", 100), opening("moved", "starter", 101),
+		opening("huge", "open", 5000), opening("raised", "starter", 190), opening("lost", "retired", 3), opening("barred", "starter", 99),
+	})
+	ranked := rank(view, []*directory.Account{
+		{ID: "calm", Plan: "starter"}, {ID: "full", Plan: "starter"}, {ID: "moved", Plan: "elastic"}, {ID: "idle", Plan: "starter"},
+		{ID: "raised", Plan: "starter", Scans: new(quota.Scans(200))}, {ID: "barred", Plan: "starter", Suspended: true},
+	}, settings)
+	if want := (totals{Accounts: 9, Active: 8, Scans: 5652, Near: 2, Exhausted: 1}); ranked.totals != want {
+		t.Errorf("totals: got %+v, want %+v", ranked.totals, want)
+	}
+	for query, want := range map[string]string{
+		"":                        "[huge:ok raised:near moved:overage full:exhausted barred:suspended Outside:near calm:ok lost:no_plan idle:ok]",
+		"sort=share&plan=starter": "[full:exhausted barred:suspended raised:near Outside:near calm:ok idle:ok]",
+		"q=+oUT":                  "[Outside:near]",
+		"state=near&q=r":          "[raised:near]",
+		"q=.*":                    "[]",
+	} {
+		values, _ := url.ParseQuery(query)
+		f, err := parseFilter(values)
+		l := ranked.list(f)
+		if got := describe(l.Rows); err != nil || got != want {
+			t.Errorf("%q: got %s, %v; want %s", query, got, err, want)
+		}
+		if got := describe(l.Nearest); got != "[raised:near Outside:near]" {
+			t.Errorf("%q: the nearest are %s", query, got)
+		}
+	}
+}
+
+func TestPagesHoldEachAccountOnceAndEndAtTheLast(t *testing.T) {
+	for _, count := range []int{0, 1, pageSize, pageSize + 1, 2*perView + 7} {
+		view, records := crowd(t, count)
+		ranked, last := rank(view, records, settings), max(1, (count+pageSize-1)/pageSize)
+		var seen []*row
+		for page := 1; page <= last; page++ {
+			seen = append(seen, ranked.list(filter{page: page}).Rows...)
+		}
+		if len(seen) != count || !slices.Equal(seen, ranked.byUsed) {
+			t.Errorf("the pages of %d accounts hold %d", count, len(seen))
+		}
+		if l := ranked.list(filter{page: 1 << 30}); l.Page != last || l.Matches != count {
+			t.Errorf("past the end of %d accounts: page %d of %d matches", count, l.Page, l.Matches)
+		}
+	}
+}
+
+func TestARankingIsKeptInProportionToItsCost(t *testing.T) {
+	for cost, kept := range map[time.Duration]time.Duration{0: leastKept, 200 * time.Millisecond: 4 * time.Second, 10 * time.Second: mostKept} {
+		synctest.Test(t, func(t *testing.T) {
+			cache := rankings{turn: make(chan struct{}, 1)}
+			if _, err := cache.get(t.Context(), func(context.Context) (*ranking, error) { return nil, errors.New("down") }); err == nil {
+				t.Error("a failure was not reported")
+			}
+			get := func() *ranking {
+				r, _ := cache.get(t.Context(), func(context.Context) (*ranking, error) { time.Sleep(cost); return new(ranking), nil })
+				return r
+			}
+			first := get()
+			if time.Sleep(kept - time.Nanosecond); first == nil || get() != first {
+				t.Errorf("one that cost %v was not kept for %v", cost, kept)
+			}
+			if time.Sleep(time.Nanosecond); get() == first {
+				t.Errorf("one that cost %v was kept past %v", cost, kept)
+			}
+		})
+	}
+}
+
+func BenchmarkHundredThousandAccounts(b *testing.B) {
+	view, records := crowd(b, 100_000)
+	ranked := rank(view, records, settings)
+	b.Run("rank", func(b *testing.B) {
+		var longest []time.Duration
+		for b.Loop() {
+			var held time.Duration
+			rank(func(read func(*quota.State, time.Duration)) {
+				begun := time.Now()
+				view(read)
+				held = max(held, time.Since(begun))
+			}, records, settings)
+			longest = append(longest, held)
+		}
+		slices.Sort(longest)
+		b.ReportMetric(longest[len(longest)/2].Seconds()*1000, "ms-longest-lock")
+	})
+	b.Run("search", func(b *testing.B) {
+		for b.Loop() {
+			ranked.list(filter{text: "-0999", page: 1})
+		}
+	})
+	b.Run("last page", func(b *testing.B) {
+		for b.Loop() {
+			ranked.list(filter{page: 1 << 30})
+		}
+	})
+}

@@ -1,0 +1,190 @@
+// Package outbox sends the webhooks that the ledger holds: jobs' callbacks and
+// usage alerts. The ledger counts the attempts and spaces them, so they go on
+// across restarts and from any node.
+package outbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook"
+)
+
+const (
+	maxSending = 64
+	// maxPerLane keeps one customer's dead receiver from holding up the others.
+	maxPerLane = 4
+	// searchPause spaces the searches for due webhooks, each of which holds up the ledger.
+	searchPause = 20 * time.Millisecond
+)
+
+// lane is the webhooks that wait for each other: an account's own, or the operator's about it.
+type lane struct {
+	account    quota.AccountID
+	toOperator bool
+}
+
+func laneOf(d *quota.Delivery) lane { return lane{d.Account, d.Kind == quota.AlertToOperator} }
+
+// Settings are the operator's.
+type Settings struct {
+	// URL and Secret are where alerts go, if anywhere.
+	URL    string
+	Secret webhook.Secret
+	// Policy limits where customers' URLs may lead.
+	Policy webhook.Policy
+}
+
+// Outbox is one node's sender.
+type Outbox struct {
+	Ledger    *ledger.Ledger
+	Directory *directory.Directory
+	Logger    *zap.Logger
+	Settings  func() Settings
+	// Wake says that a webhook may have become due.
+	Wake chan struct{}
+
+	mu      sync.Mutex
+	sending map[quota.DeliveryID]lane
+}
+
+// errMoot means that there is nothing left to send, or nobody to send it to.
+var errMoot = errors.New("the webhook is no longer wanted")
+
+// Run sends until ctx ends.
+func (o *Outbox) Run(ctx context.Context) {
+	o.sending = map[quota.DeliveryID]lane{}
+	var senders sync.WaitGroup
+	defer senders.Wait()
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-o.Wake:
+		case <-ticker.C:
+		}
+		for _, d := range o.due() {
+			senders.Go(func() { o.done(d.ID, o.dispatch(ctx, &d)) })
+		}
+		time.Sleep(searchPause)
+	}
+}
+
+func (o *Outbox) due() (due []quota.Delivery) {
+	if o.Ledger.Ready() != nil {
+		return nil
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	busy := map[lane]int{}
+	for _, taken := range o.sending {
+		busy[taken]++
+	}
+	o.Ledger.View(func(s *quota.State, ahead time.Duration) {
+		due = s.Due(ahead, maxSending-len(o.sending), func(d *quota.Delivery) bool {
+			if _, ours := o.sending[d.ID]; ours || busy[laneOf(d)] >= maxPerLane {
+				return false
+			}
+			busy[laneOf(d)]++
+			return true
+		})
+	})
+	for _, d := range due {
+		o.sending[d.ID] = laneOf(&d)
+	}
+	return due
+}
+
+func (o *Outbox) done(id quota.DeliveryID, tried bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	delete(o.sending, id)
+	if tried {
+		select {
+		case o.Wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// dispatch makes the next attempt, if this node wins it.
+func (o *Outbox) dispatch(ctx context.Context, d *quota.Delivery) bool {
+	attempt := d.Attempts + 1
+	if won, _ := o.Ledger.Do(&quota.Dispatch{Delivery: d.ID, Attempt: attempt}, ledger.AdmitWithin); won.Outcome != quota.Done {
+		return false
+	}
+	err := o.send(ctx, d)
+	var status webhook.StatusError
+	gone := errors.As(err, &status) && status.Status == http.StatusGone
+	retry := err != nil && !gone && !errors.Is(err, errMoot)
+	if retry {
+		o.Logger.Warn("a webhook was not delivered", zap.String("account", string(d.Account)),
+			zap.Int("attempt", attempt), zap.Bool("last", attempt >= quota.MaxDispatches), zap.Error(err))
+	}
+	o.Ledger.Submit(&quota.Dispatched{Delivery: d.ID, Attempt: attempt, Retry: retry}, ledger.Options{})
+	return true
+}
+
+// callback is a job's final status, with the members that Standard Webhooks asks for.
+type callback struct {
+	Type      string    `json:"type"`
+	Timestamp time.Time `json:"timestamp"`
+	jobs.Status
+}
+
+func (o *Outbox) send(ctx context.Context, d *quota.Delivery) error {
+	settings := o.Settings()
+	message, url, err := o.compose(d)
+	if err != nil {
+		return err
+	}
+	if d.Kind == quota.AlertToOperator {
+		if settings.URL == "" {
+			return errors.New("this node has no webhook configured")
+		}
+		return webhook.NewTrustedSender().Send(ctx, settings.URL, settings.Secret, message)
+	}
+	customer, err := o.Directory.Notifications(ctx, d.Account)
+	if err != nil {
+		return err
+	}
+	if d.Kind == quota.AlertToCustomer {
+		url = customer.URL
+	}
+	if url == "" {
+		return errMoot
+	}
+	return webhook.NewSender(settings.Policy).Send(ctx, url, customer.Secret, message)
+}
+
+// compose returns the message and, for a job, its URL.
+func (o *Outbox) compose(d *quota.Delivery) (message webhook.Message, url string, err error) {
+	if d.Kind != quota.JobCallback {
+		message.ID = "alert_" + d.Alert.ID()
+		message.Body, err = json.Marshal(events.From(&d.Alert))
+		return message, "", err
+	}
+	var job quota.JobView
+	var kept bool
+	o.Ledger.View(func(s *quota.State, _ time.Duration) { job, kept = s.Job(d.Job) })
+	if !kept {
+		return message, "", errMoot
+	}
+	status := jobs.StatusOf(&job)
+	message.ID = "job_" + job.ID.String()
+	message.Body, err = json.Marshal(callback{Type: "job." + string(status.Stage), Timestamp: status.Ended, Status: status})
+	return message, job.Callback, err
+}
