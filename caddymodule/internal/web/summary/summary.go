@@ -68,7 +68,11 @@ type Forecast struct {
 
 // Of reads an account's summary from the state.
 func Of(state *quota.State, account quota.AccountID, terms *quota.Terms, at quota.Instant) Summary {
-	usage, books, now := state.Usage(account, at.Month(), terms), state.Books(account), at.Time()
+	return of(account, terms, state.Usage(account, at.Month(), terms), state.Books(account), at)
+}
+
+func of(account quota.AccountID, terms *quota.Terms, usage quota.Usage, books []quota.Book, at quota.Instant) Summary {
+	now := at.Time()
 	s := Summary{
 		Account: account, Plan: terms.Plan, Now: now, Trial: usage.Trial, Used: usage.Used, InFlight: usage.Held,
 		RateSeconds: terms.Rate.Per.Seconds(), Chart: chart(books, usage, now), Forecast: Forecast{PerDay: pace(books, now)},

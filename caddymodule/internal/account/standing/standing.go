@@ -1,0 +1,70 @@
+// Package standing answers one question: where does an account stand in its
+// period? The response headers, the endpoints, the commands, both web pages and
+// the statement all take their figures from a [Standing], so they agree.
+package standing
+
+import (
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// Standing is an account's limits and usage in one period.
+type Standing struct {
+	Account quota.AccountID
+	// Terms are the limits of the account's plan, with its own settings applied. They are never nil.
+	Terms *quota.Terms
+	// Usage is the period, and the scans included, granted, used and held in it.
+	// Its Overage is what was booked as overage when it was charged, so a later
+	// change of plan does not move it.
+	quota.Usage
+
+	Suspended bool
+	// Problem, if not nil, says why the account has no plan to go by. Its
+	// requests then get 503, and Terms set no limit.
+	Problem error
+}
+
+// Of returns the standing that a command's result shows. terms are those that the command was sent with.
+func Of(account quota.AccountID, terms *quota.Terms, usage quota.Usage) Standing {
+	return Standing{Account: account, Terms: terms, Usage: usage}
+}
+
+// Ends returns when the period ends and the scans reset. A trial never ends, and ok is then false.
+func (s Standing) Ends() (end time.Time, ok bool) {
+	if s.Trial {
+		return time.Time{}, false
+	}
+	return s.Month.End(), true
+}
+
+// IncludedLessUsed is the figure in the Scans-Remaining header. It leaves out grants
+// and overage, as the APIs that we stand in for do. It needs a period with a limit.
+func (s Standing) IncludedLessUsed() quota.Scans { return max(0, s.Included-s.Used) }
+
+// Share is the used part of the effective limit: 1 or more once nothing is left.
+// It needs a period with a limit.
+func (s Standing) Share() float64 {
+	if s.Limit == 0 {
+		return 1
+	}
+	return float64(s.Used) / float64(s.Limit)
+}
+
+// Figures are the numbers that every JSON form of a standing has. A limit that does not exist is nil.
+type Figures struct {
+	Included  *quota.Scans `json:"included"`
+	Limit     *quota.Scans `json:"effective_limit"`
+	Used      quota.Scans  `json:"used"`
+	InFlight  quota.Scans  `json:"in_flight"`
+	Remaining *quota.Scans `json:"remaining"`
+}
+
+// Figures returns the standing's numbers, to embed in a JSON body.
+func (s Standing) Figures() Figures {
+	f := Figures{Used: s.Used, InFlight: s.Held}
+	if s.Limited() {
+		f.Included, f.Limit, f.Remaining = new(s.Included), new(s.Limit), new(s.Remaining())
+	}
+	return f
+}
