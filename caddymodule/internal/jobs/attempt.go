@@ -182,7 +182,7 @@ func (a *attempt) call(ctx context.Context, sent *submission) (answer *backend.A
 		if send == nil || a.stopping.Load() {
 			return false
 		}
-		if answer = send(a.job.Account, sent.request(ctx)); !neverReached(answer) {
+		if answer = send(a.job.Account, &sent.Head, sent.request(ctx)); !neverReached(answer) {
 			return false
 		}
 		if repeat { // one failure may be that of one upstream among several

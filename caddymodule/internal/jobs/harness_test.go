@@ -180,7 +180,7 @@ func withNode(t *testing.T, serve func(*node) backend.Func, test func(*node)) {
 		rule, err := verdict.Compile(verdict.Spec{})
 		n.must(err)
 		caller, space := &backend.Caller{Rule: rule, MaxResponse: 1 << 20, Logger: zap.NewNop()}, spool.NewSpace(t.TempDir(), 1<<30)
-		backends := map[quota.Route]Backend{route: func(account quota.AccountID, r *http.Request) *backend.Answer {
+		backends := map[quota.Route]Backend{route: func(account quota.AccountID, _ *Head, r *http.Request) *backend.Answer {
 			n.calls.Add(1)
 			return caller.Call(serve(n), backend.Request{Request: r, Context: r.Context(), Account: account}, space)
 		}}

@@ -29,7 +29,7 @@ const (
 )
 
 // Backend sends a job's request to the handlers behind its route.
-type Backend func(quota.AccountID, *http.Request) *backend.Answer
+type Backend func(quota.AccountID, *Head, *http.Request) *backend.Answer
 
 // Runner claims and runs the jobs of the routes that this node serves.
 type Runner struct {

@@ -77,6 +77,7 @@ type Metrics struct {
 	scans      *prometheus.CounterVec
 	unreadable prometheus.Counter
 	latency    prometheus.Histogram
+	backends
 }
 
 // New calls read at every scrape.
@@ -90,6 +91,7 @@ func New(read func() Reading) *Metrics {
 		shadowed:  counter("shadow_refusals_total", "Requests that shadow mode would have refused or withheld.", "outcome", "plan"),
 		jobs:      counter("job_attempts_total", "Attempts at jobs that this node has ended.", "outcome"),
 		scans:     counter("scans_total", "Scans that this node has charged.", "plan"),
+		backends:  backends{calls: counter("backend_calls_total", "Calls to the backend on metered routes and for jobs, by what came back.", "result")},
 		unreadable: prometheus.NewCounter(prometheus.CounterOpts{
 			Namespace: "scanmeter", Name: "unreadable_answers_total", Help: "2xx answers that the success rule could not read.",
 		}),
@@ -125,7 +127,7 @@ func (m *Metrics) Unreadable() { m.unreadable.Inc() }
 func (m *Metrics) LedgerWait(took time.Duration) { m.latency.Observe(took.Seconds()) }
 
 func (m *Metrics) collectors() []prometheus.Collector {
-	return []prometheus.Collector{m.decisions, m.shadowed, m.jobs, m.scans, m.unreadable, m.latency}
+	return []prometheus.Collector{m.decisions, m.shadowed, m.jobs, m.scans, m.unreadable, m.latency, m.calls}
 }
 
 // Describe implements prometheus.Collector.

@@ -100,7 +100,7 @@ func RefuseWithoutNode(d *dialect.Dialect, w http.ResponseWriter, r *http.Reques
 
 // JobBackend returns how this gate's jobs reach next.
 func (g *Gate) JobBackend(next backend.Func) jobs.Backend {
-	return func(account quota.AccountID, r *http.Request) *backend.Answer {
+	return func(account quota.AccountID, _ *jobs.Head, r *http.Request) *backend.Answer {
 		// To any further handler of ours, a job is a request that is being metered.
 		ctx := (&Visit{gate: g, r: r, metered: true}).context()
 		return g.Caller.Call(next, backend.Request{Request: r, Context: ctx, Account: account, Timeout: g.Timeout}, g.node.Answers)
