@@ -11,6 +11,9 @@ import (
 // though its type is unknown. Ids and tokens are shorter.
 const longBase64 = 1024
 
+// shortestFile is the length under which a string is too short to look like a file.
+const shortestFile = 16
+
 // standardDigit maps the digits of both base64 alphabets to those of the
 // standard one, and every other byte to 0.
 var standardDigit = func() (table [256]byte) {
@@ -43,7 +46,7 @@ func cutDataURL(t text) (payload text, isBase64, found bool) {
 // looksLikeFile reports whether a string, in a field that no rule names, is a
 // file: a data URL, base64 that starts as a file does, or a long run of base64.
 func looksLikeFile(t text) bool {
-	if len(t.raw) < 16 {
+	if len(t.raw) < shortestFile {
 		return false
 	}
 	if _, _, found := cutDataURL(t); found {

@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
 type layout uint8
@@ -26,6 +28,8 @@ type request struct {
 	// alsoForm is set when the content says JSON or file, but the Content-Type
 	// would let a backend split the same bytes into form fields.
 	alsoForm bool
+	// declared is set when the Content-Type says that the body is JSON or a form.
+	declared bool
 }
 
 // field is one part of a multipart body or one pair of a urlencoded one.
@@ -34,6 +38,8 @@ type field struct {
 	value      text
 	attached   bool // sent as a file, with a file name
 	start, end int  // its place in the body
+	// labelledFile is set if any parser could take the part's headers for those of a file.
+	labelledFile bool
 	// encoded is the refusal for whoever needs a value that the part's headers disguise.
 	encoded *Refusal
 }
@@ -53,7 +59,7 @@ func read(header http.Header, body []byte) (request, *Refusal) {
 		return req, refuse(Unsupported, "The request has a Content-Encoding. Send the body uncompressed.")
 	}
 	media, params, refusal := contentType(header)
-	if (refusal != nil || strings.HasPrefix(media, "multipart/")) && typeOf(body) != unknown && !hasDisposition(body) {
+	if (refusal != nil || strings.HasPrefix(media, "multipart/")) && typeOf(body) != unknown && !mayHoldPart(body, params["boundary"]) {
 		// A mislabelled file. Whatever a backend makes of the label, it finds no part.
 		req.alsoForm = refusal != nil
 		return req, nil
@@ -61,7 +67,10 @@ func read(header http.Header, body []byte) (request, *Refusal) {
 	if refusal != nil {
 		return req, refusal
 	}
-	formType := media == "" || media == "application/x-www-form-urlencoded"
+	// Flask before version 3 reads a form under the second name too.
+	saysForm := media == "application/x-www-form-urlencoded" || media == "application/x-url-encoded"
+	formType := saysForm || media == ""
+	req.declared = saysForm || isJSONType(media) || strings.HasPrefix(media, "multipart/")
 
 	switch {
 	case strings.HasPrefix(media, "multipart/"):
@@ -70,18 +79,37 @@ func read(header http.Header, body []byte) (request, *Refusal) {
 			return req, refuse(Invalid, "The body is JSON, but the Content-Type says multipart.")
 		}
 	case typeOf(body) != unknown:
-	case media == "application/json" || strings.HasSuffix(media, "+json") || opensJSONObject(body):
+	case isJSONType(media) || opensJSONObject(body):
 		req.layout = jsonText
-	case firstByte(body) == '[' && validateJSON("The body", body) == nil:
+	case isJSONArray(body):
 		req.layout = jsonText
 	case formType && opensForm(body):
 		req.layout = urlencodedForm
 	}
 	req.alsoForm = formType && req.layout != urlencodedForm
-	if req.layout != rawFile && !asciiCompatible(params["charset"]) {
+	mayHaveFields := req.layout != rawFile || req.alsoForm && typeOf(body) == unknown
+	if mayHaveFields && !asciiCompatible(params["charset"]) {
 		return req, refuse(Unsupported, "The charset in the Content-Type is not accepted. Send UTF-8.")
 	}
 	return req, nil
+}
+
+// mayHoldPart reports whether a multipart parser could find a part in body.
+func mayHoldPart(body []byte, boundary string) bool {
+	return hasDisposition(body) || boundary != "" && bytes.Contains(body, []byte("\n--"+boundary))
+}
+
+func isJSONType(media string) bool {
+	return media == "application/json" || strings.HasSuffix(media, "+json")
+}
+
+// isJSONArray reports whether body is an array to some backend, if not to us.
+func isJSONArray(body []byte) bool {
+	if firstByte(body) != '[' {
+		return false
+	}
+	_, syntax := rawjson.Parse(rawjson.View(body), MaxDepth)
+	return syntax != rawjson.Malformed
 }
 
 func contentType(header http.Header) (media string, params map[string]string, refusal *Refusal) {
@@ -118,14 +146,19 @@ func asciiCompatible(charset string) bool {
 		strings.HasPrefix(charset, "iso-8859-") || strings.HasPrefix(charset, "windows-125")
 }
 
-// opensJSONObject looks past byte order marks and NULs, so that JSON in UTF-16
-// or UTF-32, which some backends read, is not mistaken for a file.
+// beforeJSON holds the bytes that can come before the first character of JSON
+// text: white space, byte order marks, and the NULs of UTF-16 and UTF-32.
+const beforeJSON = " \t\r\n\x00\xef\xbb\xbf\xfe\xff"
+
+// opensJSONObject reports whether body starts as a JSON object does, or an array
+// of them. It knows UTF-16 and UTF-32, which some backends read, so that JSON in
+// those is not mistaken for a file.
 func opensJSONObject(body []byte) bool {
-	for _, want := range []string{`{`, `"}`} {
-		for len(body) > 0 && strings.IndexByte(" \t\r\n\x00\xef\xbb\xbf\xfe\xff", body[0]) >= 0 {
+	for _, step := range []struct{ skip, want string }{{beforeJSON + "[", `{`}, {beforeJSON, `"}`}} {
+		for len(body) > 0 && strings.IndexByte(step.skip, body[0]) >= 0 {
 			body = body[1:]
 		}
-		if len(body) == 0 || strings.IndexByte(want, body[0]) < 0 {
+		if len(body) == 0 || strings.IndexByte(step.want, body[0]) < 0 {
 			return false
 		}
 		body = body[1:]

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook"
 )
 
@@ -70,8 +71,8 @@ func TakeCallback(header http.Header, body []byte) (callback string, rest [][]by
 	switch {
 	case refusal != nil, req.layout == rawFile:
 	case req.layout == jsonText:
-		if invalid := validateJSON("The body", body); invalid == nil {
-			refusal = eachValue(body, t.jsonValue)
+		if _, invalid := parseJSON("The body", body); invalid == nil {
+			refusal = eachValue(rawjson.View(body), t.jsonValue)
 		} else if maySpellCallback(body) {
 			refusal = invalid
 		}
@@ -104,8 +105,10 @@ func (t *taker) jsonValue(v jsonValue) *Refusal {
 		t.keep(v.start, v.end)
 		return nil
 	}
-	value, isText := v.text()
-	return t.take(v.start, v.end, value, isText || string(v.raw) == "null")
+	if v.IsString() {
+		return t.take(v.start, v.end, textOf(v.Value), true)
+	}
+	return t.take(v.start, v.end, text{}, v.Value == "null")
 }
 
 func (t *taker) formField(f field) *Refusal {

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
 // Check gives the first reason to refuse a request with the given body, or nil.
@@ -14,7 +16,7 @@ import (
 // fields, since many backends merge the two. It fetches nothing.
 func (r Rules) Check(sent *http.Request, body []byte) *Refusal {
 	c := newChecker(r)
-	if !r.checksFiles() && len(c.sources) == 0 && len(c.lists) == 0 {
+	if c.idle() && len(r.Refuse) == 0 {
 		return nil
 	}
 	if limit := r.BodyLimit(); limit > 0 && int64(len(body)) > limit {
@@ -25,6 +27,11 @@ func (r Rules) Check(sent *http.Request, body []byte) *Refusal {
 		return refusal
 	}
 	for _, fields := range []request{req, queryOf(sent.URL)} {
+		for _, refused := range r.Refuse {
+			if refusal := newSearch(refused).in(fields); refusal != nil {
+				return refusal
+			}
+		}
 		if refusal := c.visit(fields); refusal != nil {
 			return refusal
 		}
@@ -37,7 +44,15 @@ func (r Rules) Check(sent *http.Request, body []byte) *Refusal {
 	return exactlyOne(c.sources, req.layout == rawFile && len(body) > 0)
 }
 
+// idle reports whether the rules have nothing for a checker to do.
+func (c *checker) idle() bool {
+	return !c.files.rules.checksFiles() && len(c.sources) == 0 && len(c.lists) == 0
+}
+
 func (c *checker) visit(req request) *Refusal {
+	if c.idle() {
+		return nil
+	}
 	if refusal := req.hiddenField(c.matters); refusal != nil || len(req.body) == 0 {
 		return refusal
 	}
@@ -45,16 +60,21 @@ func (c *checker) visit(req request) *Refusal {
 	case rawFile:
 		return c.files.check("The body", plainFile(req.body))
 	case jsonText:
-		if refusal := validateJSON("The body", req.body); refusal != nil {
+		doc, refusal := parseJSON("The body", req.body)
+		if refusal != nil {
 			return refusal
 		}
-		return eachValue(req.body, c.jsonValue)
+		return eachValue(string(doc), c.jsonValue)
 	}
 	return req.eachField(c.formField)
 }
 
 // InQuery reports whether a URL has a parameter that [Rules.Check] would look at.
-func (r Rules) InQuery(u *url.URL) bool { return queryOf(u).hasPair(newChecker(r).matters) }
+func (r Rules) InQuery(u *url.URL) bool {
+	query := queryOf(u)
+	return query.hasPair(newChecker(r).matters) ||
+		slices.ContainsFunc(r.Refuse, func(refused Refused) bool { return newSearch(refused).in(query) != nil })
+}
 
 // checker holds what has been seen of one body.
 type checker struct {
@@ -96,7 +116,11 @@ func (c *checker) matters(name string, value text) bool {
 }
 
 func (c *checker) jsonValue(v jsonValue) *Refusal {
-	t, isText := v.text()
+	var t text
+	isText := v.IsString()
+	if isText {
+		t = textOf(v.Value)
+	}
 	mustBeFile := false
 	for _, s := range c.sources {
 		if !v.empty() && s.name.inJSON(v.path) {
@@ -144,7 +168,7 @@ func (c *checker) formField(f field) *Refusal {
 	items := 1
 	var refusal *Refusal
 	switch content, isBytes := f.value.raw, f.value.escapes == noEscapes; {
-	case isList && !c.isSource(f.name) && opensContainer(f.value):
+	case isList && !c.isSource(f.name) && f.value.opensContainer():
 		// Browsers give a JSON blob a file name.
 		items, refusal = c.textOrJSON(f.name, f.value, true, false)
 	case isBytes && (f.attached || typeOf(content) != unknown || isBinary(content)):
@@ -167,40 +191,29 @@ func (c *checker) isSource(name string) bool {
 	})
 }
 
-func opensContainer(t text) bool {
-	var buf [8]byte
-	opening := firstByte(t.trimLeft().head(buf[:]))
-	return opening == '[' || opening == '{'
-}
-
 // textOrJSON checks the files in a string that may hold JSON text, and counts
 // its items: those of an array, or else one. A list has to be valid JSON if it
 // starts as an array does, or a laxer backend could find more items than we do.
 func (c *checker) textOrJSON(name string, t text, isList, mustBeFile bool) (items int, refusal *Refusal) {
-	if !opensContainer(t) {
-		return 1, c.text(name, nil, t, mustBeFile)
+	doc, refusal := embeddedJSON(describe(name), t, 0)
+	if refusal != nil {
+		return 0, refusal
 	}
-	doc := t.raw
-	if t.escapes != noEscapes {
-		if len(doc) > maxEscapedJSON {
-			return 0, refuse(TooLarge, "%s is %d bytes of escaped JSON text; the limit is %d bytes. Send a JSON or multipart body instead.", describe(name), len(doc), maxEscapedJSON)
-		}
-		doc = []byte(t.String())
-	}
-	isArray := firstByte(doc) == '['
-	if refusal := validateJSON(describe(name), doc); refusal != nil {
-		if isList && isArray {
+	if isList && t.opening() == '[' {
+		if _, refusal := parseJSON(describe(name), doc.Bytes()); refusal != nil {
 			return 0, refusal
 		}
+	}
+	if doc == rawjson.Missing {
 		return 1, c.text(name, nil, t, mustBeFile)
 	}
 	items = 1
-	refusal = eachValue(doc, func(v jsonValue) *Refusal {
-		if isArray && len(v.path) == 0 {
+	refusal = eachValue(string(doc), func(v jsonValue) *Refusal {
+		if v.IsArray() && len(v.path) == 0 {
 			items = v.items
 		}
-		if inner, isText := v.text(); isText {
-			return c.text(name, v.path, inner, false)
+		if v.IsString() {
+			return c.text(name, v.path, textOf(v.Value), false)
 		}
 		return nil
 	})

@@ -84,7 +84,7 @@ type fileChecker struct {
 
 func (c *fileChecker) check(subject string, f file) *Refusal {
 	if c.files++; c.files > MaxFields {
-		return refuse(Invalid, "The body has more than %d files, which is the limit.", MaxFields)
+		return tooManyFiles()
 	}
 	if limit := c.rules.MaxSize; limit > 0 && f.Size() > limit {
 		return refuse(TooLarge, "%s is a file of %d bytes; the limit is %d bytes.", subject, f.Size(), limit)
@@ -105,6 +105,10 @@ func (c *fileChecker) check(subject string, f file) *Refusal {
 		return c.checkSides(subject, kind, f)
 	}
 	return nil
+}
+
+func tooManyFiles() *Refusal {
+	return refuse(Invalid, "The body has more than %d files, which is the limit.", MaxFields)
 }
 
 func (c *fileChecker) checkSides(subject string, kind Type, f file) *Refusal {

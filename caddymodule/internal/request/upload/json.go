@@ -5,50 +5,57 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tidwall/gjson"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
 var byteOrderMark = []byte("\xef\xbb\xbf")
 
-// validateJSON bounds the nesting first, because gjson's validator recurses.
-func validateJSON(subject string, doc []byte) *Refusal {
-	depth := 0
-	for i := 0; i < len(doc); i++ {
-		switch doc[i] {
-		case '"':
-			i = stringEnd(doc, i) - 1
-		case '{', '[':
-			if depth++; depth > MaxDepth {
-				return refuse(Invalid, "%s is nested more than %d levels deep, which is the limit.", subject, MaxDepth)
-			}
-		case '}', ']':
-			depth--
-		}
+// parseJSON returns the value in doc, which must be standard JSON. subject
+// starts the sentence of a refusal.
+func parseJSON(subject string, doc []byte) (rawjson.Value, *Refusal) {
+	value, syntax := rawjson.Parse(rawjson.View(doc), MaxDepth)
+	switch syntax {
+	case rawjson.Standard:
+		return value, nil
+	case rawjson.TooDeep:
+		return rawjson.Missing, tooDeep(subject)
 	}
-	if !gjson.ValidBytes(bytes.TrimPrefix(doc, byteOrderMark)) {
-		return refuse(Invalid, "%s is not valid JSON in UTF-8.", subject)
-	}
-	return nil
+	return rawjson.Missing, notJSON(subject)
 }
 
-// stringEnd is the offset just past the string that opens at doc[start].
-func stringEnd(doc []byte, start int) int {
-	for i := start + 1; ; {
-		n := bytes.IndexByte(doc[i:], '"')
-		if n < 0 {
-			return len(doc)
-		}
-		backslashes := 0
-		for doc[i+n-1-backslashes] == '\\' {
-			backslashes++
-		}
-		if i += n + 1; backslashes%2 == 0 {
-			return i
-		}
-	}
+func tooDeep(subject string) *Refusal {
+	return refuse(Invalid, "%s is nested more than %d levels deep, which is the limit.", subject, MaxDepth)
 }
 
-// firstByte is the byte that tells what kind of value a document is, or 0.
+func notJSON(subject string) *Refusal {
+	return refuse(Invalid, "%s is not valid JSON in UTF-8.", subject)
+}
+
+// embeddedJSON returns the array or object that a string holds as JSON text, or
+// Missing if it holds something else. It refuses text that is beyond our limits.
+// layers is the number of strings that this one lies inside.
+func embeddedJSON(subject string, t text, layers int) (rawjson.Value, *Refusal) {
+	if !t.opensContainer() {
+		return rawjson.Missing, nil
+	}
+	doc := rawjson.View(t.raw)
+	if t.escapes != noEscapes {
+		if len(doc) > maxEscapedJSON {
+			return rawjson.Missing, refuse(TooLarge, "%s is %d bytes of escaped JSON text; the limit is %d bytes. Send a JSON or multipart body instead.", subject, len(doc), maxEscapedJSON)
+		}
+		doc = t.String()
+	}
+	value, syntax := rawjson.Parse(doc, MaxDepth)
+	switch {
+	case syntax == rawjson.TooDeep:
+		return rawjson.Missing, tooDeep(subject)
+	case value != rawjson.Missing && layers >= maxJSONLayers:
+		return rawjson.Missing, refuse(Invalid, "%s has JSON text inside JSON text more than %d times over, which is the limit.", subject, maxJSONLayers)
+	}
+	return value, nil
+}
+
+// firstByte returns the byte that tells what kind of value a document is, or 0.
 func firstByte(doc []byte) byte {
 	doc = bytes.TrimLeft(bytes.TrimPrefix(doc, byteOrderMark), " \t\r\n")
 	if len(doc) == 0 {
@@ -57,113 +64,80 @@ func firstByte(doc []byte) byte {
 	return doc[0]
 }
 
-// jsonStep is a member's name, as written between its quotes, or an array index.
+// textOf returns the content of a JSON string, still escaped.
+func textOf(str rawjson.Value) text { return text{str[1 : len(str)-1].Bytes(), jsonEscapes} }
+
+// shortKey returns a member's name, cut short if it is longer than any name that
+// a rule could look for. It returns "" for Missing.
+func shortKey(key rawjson.Value) string {
+	if len(key) <= maxNameBytes {
+		return key.Text()
+	}
+	return (key[:maxNameBytes] + `"`).Text()
+}
+
+// jsonStep leads to a member by its key or, if that is Missing, to an element by its index.
 type jsonStep struct {
-	key   []byte
+	key   rawjson.Value
 	index int
 }
 
-// is ignores case, as the JSON decoders of Go and .NET do.
+// is reports whether the step leads to the named member. It ignores case, as the
+// JSON decoders of Go and .NET do.
 func (s jsonStep) is(name string) bool {
-	const longestEscape = len(`\u0000`)
-	if len(s.key) < len(name) || len(s.key) > longestEscape*len(name) {
-		return false
-	}
-	if bytes.IndexByte(s.key, '\\') < 0 {
-		return strings.EqualFold(string(s.key), name)
-	}
-	return strings.EqualFold(text{s.key, jsonEscapes}.String(), name)
+	return len(s.key) > len(name) && len(s.key) <= len(`""`)+longestEscape*len(name) && strings.EqualFold(s.key.Text(), name)
 }
 
+// jsonPath leads from the top of a document to one of its values.
 type jsonPath []jsonStep
 
-// String spells a path as "pages[2].image", with long names cut short.
+// String spells a path as ".pages[2].image", with long names cut short.
 func (p jsonPath) String() string {
 	var b strings.Builder
 	for _, step := range p {
-		if step.key == nil {
+		if step.key == rawjson.Missing {
 			b.WriteString("[" + strconv.Itoa(step.index) + "]")
 		} else {
-			b.WriteString("." + text{step.key[:min(len(step.key), 400)], jsonEscapes}.String())
+			b.WriteString("." + shortKey(step.key))
 		}
 	}
 	return b.String()
 }
 
-// jsonValue is a value of any kind, in place in its document.
+// jsonValue is a value of any kind, and its place in a document.
 type jsonValue struct {
+	rawjson.Value
 	path       jsonPath // valid only during the visit
-	raw        []byte
-	items      int // of an array or object
-	start, end int // its place in the document, with a member's name
-}
-
-func (v jsonValue) text() (text, bool) {
-	if v.raw[0] != '"' {
-		return text{}, false
-	}
-	return text{v.raw[1 : len(v.raw)-1], jsonEscapes}, true
+	items      int      // the number of children of an array or object
+	start, end int      // its offsets in the document, with its key if it is a member
 }
 
 // empty reports whether the value is null, "", [] or {}.
 func (v jsonValue) empty() bool {
-	switch v.raw[0] {
-	case '"':
-		return len(v.raw) == 2
-	case '[', '{':
-		return v.items == 0
-	}
-	return v.raw[0] == 'n'
+	return v.Value == "null" || v.Value == `""` || (v.IsArray() || v.IsObject()) && v.items == 0
 }
 
 // eachValue visits every value of a valid document, each after those inside it,
-// in one pass. gjson's iterators cannot serve: they copy each string that has an
-// escape, and scan a value once for every level above it.
-func eachValue(doc []byte, visit func(jsonValue) *Refusal) *Refusal {
-	w := walker{doc: doc, visit: visit, at: len(doc) - len(bytes.TrimPrefix(doc, byteOrderMark))}
-	w.skipPunctuation()
-	return w.value(w.at)
+// until one is refused.
+func eachValue(doc string, visit func(jsonValue) *Refusal) *Refusal {
+	cursor := &rawjson.Cursor{Text: doc, At: len(doc) - len(strings.TrimLeft(doc, "\uFEFF \t\r\n"))}
+	return visitValue(cursor, jsonValue{path: make(jsonPath, 0, MaxDepth), start: cursor.At}, visit)
 }
 
-type walker struct {
-	doc   []byte
-	at    int
-	path  jsonPath
-	visit func(jsonValue) *Refusal
-}
-
-func (w *walker) skipPunctuation() {
-	for c := w.doc[w.at]; c <= ' ' || c == ',' || c == ':'; c = w.doc[w.at] {
-		w.at++
-	}
-}
-
-func (w *walker) value(memberStart int) *Refusal {
-	start, items := w.at, 0
-	switch opening := w.doc[start]; opening {
-	case '"':
-		w.at = stringEnd(w.doc, start)
-	case '{', '[':
-		w.at++
-		for w.skipPunctuation(); w.doc[w.at] != '}' && w.doc[w.at] != ']'; w.skipPunctuation() {
-			itemStart, step := w.at, jsonStep{index: items}
-			if opening == '{' {
-				w.at = stringEnd(w.doc, itemStart)
-				step.key = w.doc[itemStart+1 : w.at-1]
-				w.skipPunctuation()
-			}
-			w.path = append(w.path, step)
-			if refusal := w.value(itemStart); refusal != nil {
+// visitValue completes v, whose path and start are set, from the cursor's next value.
+func visitValue(cursor *rawjson.Cursor, v jsonValue, visit func(jsonValue) *Refusal) *Refusal {
+	opening := cursor.At
+	if cursor.AtContainer() {
+		for key, start := range cursor.Enter() {
+			child := jsonValue{path: append(v.path, jsonStep{key, v.items}), start: start}
+			if refusal := visitValue(cursor, child, visit); refusal != nil {
 				return refusal
 			}
-			w.path = w.path[:len(w.path)-1]
-			items++
+			v.items++
 		}
-		w.at++
-	default:
-		for w.at < len(w.doc) && w.doc[w.at] > ' ' && w.doc[w.at] != ',' && w.doc[w.at] != '}' && w.doc[w.at] != ']' {
-			w.at++
-		}
+	} else {
+		cursor.Take()
 	}
-	return w.visit(jsonValue{path: w.path, raw: w.doc[start:w.at], items: items, start: memberStart, end: w.at})
+	v.Value, v.end = rawjson.Value(cursor.Text[opening:cursor.At]), cursor.At
+	return visit(v)
 }

@@ -98,7 +98,10 @@ func (s *splitter) at(start int) (delimiter, bool) {
 	return delimiter{start: start, end: len(s.body) - len(rest), last: last}, ended || last && len(rest) == 0
 }
 
-var nameParameter = regexp.MustCompile(`(?i);\s*name\s*[=*]`)
+var (
+	nameParameter     = regexp.MustCompile(`(?i);\s*name\s*[=*]`)
+	filenameParameter = regexp.MustCompile(`(?i);\s*filename\s*[=*]`)
+)
 
 // part reads what lies between two boundary lines. Wherever multipart parsers
 // are known to differ, it refuses rather than pick a side.
@@ -120,6 +123,7 @@ func (s *splitter) part(raw []byte, number int) (field, *Refusal) {
 	f := field{name: params["name"], value: text{raw: content}, attached: params["filename"] != ""}
 
 	media, params, _ := mime.ParseMediaType(header.Get("Content-Type"))
+	f.labelledFile = filenameParameter.MatchString(disposition) || media != "" && media != "text/plain" && !isJSONType(media)
 	switch {
 	case strings.HasPrefix(media, "multipart/"):
 		return f, refuse(Unsupported, "%s is itself multipart. Send each file as a part of its own.", describe(f.name))

@@ -3,6 +3,7 @@ package upload
 import (
 	"regexp"
 	"strings"
+	"unicode"
 )
 
 // fieldName is a name that a rule looks for, in JSON and in forms.
@@ -58,6 +59,29 @@ func (n fieldName) inJSON(path jsonPath) bool {
 		}
 	}
 	return true
+}
+
+// wordsOf splits a name at dots and brackets, and reduces each piece to its
+// letters and digits in lower case, so that all the spellings which backends take
+// for one name give the same words. Indexes are left out: "Sources[0][file_kind]"
+// gives "sources" and "filekind".
+func wordsOf(name string) []string {
+	var words []string
+	for piece := range strings.FieldsFuncSeq(name, func(c rune) bool { return c == '.' || c == '[' || c == ']' }) {
+		if strings.ContainsFunc(piece, unicode.IsLetter) {
+			words = append(words, strings.Map(foldRune, piece))
+		}
+	}
+	return words
+}
+
+// foldRune gives a letter or digit one case, and drops any other character. The
+// detour through upper case joins such pairs as the dotless ı and i.
+func foldRune(c rune) rune {
+	if !unicode.IsLetter(c) && !unicode.IsDigit(c) {
+		return -1
+	}
+	return unicode.ToLower(unicode.ToUpper(c))
 }
 
 var printableName = regexp.MustCompile(`^[\pL\pN_.$\[\] -]{1,64}$`)

@@ -27,6 +27,7 @@ const (
 	maxPartHeader    = 8 << 10
 	maxBoundary      = 256
 	maxEscapedJSON   = 1 << 20 // JSON text that has to be unescaped, and so copied, to be read
+	maxJSONLayers    = 4       // strings that hold JSON text, one inside another
 	maxCallbackBytes = 16 << 10
 	otherFieldsBytes = 1 << 20
 )
@@ -81,6 +82,8 @@ type Rules struct {
 	OneOf []string
 	// MaxItems is the most items in each named list.
 	MaxItems map[string]int
+	// Refuse lists the fields that a request must not give.
+	Refuse []Refused
 }
 
 // BodyLimit is the size past which [Rules.Check] refuses a body whatever it

@@ -5,8 +5,11 @@ import (
 	"encoding/hex"
 	"strings"
 
-	"github.com/tidwall/gjson"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
+
+// longestEscape is the most bytes that stand for one byte of a text.
+const longestEscape = len(`\u0000`)
 
 type escapes uint8
 
@@ -79,11 +82,33 @@ func (t text) trimLeft() text {
 	return t
 }
 
+// opening returns the first byte that is neither white space nor part of a byte
+// order mark in UTF-8, UTF-16 or UTF-32, or 0 if there is none.
+func (t text) opening() byte {
+	for i := 0; i < len(t.raw); {
+		c, next := t.at(i)
+		if strings.IndexByte(beforeJSON, c) < 0 {
+			return c
+		}
+		i = next
+	}
+	return 0
+}
+
+// opensContainer reports whether the text starts as a JSON array or object does.
+func (t text) opensContainer() bool {
+	opening := t.opening()
+	return opening == '[' || opening == '{'
+}
+
+// equals reports whether the text, once unescaped, is s.
+func (t text) equals(s string) bool { return len(t.raw) <= longestEscape*len(s) && t.String() == s }
+
 // String copies the text, so it is for short ones only.
 func (t text) String() string {
 	switch {
 	case t.escapes == jsonEscapes:
-		return gjson.Parse(`"` + string(t.raw) + `"`).Str
+		return rawjson.Value(`"` + string(t.raw) + `"`).Text()
 	case t.escapes == formEscapes && bytes.ContainsAny(t.raw, "%+"):
 		return string(t.head(make([]byte, len(t.raw))))
 	}

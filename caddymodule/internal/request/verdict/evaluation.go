@@ -64,6 +64,12 @@ func (ev *evaluation) ResolveName(name string) (any, bool) {
 
 func (ev *evaluation) read(in input) ref.Val {
 	rd := ev.reading
+	if in.function == filesFunction {
+		if rd.explain {
+			rd.note(in.String(), strconv.Itoa(rd.answer.Files))
+		}
+		return types.Int(rd.answer.Files)
+	}
 	if in.function == headerFunction {
 		value := header(rd.answer.Header, in.argument)
 		if rd.explain {
@@ -101,10 +107,11 @@ func (ev *evaluation) NativeToValue(native any) ref.Val {
 	case raw.isArray() || raw.isObject():
 		return ev.container(raw)
 	case raw.isString() && len(raw) > maxScalar:
-		return oversized{types.StringType, characters(raw)}
+		return ev.oversized(types.StringType, characters(raw))
 	case raw.isString():
 		return types.String(raw.text())
 	case len(raw) > maxScalar:
+		ev.reading.beyondLimits = true
 		return types.NewErr("a number is too long")
 	}
 	return number(string(raw))
@@ -134,11 +141,11 @@ func (ev *evaluation) container(raw rawJSON) ref.Val {
 	}
 	switch {
 	case raw.isArray() && count > maxChildren:
-		return oversized{types.ListType, count}
+		return ev.oversized(types.ListType, count)
 	case raw.isArray():
 		return types.NewDynamicList(ev, values)
 	case count > maxChildren || keyBytes > maxScalar:
-		return oversized{types.MapType, count}
+		return ev.oversized(types.MapType, count)
 	}
 	members := make(map[string]any, count)
 	for i, key := range keys {
@@ -174,6 +181,11 @@ func characters(str rawJSON) int {
 type oversized struct {
 	actual *types.Type
 	size   int
+}
+
+func (ev *evaluation) oversized(actual *types.Type, size int) ref.Val {
+	ev.reading.beyondLimits = true
+	return oversized{actual, size}
 }
 
 var (

@@ -25,15 +25,18 @@ const (
 	maxSteps = 250_000
 )
 
-// function is one of the two ways in which an expression reads the answer.
+// function is a way in which an expression reads the answer or the request.
 type function string
 
 const (
 	jsonFunction   function = "json"
 	headerFunction function = "header"
+	filesFunction  function = "files"
 )
 
-// input is a call of json or header. The parser replaces each with a variable,
+var resultTypes = map[function]*cel.Type{jsonFunction: cel.DynType, headerFunction: cel.StringType, filesFunction: cel.IntType}
+
+// input is a call of a function. The parser replaces each with a variable,
 // which an evaluation resolves when it is first needed.
 type input struct {
 	function function
@@ -41,13 +44,20 @@ type input struct {
 	variable string
 }
 
-func (in input) String() string { return fmt.Sprintf("%s(%q)", in.function, in.argument) }
+func (in input) String() string {
+	if in.function == filesFunction {
+		return "files()"
+	}
+	return fmt.Sprintf("%s(%q)", in.function, in.argument)
+}
 
-// expression is a compiled success or cost.
+// expression is a compiled success, failure or cost.
 type expression struct {
 	source  string
 	program cel.Program
 	inputs  []input
+	// constant, if set, is the value of the expression on every answer.
+	constant ref.Val
 }
 
 // compileExpression compiles source, whose result must be able to have one of
@@ -55,7 +65,7 @@ type expression struct {
 func compileExpression(source, wanted string, allowed ...*cel.Type) (*expression, error) {
 	e := &expression{source: source}
 	env, err := cel.NewEnv(
-		cel.Macros(e.macro(jsonFunction), e.macro(headerFunction)),
+		cel.Macros(e.macro(jsonFunction), e.macro(headerFunction), e.macro(filesFunction)),
 		cel.CrossTypeNumericComparisons(true),
 		cel.ParserExpressionSizeLimit(maxExpressionLength),
 		cel.ASTValidators(cel.ValidateRegexLiterals()),
@@ -73,7 +83,7 @@ func compileExpression(source, wanted string, allowed ...*cel.Type) (*expression
 	}
 	checked, issues := env.Check(parsed)
 	if err := issues.Err(); err != nil {
-		return nil, fmt.Errorf("%w\na rule reads the answer with json(\"path\") and header(\"name\")", err)
+		return nil, fmt.Errorf("%w\na rule reads the answer with json(\"path\") and header(\"name\"), and the request with files()", err)
 	}
 	result := checked.OutputType()
 	if !result.IsExactType(cel.DynType) && !slices.ContainsFunc(allowed, func(t *cel.Type) bool { return t.IsExactType(result) }) {
@@ -96,7 +106,10 @@ func (e *expression) macro(f function) cel.Macro {
 		if len(args) == 1 {
 			argument, _ = args[0].AsLiteral().(types.String)
 		}
-		if argument == "" {
+		if f == filesFunction && len(args) > 0 {
+			return nil, &common.Error{Message: "files() takes no argument"}
+		}
+		if f != filesFunction && argument == "" {
 			return nil, &common.Error{Message: string(f) + "() takes one string in quotes, which must not be empty"}
 		}
 		i := slices.IndexFunc(e.inputs, func(in input) bool { return in.function == f && in.argument == string(argument) })
@@ -112,22 +125,30 @@ func (e *expression) macro(f function) cel.Macro {
 func (e *expression) variables() []cel.EnvOption {
 	var declarations []cel.EnvOption
 	for _, in := range e.inputs {
-		t := cel.DynType
-		if in.function == headerFunction {
-			t = cel.StringType
-		}
-		declarations = append(declarations, cel.Variable(in.variable, t))
+		declarations = append(declarations, cel.Variable(in.variable, resultTypes[in.function]))
 	}
 	return declarations
 }
 
-func (e *expression) readsBody() bool {
-	return slices.ContainsFunc(e.inputs, func(in input) bool { return in.function == jsonFunction })
+// calls reports whether the expression, which may be nil, calls f.
+func (e *expression) calls(f function) bool {
+	return e != nil && slices.ContainsFunc(e.inputs, func(in input) bool { return in.function == f })
+}
+
+// written returns the source of the expression, or "" if it is nil.
+func (e *expression) written() string {
+	if e == nil {
+		return ""
+	}
+	return e.source
 }
 
 // evaluate returns the expression's value, or nil and the reason why it has
-// none. role is "success" or "cost".
+// none. role is "success", "failure" or "cost".
 func (e *expression) evaluate(rd *reading, role string) (ref.Val, Verdict) {
+	if e.constant != nil {
+		return e.constant, Verdict{}
+	}
 	ev := &evaluation{reading: rd, inputs: e.inputs, values: make([]ref.Val, len(e.inputs))}
 	value, _, err := e.program.Eval(ev)
 	switch {
@@ -136,6 +157,7 @@ func (e *expression) evaluate(rd *reading, role string) (ref.Val, Verdict) {
 	case ev.lackedDocument:
 		return nil, rd.refusal
 	case ev.overspent() || errors.As(err, new(interpreter.EvalCancelledError)):
+		rd.beyondLimits = true
 		return nil, unreadable("the %s expression takes too many steps on this answer", role)
 	}
 	if rd.explain {

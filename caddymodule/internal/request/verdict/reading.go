@@ -26,6 +26,10 @@ type reading struct {
 	refusal Verdict
 	err     error
 
+	// beyondLimits is set once the body, or a value in it, has proved too large,
+	// too deep or too strangely encoded for the rule to look into.
+	beyondLimits bool
+
 	explain bool
 	lookups []Lookup
 }
@@ -36,9 +40,14 @@ func (rd *reading) document() (rawJSON, bool) {
 	if !rd.opened {
 		rd.opened = true
 		rd.root, rd.refusal, rd.err = rd.open()
+		if rd.root == missing && rd.refusal != notJSON {
+			rd.beyondLimits = true
+		}
 	}
 	return rd.root, rd.root != missing
 }
+
+var notJSON = unreadable("the body is not JSON")
 
 func (rd *reading) open() (rawJSON, Verdict, error) {
 	if rd.answer.Body.Len() > rd.maxSize {
@@ -67,7 +76,7 @@ func (rd *reading) open() (rawJSON, Verdict, error) {
 	case tooDeep(text):
 		return missing, unreadable("the body nests deeper than %d levels", MaxDepth), nil
 	case !gjson.Valid(text):
-		return missing, unreadable("the body is not JSON"), nil
+		return missing, notJSON, nil
 	}
 	return rawJSON(strings.TrimSpace(text)), Verdict{}, nil
 }

@@ -18,17 +18,21 @@ import (
 // Spec is a rule as the operator writes it. The zero Spec is the default rule:
 // the body is JSON whose top-level success is true, and it costs 1.
 type Spec struct {
-	Preset Preset
-	// Success and Cost are CEL expressions. Each one that is set replaces the preset's.
-	Success, Cost string
+	Preset Preset `json:"preset,omitempty"`
+	// Success is a CEL expression that holds for an answer that is to be charged.
+	Success string `json:"success,omitempty"`
+	// Failure is a CEL expression that holds for an answer that is delivered free.
+	// If it is set, a 2xx answer that is neither a success nor a failure is
+	// Unreadable. If not, whatever is not a success is a failure.
+	Failure string `json:"failure,omitempty"`
+	// Cost is a CEL expression for the number of scans that a success costs.
+	Cost string `json:"cost,omitempty"`
 }
 
 // Rule judges answers. It is safe for concurrent use.
 type Rule struct {
-	success *expression // nil for the default rule
-	cost    *expression // nil if every success costs fixedCost
-	// fixedCost is the value of a cost that reads nothing from the answer.
-	fixedCost int64
+	// Each expression is nil if the Spec left it out.
+	success, failure, cost *expression
 }
 
 // Compile checks spec and returns its rule.
@@ -37,45 +41,78 @@ func Compile(spec Spec) (*Rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Rule{fixedCost: 1}
-	if source := cmp.Or(spec.Success, preset.Success); source != "" {
-		if r.success, err = compileExpression(source, "true or false", cel.BoolType); err != nil {
-			return nil, fmt.Errorf("success: %w", err)
-		}
+	spec.Success, spec.Cost = cmp.Or(spec.Success, preset.Success), cmp.Or(spec.Cost, preset.Cost)
+	success, err := compileCondition(spec.Success)
+	if err != nil {
+		return nil, fmt.Errorf("success: %w", err)
 	}
-	if source := cmp.Or(spec.Cost, preset.Cost); source != "" {
-		if err := r.compileCost(source); err != nil {
-			return nil, fmt.Errorf("cost: %w", err)
-		}
+	failure, err := compileCondition(spec.Failure)
+	if err != nil {
+		return nil, fmt.Errorf("failure: %w", err)
 	}
-	return r, nil
+	cost, err := compileCost(spec.Cost)
+	if err != nil {
+		return nil, fmt.Errorf("cost: %w", err)
+	}
+	return &Rule{success: success, failure: failure, cost: cost}, nil
 }
 
-func (r *Rule) compileCost(source string) error {
+func compileCondition(source string) (*expression, error) {
+	if source == "" {
+		return nil, nil
+	}
+	return compileExpression(source, "true or false", cel.BoolType)
+}
+
+// compileCost works out a cost that reads nothing at once, so that a mistake in
+// it is found before the first request.
+func compileCost(source string) (*expression, error) {
+	if source == "" {
+		return nil, nil
+	}
 	cost, err := compileExpression(source, "a number or a numeric string",
 		cel.IntType, cel.UintType, cel.DoubleType, cel.StringType)
+	if err != nil || len(cost.inputs) > 0 {
+		return cost, err
+	}
+	cost.constant, _, err = cost.program.Eval(cel.NoVars())
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("`%s` cannot be evaluated: %w", source, err)
 	}
-	if len(cost.inputs) > 0 {
-		r.cost = cost
-		return nil
+	if _, fault := scans(cost.constant); fault != "" {
+		return nil, fmt.Errorf("`%s` is %s", source, fault)
 	}
-	value, _, err := cost.program.Eval(cel.NoVars())
-	if err != nil {
-		return fmt.Errorf("`%s` cannot be evaluated: %w", source, err)
+	return cost, nil
+}
+
+// Or returns r with each of success, failure and cost that its Spec left out
+// taken from fallback. It compiles nothing. A nil rule has left out all three,
+// and the result is never nil.
+func (r *Rule) Or(fallback *Rule) *Rule {
+	r, fallback = cmp.Or(r, defaultRule), cmp.Or(fallback, defaultRule)
+	return &Rule{
+		success: cmp.Or(r.success, fallback.success),
+		failure: cmp.Or(r.failure, fallback.failure),
+		cost:    cmp.Or(r.cost, fallback.cost),
 	}
-	var fault string
-	if r.fixedCost, fault = scans(value); fault != "" {
-		return fmt.Errorf("`%s` is %s", source, fault)
-	}
-	return nil
+}
+
+var defaultRule = &Rule{}
+
+// Spec returns the rule's expressions as they were written.
+func (r *Rule) Spec() Spec {
+	return Spec{Success: r.success.written(), Failure: r.failure.written(), Cost: r.cost.written()}
 }
 
 // ReadsBody reports whether the rule can need the body's content. If not, it
 // never decompresses or parses one, so any format and any encoding will do.
-func (r *Rule) ReadsBody() bool {
-	return r.success == nil || r.success.readsBody() || r.cost != nil && r.cost.readsBody()
+func (r *Rule) ReadsBody() bool { return r.success == nil || r.calls(jsonFunction) }
+
+// CountsFiles reports whether the rule calls files(), and so needs Answer.Files.
+func (r *Rule) CountsFiles() bool { return r.calls(filesFunction) }
+
+func (r *Rule) calls(f function) bool {
+	return r.success.calls(f) || r.failure.calls(f) || r.cost.calls(f)
 }
 
 // Judge returns the verdict on a. A compressed body is expanded in space, up to
@@ -102,8 +139,11 @@ func (r *Rule) judge(rd *reading) (Verdict, error) {
 	}
 	defer rd.close()
 	v := r.judgeSuccess(rd)
-	if v.Outcome == Success {
+	switch {
+	case v.Outcome == Success:
 		v = r.judgeCost(rd)
+	case r.failure != nil:
+		v = r.judgeFailure(rd, v)
 	}
 	// CEL's || and && can reach a result past a failed json(). That lets one
 	// rule serve JSON and other formats, but it excuses no broken or empty body.
@@ -145,9 +185,32 @@ func judgeByDefault(rd *reading) Verdict {
 	return Verdict{Outcome: Failure, NoSuccessMember: success == missing}
 }
 
+// judgeFailure applies the failure expression to an answer that was not found
+// to be a success. notSuccess is what the success expression made of it.
+func (r *Rule) judgeFailure(rd *reading, notSuccess Verdict) Verdict {
+	// A backend's error often lacks the members that the success expression needs,
+	// and the client should still get it. But an answer that was only too large
+	// for us to read may be a success, and must not leave as a free failure.
+	if notSuccess.Outcome == Unreadable && rd.beyondLimits {
+		return notSuccess
+	}
+	value, refusal := r.failure.evaluate(rd, "failure")
+	switch {
+	case value == types.True:
+		return Verdict{Outcome: Failure}
+	case notSuccess.Outcome == Unreadable:
+		return notSuccess
+	case value == nil:
+		return refusal
+	}
+	neither := unreadable("neither the success expression nor the failure expression holds")
+	neither.NoSuccessMember = notSuccess.NoSuccessMember
+	return neither
+}
+
 func (r *Rule) judgeCost(rd *reading) Verdict {
 	if r.cost == nil {
-		return Verdict{Outcome: Success, Cost: r.fixedCost}
+		return Verdict{Outcome: Success, Cost: 1}
 	}
 	value, refusal := r.cost.evaluate(rd, "cost")
 	if value == nil {

@@ -23,6 +23,9 @@ type Answer struct {
 	Header http.Header
 	// Body is as received, so still compressed. Nil is the same as empty.
 	Body *spool.Buffer
+	// Files is the number of documents in the request, which files() gives. It is
+	// needed only if the rule CountsFiles.
+	Files int
 }
 
 // Outcome is the kind of a verdict. Only Success is charged; the zero value is

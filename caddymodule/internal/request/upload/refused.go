@@ -1,0 +1,165 @@
+package upload
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
+)
+
+// Refused is a field that a request must not give, or only with certain values.
+// Null, "", [] and {} count as not given.
+type Refused struct {
+	// Field is a name, with dots to reach into objects. It passes through arrays,
+	// so "sources.kind" is the kind of every source, and through strings that hold
+	// JSON text. Case and punctuation are ignored: "target_type" is "targetType" too.
+	Field string `json:"field"`
+	// Unless lists the values that are allowed, exactly as they must be sent. A
+	// JSON number or boolean is compared by its text.
+	Unless []string `json:"unless,omitempty"`
+}
+
+// Validate returns an error if Field cannot name a field.
+func (r Refused) Validate() error {
+	if len(wordsOf(r.Field)) == 0 {
+		return fmt.Errorf("%q is not the name of a field: it has no letter", r.Field)
+	}
+	return nil
+}
+
+// refusal is the answer to a request that gives the field.
+func (r Refused) refusal() *Refusal {
+	if len(r.Unless) == 0 {
+		return refuse(Invalid, "Field %q is not allowed here. Leave it out.", r.Field)
+	}
+	quoted := make([]string, len(r.Unless))
+	for i, value := range r.Unless {
+		quoted[i] = strconv.Quote(value)
+	}
+	return refuse(Invalid, "Field %q must be %s here, or be left out.", r.Field, english.WordSeries(quoted, "or"))
+}
+
+// search looks through a request for one refused field. Its methods take the
+// words of the field's name that are still to be found; with none left, they
+// are looking at the field's value.
+type search struct {
+	Refused
+	words []string
+}
+
+func newSearch(r Refused) search { return search{r, wordsOf(r.Field)} }
+
+func (s search) in(req request) *Refusal {
+	if refusal := req.hiddenField(s.refusesPair); refusal != nil || len(req.body) == 0 {
+		return refusal
+	}
+	switch req.layout {
+	case rawFile:
+		return nil
+	case jsonText:
+		doc, refusal := parseJSON("The body", req.body)
+		if refusal != nil {
+			return refusal
+		}
+		return s.inJSON(&rawjson.Cursor{Text: string(doc)}, s.words, 0)
+	}
+	return req.eachField(s.inField)
+}
+
+func (s search) refusesPair(name string, value text) bool {
+	return s.inField(field{name: name, value: value}) != nil
+}
+
+// textAfterBracket matches a name such as "a[0]x[b]". Form parsers differ on
+// whether the x is a level of nesting.
+var textAfterBracket = regexp.MustCompile(`\][^.\[]`)
+
+func (s search) inField(f field) *Refusal {
+	if f.encoded != nil || len(f.value.raw) == 0 {
+		return f.encoded
+	}
+	words := wordsOf(f.name)
+	if len(words) > 0 && words[0] == s.words[0] && textAfterBracket.MatchString(f.name) {
+		return s.refusal()
+	}
+	if left, related := follow(s.words, words); related && len(words) > len(s.words) {
+		return s.refusal()
+	} else if related && len(words) > 0 {
+		return s.inText(f.value, left, 0)
+	}
+	if f.attached {
+		return nil
+	}
+	// Many backends take all their options as JSON text, in a field of any name.
+	doc, refusal := embeddedJSON(describe(f.name), f.value, 0)
+	if doc == rawjson.Missing {
+		return refusal
+	}
+	return s.inJSON(&rawjson.Cursor{Text: string(doc)}, s.words, 1)
+}
+
+// follow reports whether a name leads towards the wanted field, to it or into
+// it, and returns the wanted words that it leaves.
+func follow(wanted, name []string) (left []string, related bool) {
+	shared := min(len(wanted), len(name))
+	return wanted[shared:], slices.Equal(wanted[:shared], name[:shared])
+}
+
+// inJSON searches the cursor's next value. layers is the number of strings that
+// the JSON text lies inside.
+func (s search) inJSON(cursor *rawjson.Cursor, wanted []string, layers int) *Refusal {
+	if !cursor.AtContainer() {
+		return s.inScalar(cursor.Take(), wanted, layers)
+	}
+	for key := range cursor.Enter() {
+		if key != rawjson.Missing && len(wanted) == 0 {
+			return s.refusal() // an object is never an allowed value
+		}
+		words := wordsOf(shortKey(key))
+		left, related := follow(wanted, words)
+		switch {
+		case !related:
+			cursor.Take()
+		case len(words) > len(wanted):
+			return s.refusal()
+		default:
+			if refusal := s.inJSON(cursor, left, layers); refusal != nil {
+				return refusal
+			}
+		}
+	}
+	return nil
+}
+
+func (s search) inScalar(value rawjson.Value, wanted []string, layers int) *Refusal {
+	switch {
+	case value.IsString():
+		return s.inText(textOf(value), wanted, layers)
+	case len(wanted) > 0 || value == "null" || slices.Contains(s.Unless, string(value)):
+		return nil
+	}
+	return s.refusal()
+}
+
+func (s search) inText(t text, wanted []string, layers int) *Refusal {
+	if len(t.raw) == 0 || len(wanted) == 0 && slices.ContainsFunc(s.Unless, t.equals) {
+		return nil
+	}
+	doc, refusal := embeddedJSON(describe(s.Field), t, layers)
+	switch {
+	case doc != rawjson.Missing:
+		return s.inJSON(&rawjson.Cursor{Text: string(doc)}, wanted, layers+1)
+	case refusal != nil:
+		return refusal
+	case len(wanted) == 0:
+		return s.refusal()
+	case len(wanted) < len(s.words) && t.opensContainer():
+		// A parser that allows more than JSON, or detects UTF-16, could find the field.
+		return refuse(Invalid, "The text in which field %q would lie is not valid JSON in UTF-8.", s.Field)
+	}
+	return nil
+}
