@@ -15,6 +15,7 @@ type Call struct {
 	done     chan struct{}
 	resolved bool
 	result   quota.Result
+	err      error
 	next     *Call
 }
 
@@ -41,6 +42,13 @@ func (c *Call) Result() quota.Result {
 	return c.result
 }
 
+// Err waits for the result. If the command was not sent because the log's active
+// version is too low for it, the result is quota.Unknown and Err is a *quota.InactiveError.
+func (c *Call) Err() error {
+	<-c.done
+	return c.err
+}
+
 // Next is the call that awaits what follows a pending outcome.
 // A caller that stops waiting for it must release the request. It ends as
 // quota.Gone once the request is released or accepted as a job, and as
@@ -54,6 +62,13 @@ func (c *Call) resolve(result quota.Result) {
 	if !c.resolved {
 		c.resolved, c.result = true, result
 		close(c.done)
+	}
+}
+
+func (c *Call) refuse(err error) {
+	if !c.resolved {
+		c.err = err
+		c.resolve(quota.Result{})
 	}
 }
 

@@ -248,7 +248,7 @@ func (l *Ledger) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.distrust()
-	l.replica.Load(quota.New(), l.now())
+	l.replica.Load(l.config.Reader.New(), l.now())
 }
 
 func (l *Ledger) trust(claimed bool) error {

@@ -24,7 +24,7 @@ func TestARunningNodeRefusesALogThatChangedUnderItUntilItIsPutBack(t *testing.T)
 		"replaced by a long one":  {func(s *store) { s.contents = emptyContents(); stranger(s, 50) }, "replaced or rolled back"},
 		"rolled back":             {func(s *store) { s.rollBack(s.last - 2) }, "before entries that this node has applied"},
 		"rolled back and grown":   {func(s *store) { s.rollBack(s.last - 2); stranger(s, 5) }, "replaced or rolled back"},
-		"a newer entry":           {func(s *store) { s.add([]byte{'S', 'M', 'L', quota.Version + 1}); stranger(s, 1) }, "upgrade this node"},
+		"a newer entry":           {func(s *store) { s.add([]byte{'S', 'M', 'L', 3}); stranger(s, 1) }, "upgrade this node"},
 		"a gap":                   {func(s *store) { s.last++; stranger(s, 1) }, "lacks entries"},
 		"replaced and trimmed": {func(s *store) {
 			s.contents = emptyContents()

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"sync"
 	"time"
@@ -33,6 +34,8 @@ var ErrUnknown = errors.New("the ledger did not answer in time")
 type Config struct {
 	Log    Log
 	Logger *zap.Logger
+	// Reader decodes what the log holds.
+	Reader quota.Reader
 	// Sole says that no other node can be using the log.
 	Sole bool
 	// SnapshotEvery is the least weight of log between snapshots; 0 is the default.
@@ -92,6 +95,8 @@ func Start(config Config) *Ledger {
 		replica:  NewReplica(NewNonce, config.Sole),
 		follower: follower{early: map[uint64]quota.Record{}, unreachable: errors.New("the node is starting")},
 	}
+	l.replica.Name = processName()
+	l.replica.Load(config.Reader.New(), l.now())
 	config.Log.Follow(l.stored, l.interrupted)
 	l.running.Go(func() { l.sendLoop(ctx) })
 	l.running.Go(func() { l.stepLoop(ctx) })
@@ -99,6 +104,12 @@ func Start(config Config) *Ledger {
 	l.running.Go(func() { l.syncLoop(ctx) })
 	l.running.Go(func() { l.snapshotLoop(ctx) })
 	return l
+}
+
+// processName is what other nodes call this one when it holds an upgrade back.
+func processName() string {
+	host, _ := os.Hostname() // the process id alone is still of use
+	return fmt.Sprintf("%s (pid %d)", host, os.Getpid())
 }
 
 func (l *Ledger) now() time.Duration { return time.Since(l.started) }
@@ -120,9 +131,10 @@ func (l *Ledger) Submit(command quota.Command, options Options) *Call {
 // Do waits for a command's result. Its error says why there was none in time;
 // the command may then still take effect, as [Options] describes.
 func (l *Ledger) Do(command quota.Command, within time.Duration) (quota.Result, error) {
-	result := l.Submit(command, Options{Within: within}).Result()
-	if result.Outcome != quota.Unknown {
-		return result, nil
+	call := l.Submit(command, Options{Within: within})
+	result := call.Result()
+	if result.Outcome != quota.Unknown || call.Err() != nil {
+		return result, call.Err()
 	}
 	if cause := l.Ready(); cause != nil {
 		return result, fmt.Errorf("%w: %w", ErrUnknown, cause)
@@ -265,6 +277,10 @@ type Status struct {
 	Lag     uint64 // entries that the log had and this node had not, when it last asked
 	Appends uint64 // entries that this node has offered
 	Totals  quota.Totals
+
+	Version quota.Version       // the log's active version
+	Offered quota.Version       // the highest that any live node can follow
+	Behind  []quota.NodeVersion // the nodes that keep Version below Offered
 }
 
 // Status does not touch the log.
@@ -272,7 +288,10 @@ func (l *Ledger) Status() Status {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	state := l.replica.State()
-	return Status{Applied: state.Seq(), Lag: max(l.newest, state.Seq()) - state.Seq(), Appends: l.appends, Totals: state.Totals()}
+	return Status{
+		Applied: state.Seq(), Lag: max(l.newest, state.Seq()) - state.Seq(), Appends: l.appends, Totals: state.Totals(),
+		Version: state.Version(), Offered: state.Offered(), Behind: state.Behind(state.Offered()),
+	}
 }
 
 // Close sends what is queued, refunds included, ends the incarnation and stops.

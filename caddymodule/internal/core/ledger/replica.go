@@ -27,6 +27,9 @@ const (
 // the next. It does no I/O, and every now is a monotonic time that its driver
 // passes in. It is not safe for concurrent use.
 type Replica struct {
+	// Name is announced when the replica opens an incarnation.
+	Name string
+
 	state    *quota.State
 	newNonce func() quota.Nonce
 	sole     bool
@@ -140,7 +143,7 @@ func (r *Replica) Outgoing(now time.Duration) (entry []byte, repeat bool) {
 	case r.closed:
 		return nil, false
 	case r.incarnation == 0:
-		next = quota.Entry{Open: r.nonce, Sole: r.sole}
+		next = quota.Entry{Open: r.nonce, Sole: r.sole, Reads: quota.Newest, Node: r.Name}
 	case len(r.queue) > 0:
 		f.calls, next.Commands = r.takeBatch()
 	case r.closing:
@@ -154,6 +157,7 @@ func (r *Replica) Outgoing(now time.Duration) (entry []byte, repeat bool) {
 }
 
 func (r *Replica) takeBatch() ([]*Call, []quota.Command) {
+	r.refuseInactive()
 	commands := make([]quota.Command, 0, min(len(r.queue), 512))
 	weight := 0
 	for _, call := range r.queue {
@@ -165,6 +169,17 @@ func (r *Replica) takeBatch() ([]*Call, []quota.Command) {
 	calls := slices.Clone(r.queue[:len(commands)])
 	r.queue = slices.Delete(r.queue, 0, len(commands))
 	return calls, commands
+}
+
+// refuseInactive answers the queued calls that need a higher version than the active one.
+func (r *Replica) refuseInactive() {
+	r.queue = slices.DeleteFunc(r.queue, func(call *Call) bool {
+		err := r.state.Allows(call.command)
+		if err != nil {
+			call.refuse(err)
+		}
+		return err != nil
+	})
 }
 
 // Expire gives up on the calls whose time has run out. Call it about ten times a second.

@@ -50,11 +50,11 @@ func (l *Ledger) snapshotLoop(ctx context.Context) {
 // compact stores a snapshot, reads it back, and trims the log up to the one
 // before it, so that either of the two can be lost.
 func (l *Ledger) compact(ctx context.Context) error {
-	var seq uint64
-	var snapshot []byte
-	l.View(func(state *quota.State, _ time.Duration) {
-		seq, snapshot, l.snapshotWeight = state.Seq(), state.Snapshot(), state.Weight()
-	})
+	l.mu.Lock()
+	image := l.replica.State().Image()
+	l.snapshotWeight = image.Weight
+	l.mu.Unlock()
+	seq, snapshot := image.Seq, image.Encode()
 	log := l.config.Log
 	if err := log.SaveSnapshot(ctx, seq, snapshot); err != nil {
 		return fmt.Errorf("saving snapshot %d: %w", seq, err)
@@ -147,7 +147,7 @@ func (l *Ledger) readSnapshot(ctx context.Context, seq uint64) (*quota.State, er
 	if err != nil {
 		return nil, err
 	}
-	return quota.DecodeSnapshot(data)
+	return l.config.Reader.DecodeSnapshot(data)
 }
 
 func (l *Ledger) adopt(state *quota.State) {

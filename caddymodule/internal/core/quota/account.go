@@ -2,7 +2,6 @@ package quota
 
 import (
 	"iter"
-	"maps"
 	"slices"
 	"time"
 )
@@ -10,12 +9,18 @@ import (
 // MonthsKept is how many monthly books an account keeps. Those of a trial are all kept.
 const MonthsKept = 15
 
+// account is all that the ledger knows of one account.
 type account struct {
-	id      AccountID
-	plan    PlanName // of its last command
-	books   []Book   // oldest first
-	windows [Counted]window
+	AccountState
 	*activity
+}
+
+// AccountState is the part of an account that a snapshot stores.
+type AccountState struct {
+	ID      AccountID            `cbor:"1,keyasint,omitzero"`
+	Plan    PlanName             `cbor:"2,keyasint,omitzero"`  // of its last command
+	Books   []Book               `cbor:"3,keyasint,omitempty"` // oldest first
+	Windows [Counted]WindowState `cbor:"4,keyasint,omitzero"`
 }
 
 // activity is what only an account with open requests or kept jobs needs.
@@ -32,38 +37,38 @@ type activity struct {
 // Book is an account's usage in one month. Trial scans have books of their
 // own, which together form the trial's one period.
 type Book struct {
-	Month    Month
-	Trial    bool
-	Plan     PlanName // of the last charge or adjustment, or else of the first hold
-	Included Scans    // likewise
-	Used     Scans    // charges + Imported - Refunded
-	Overage  Scans    // the part of Used that was beyond the included and granted scans when it was booked
-	Imported Scans
-	Refunded Scans
-	Granted  Scans
-	Held     Scans
-	Days     []DayUsage // kept for the two newest months
+	Month    Month      `cbor:"1,keyasint,omitzero"`
+	Trial    bool       `cbor:"2,keyasint,omitzero"`
+	Plan     PlanName   `cbor:"3,keyasint,omitzero"` // of the last charge or adjustment, or else of the first hold
+	Included Scans      `cbor:"4,keyasint,omitzero"` // likewise
+	Used     Scans      `cbor:"5,keyasint,omitzero"` // charges + Imported - Refunded
+	Overage  Scans      `cbor:"6,keyasint,omitzero"` // the part of Used that was beyond the included and granted scans when it was booked
+	Imported Scans      `cbor:"7,keyasint,omitzero"`
+	Refunded Scans      `cbor:"8,keyasint,omitzero"`
+	Granted  Scans      `cbor:"9,keyasint,omitzero"`
+	Held     Scans      `cbor:"10,keyasint,omitzero"`
+	Days     []DayUsage `cbor:"11,keyasint,omitempty"` // kept for the two newest months
 
-	fired   []Threshold
-	refunds map[RequestID]Refunded
+	Fired   []Threshold            `cbor:"12,keyasint,omitempty"`
+	Refunds map[RequestID]Refunded `cbor:"13,keyasint,omitempty"`
 }
 
 // DayUsage is what the requests admitted on one day of the month were charged.
 type DayUsage struct {
-	Day   int
-	Scans Scans
+	Day   int   `cbor:"1,keyasint,omitzero"`
+	Scans Scans `cbor:"2,keyasint,omitzero"`
 }
 
 // Refunded records a refund.
 type Refunded struct {
-	At     Instant
-	Reason Reason
+	At     Instant `cbor:"1,keyasint,omitzero"`
+	Reason Reason  `cbor:"2,keyasint,omitzero"`
 }
 
 func (s *State) account(id AccountID) *account {
 	a := s.accounts[id]
 	if a == nil {
-		a = &account{id: id}
+		a = &account{AccountState: AccountState{ID: id}}
 		s.accounts[id] = a
 		s.order = append(s.order, a)
 	}
@@ -81,14 +86,14 @@ func (a *account) shrink(now time.Duration) bool {
 	if a.activity != nil && a.open == 0 && a.keptJobs == 0 {
 		a.activity = nil
 	}
-	noRequests, noPolls := a.windows[Requests].shrink(now), a.windows[Polls].shrink(now)
-	return noRequests && noPolls && a.activity == nil && len(a.books) == 0
+	noRequests, noPolls := a.Windows[Requests].shrink(now), a.Windows[Polls].shrink(now)
+	return noRequests && noPolls && a.activity == nil && len(a.Books) == 0
 }
 
 // book finds a book. The pointer is valid until the next openBook.
 func (a *account) book(month Month, trial bool) *Book {
-	for i := len(a.books) - 1; i >= 0; i-- {
-		if b := &a.books[i]; b.Month == month && b.Trial == trial {
+	for i := len(a.Books) - 1; i >= 0; i-- {
+		if b := &a.Books[i]; b.Month == month && b.Trial == trial {
 			return b
 		}
 	}
@@ -100,12 +105,12 @@ func (a *account) openBook(month Month, terms *Terms) *Book {
 	b := a.book(month, terms.Once)
 	if b == nil {
 		a.pruneBooks(month)
-		at := len(a.books)
-		for at > 0 && a.books[at-1].Month > month {
+		at := len(a.Books)
+		for at > 0 && a.Books[at-1].Month > month {
 			at--
 		}
-		a.books = slices.Insert(a.books, at, Book{Month: month, Trial: terms.Once})
-		b = &a.books[at]
+		a.Books = slices.Insert(a.Books, at, Book{Month: month, Trial: terms.Once})
+		b = &a.Books[at]
 	}
 	b.Plan, b.Included = terms.Plan, terms.Included
 	return b
@@ -115,16 +120,16 @@ func (a *account) openBook(month Month, terms *Terms) *Book {
 // clock that leaps ahead erases nothing.
 func (a *account) pruneBooks(opening Month) {
 	newer := 0
-	for i := len(a.books) - 1; i >= 0; i-- {
-		b := &a.books[i]
-		if i < len(a.books)-1 && b.Month < opening-1 && b.Held == 0 {
+	for i := len(a.Books) - 1; i >= 0; i-- {
+		b := &a.Books[i]
+		if i < len(a.Books)-1 && b.Month < opening-1 && b.Held == 0 {
 			b.Days = nil
 		}
 		if b.Trial {
 			continue
 		}
 		if newer++; newer >= MonthsKept && b.Held == 0 {
-			a.books = slices.Delete(a.books, i, i+1)
+			a.Books = slices.Delete(a.Books, i, i+1)
 		}
 	}
 }
@@ -132,8 +137,8 @@ func (a *account) pruneBooks(opening Month) {
 // period yields the books that share one limit.
 func (a *account) period(month Month, trial bool) iter.Seq[*Book] {
 	return func(yield func(*Book) bool) {
-		for i := range a.books {
-			if b := &a.books[i]; b.Trial == trial && (trial || b.Month == month) && !yield(b) {
+		for i := range a.Books {
+			if b := &a.Books[i]; b.Trial == trial && (trial || b.Month == month) && !yield(b) {
 				return
 			}
 		}
@@ -196,7 +201,7 @@ func (s *State) Usage(id AccountID, month Month, terms *Terms) Usage {
 // Plan is the plan that the account's last command named, or "" if the ledger has no such account.
 func (s *State) Plan(id AccountID) PlanName {
 	if a := s.accounts[id]; a != nil {
-		return a.plan
+		return a.Plan
 	}
 	return ""
 }
@@ -205,7 +210,7 @@ func (s *State) Plan(id AccountID) PlanName {
 func (s *State) Accounts() iter.Seq2[AccountID, PlanName] {
 	return func(yield func(AccountID, PlanName) bool) {
 		for _, a := range s.order {
-			if !yield(a.id, a.plan) {
+			if !yield(a.ID, a.Plan) {
 				return
 			}
 		}
@@ -218,19 +223,14 @@ func (s *State) Books(id AccountID) []Book {
 	if a == nil {
 		return nil
 	}
-	books := slices.Clone(a.books)
-	for i := range books {
-		b := &books[i]
-		b.Days, b.fired, b.refunds = slices.Clone(b.Days), slices.Clone(b.fired), maps.Clone(b.refunds)
-	}
-	return books
+	return copyEach(a.Books, Book.clone)
 }
 
 // Refund tells whether the account's charge for a request was refunded.
 func (s *State) Refund(id AccountID, request RequestID) (Refunded, bool) {
 	if a := s.accounts[id]; a != nil {
-		for i := range a.books {
-			if refund, ok := a.books[i].refunds[request]; ok {
+		for i := range a.Books {
+			if refund, ok := a.Books[i].Refunds[request]; ok {
 				return refund, true
 			}
 		}

@@ -4,12 +4,12 @@ package quota
 // Done, Conflict if it was refunded before or its scans are out of range, or Gone
 // if that month is no longer kept.
 type Refund struct {
-	Request RequestID
-	Charge  Charge
-	Reason  Reason
+	Request RequestID `cbor:"1,keyasint,omitzero"`
+	Charge  Charge    `cbor:"2,keyasint,omitzero"`
+	Reason  Reason    `cbor:"3,keyasint,omitzero"`
 }
 
-func (c *Refund) apply(s *State, _ *incarnation) Result {
+func (c *Refund) apply(s *State, _ *NodeState) Result {
 	a, month := s.accounts[c.Charge.Account], c.Charge.Admitted.Month()
 	if a == nil {
 		return Result{Outcome: Gone}
@@ -18,13 +18,13 @@ func (c *Refund) apply(s *State, _ *incarnation) Result {
 	if b == nil {
 		return Result{Outcome: Gone}
 	}
-	if _, done := b.refunds[c.Request]; done || !c.Charge.Scans.inRange() {
+	if _, done := b.Refunds[c.Request]; done || !c.Charge.Scans.inRange() {
 		return Result{Outcome: Conflict}
 	}
-	if b.refunds == nil {
-		b.refunds = map[RequestID]Refunded{}
+	if b.Refunds == nil {
+		b.Refunds = map[RequestID]Refunded{}
 	}
-	b.refunds[c.Request] = Refunded{At: s.now, Reason: c.Reason}
+	b.Refunds[c.Request] = Refunded{At: s.now, Reason: c.Reason}
 	b.add(c.Charge.Admitted, -c.Charge.Scans)
 	b.Refunded += c.Charge.Scans
 
@@ -39,13 +39,13 @@ func (c *Refund) apply(s *State, _ *incarnation) Result {
 // Grant raises an account's limit for the present period. Its result is Done,
 // Conflict if its scans are out of range, or Maintenance during a restore.
 type Grant struct {
-	Account AccountID
-	Terms   *Terms
-	Scans   Scans
-	Reason  Reason
+	Account AccountID `cbor:"1,keyasint,omitzero"`
+	Terms   *Terms    `cbor:"-"`
+	Scans   Scans     `cbor:"2,keyasint,omitzero"`
+	Reason  Reason    `cbor:"3,keyasint,omitzero"`
 }
 
-func (c *Grant) apply(s *State, _ *incarnation) Result {
+func (c *Grant) apply(s *State, _ *NodeState) Result {
 	return s.adjust(c.Account, c.Terms, c.Scans, func(a *account, b *Book) {
 		b.Granted += c.Scans
 		e := a.event(EventGranted, b.Month, c.Terms)
@@ -57,14 +57,14 @@ func (c *Grant) apply(s *State, _ *incarnation) Result {
 // Import sets the present period's opening balance. It replaces that of an
 // earlier import and keeps the charges. Its results are those of [Grant].
 type Import struct {
-	Account AccountID
-	Terms   *Terms
-	Scans   Scans
+	Account AccountID `cbor:"1,keyasint,omitzero"`
+	Terms   *Terms    `cbor:"-"`
+	Scans   Scans     `cbor:"2,keyasint,omitzero"`
 }
 
-func (c *Import) apply(s *State, _ *incarnation) Result {
+func (c *Import) apply(s *State, _ *NodeState) Result {
 	return s.adjust(c.Account, c.Terms, c.Scans, func(a *account, b *Book) {
-		change := c.Scans - s.Imported(a.id, b.Month, b.Trial)
+		change := c.Scans - s.Imported(a.ID, b.Month, b.Trial)
 		if change == 0 {
 			return
 		}
@@ -94,7 +94,7 @@ func (s *State) adjust(id AccountID, terms *Terms, scans Scans, change func(*acc
 		return Result{Outcome: Conflict}
 	}
 	a := s.account(id)
-	a.plan = terms.Plan
+	a.Plan = terms.Plan
 	change(a, a.openBook(s.now.Month(), terms))
 	result := Result{Outcome: Done, Usage: a.usage(s.now.Month(), terms)}
 	s.advance(a)
@@ -103,10 +103,10 @@ func (s *State) adjust(id AccountID, terms *Terms, scans Scans, change func(*acc
 
 // SetMaintenance switches maintenance on or off for all nodes.
 type SetMaintenance struct {
-	On bool
+	On bool `cbor:"1,keyasint,omitzero"`
 }
 
-func (c *SetMaintenance) apply(s *State, _ *incarnation) Result {
+func (c *SetMaintenance) apply(s *State, _ *NodeState) Result {
 	s.maintenance = c.On
 	return Result{Outcome: Done}
 }
@@ -115,10 +115,10 @@ func (c *SetMaintenance) apply(s *State, _ *incarnation) Result {
 // pages it is a barrier: once it has its result, its author has applied all
 // that any node had applied before.
 type Announce struct {
-	Pages []Page
+	Pages []Page `cbor:"1,keyasint,omitempty"`
 }
 
-func (c *Announce) apply(s *State, _ *incarnation) Result {
+func (c *Announce) apply(s *State, _ *NodeState) Result {
 	s.effects.Changed = append(s.effects.Changed, c.Pages...)
 	return Result{Outcome: Done}
 }

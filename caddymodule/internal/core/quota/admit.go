@@ -12,23 +12,23 @@ const (
 // Admit runs the window check and, with a Reserve, those of scans and places.
 // Its result has the window, and the usage unless the window refused it.
 type Admit struct {
-	Request RequestID
-	Account AccountID
-	Terms   *Terms
-	Lane    Lane
+	Request RequestID `cbor:"1,keyasint,omitzero"`
+	Account AccountID `cbor:"2,keyasint,omitzero"`
+	Terms   *Terms    `cbor:"-"`
+	Lane    Lane      `cbor:"3,keyasint,omitzero"`
 	// Reserve is the hold to take. With 0 the command only counts in the window.
-	Reserve Scans
+	Reserve Scans `cbor:"4,keyasint,omitzero"`
 	// Shadow admits whatever the limits say, and notes the refusal in Result.Would.
-	Shadow bool
+	Shadow bool `cbor:"5,keyasint,omitzero"`
 	// ClientID is the client's own name for the request.
-	ClientID string
+	ClientID string `cbor:"6,keyasint,omitzero"`
 	// Key makes a job submission a Repeat if a job already has it.
-	Key IdempotencyKey
+	Key IdempotencyKey `cbor:"7,keyasint,omitzero"`
 	// Job makes the hold a job's. Its author must store the upload and send Accept.
-	Job *Submission
+	Job *Submission `cbor:"8,keyasint,omitzero"`
 }
 
-func (c *Admit) apply(s *State, author *incarnation) Result {
+func (c *Admit) apply(s *State, author *NodeState) Result {
 	var result Result
 	// refuse reports whether the refusal stands, as it does outside shadow mode.
 	refuse := func(outcome Outcome) bool {
@@ -47,13 +47,13 @@ func (c *Admit) apply(s *State, author *incarnation) Result {
 	}
 
 	a := s.account(c.Account)
-	if a.plan != c.Terms.Plan {
-		a.plan = c.Terms.Plan
+	if a.Plan != c.Terms.Plan {
+		a.Plan = c.Terms.Plan
 	}
 	if rate := c.Terms.rate(c.Lane); rate.Limit > 0 {
 		var full bool
-		if result.Window, full = a.windows[c.Lane].refusal(rate, s.elapsed); !full {
-			result.Window = a.windows[c.Lane].take(rate, s.elapsed)
+		if result.Window, full = a.Windows[c.Lane].refusal(rate, s.elapsed); !full {
+			result.Window = a.Windows[c.Lane].take(rate, s.elapsed)
 		} else if refuse(RateLimited) {
 			return result
 		}
@@ -102,7 +102,7 @@ func (a *account) judge(u Usage, terms *Terms, shadow bool) Outcome {
 }
 
 // issue gives a request the ticket that outcome calls for, if any.
-func (s *State) issue(c *Admit, a *account, author *incarnation, outcome Outcome) Outcome {
+func (s *State) issue(c *Admit, a *account, author *NodeState, outcome Outcome) Outcome {
 	switch {
 	case outcome != Admitted && !outcome.Pending():
 		return outcome
@@ -112,11 +112,11 @@ func (s *State) issue(c *Admit, a *account, author *incarnation, outcome Outcome
 		return JobsFull
 	}
 	s.serial++
-	t := &ticket{
-		id: c.Request, serial: s.serial, account: a, owner: author.id, terms: c.Terms,
-		reserve: min(c.Reserve, MaxScans), shadow: c.Shadow, clientID: c.ClientID, admitted: s.now,
-	}
-	s.tickets[t.id] = t
+	t := &ticket{account: a, TicketState: TicketState{
+		ID: c.Request, Serial: s.serial, AccountID: a.ID, Owner: author.ID, Terms: c.Terms,
+		Reserve: min(c.Reserve, MaxScans), Shadow: c.Shadow, ClientID: c.ClientID, Admitted: s.now,
+	}}
+	s.tickets[t.ID] = t
 	a.open++
 	if c.Job != nil {
 		s.addJob(t, c)
@@ -140,7 +140,7 @@ func (s *State) Foresee(c *Admit, least, most time.Duration) (Result, bool) {
 	if a == nil || rate.Limit <= 0 {
 		return Result{}, false
 	}
-	w := &a.windows[c.Lane]
+	w := &a.Windows[c.Lane]
 	if _, full := w.refusal(rate, s.elapsed+most); !full {
 		return Result{}, false
 	}

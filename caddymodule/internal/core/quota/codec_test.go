@@ -83,7 +83,7 @@ func TestAnEntryIsReadAsItWasWritten(t *testing.T) {
 
 // An entry that cannot be read would stop every node, whatever mistake put it there.
 func TestAnyCommandCanBeReadBackAndWeighsAtLeastItsSize(t *testing.T) {
-	empty := len(quota.Entry{}.Encode())
+	empty := len(quota.Entry{Commands: []quota.Command{&quota.Close{}}}.Encode())
 	var fill func(*rapid.T, reflect.Value)
 	fill = func(t *rapid.T, v reflect.Value) {
 		switch kind := v.Kind(); {
@@ -137,7 +137,7 @@ func TestADamagedOrNewerEntryIsAnErrorAndChangesNothing(t *testing.T) {
 		apply(data[:length], quota.ErrDamaged)
 	}
 	apply(append(slices.Clone(data), 0), quota.ErrDamaged)
-	data[3] = quota.Version + 1
+	data[3] = 3
 	apply(data, quota.ErrNewer)
 }
 
@@ -149,7 +149,8 @@ func TestACutOffChangedOrNewerSnapshotIsAnError(t *testing.T) {
 			t.Fatalf("cut off at %d: %v", i, err)
 		}
 		changed, want := slices.Clone(snapshot), quota.ErrDamaged
-		if changed[i]++; i == 3 {
+		changed[i]++
+		if i == 3 {
 			want = quota.ErrNewer
 		}
 		if _, err := quota.DecodeSnapshot(changed); !errors.Is(err, want) {

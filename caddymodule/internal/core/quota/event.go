@@ -23,25 +23,25 @@ const (
 
 // Event is one thing that happened to an account's usage.
 type Event struct {
-	Epoch    Nonce
-	Number   EventNumber
-	Kind     EventKind
-	At       Instant
-	Account  AccountID
-	Plan     PlanName
-	Month    Month
-	Trial    bool
-	Scans    Scans // what it adds to the usage: negative for a refund
-	Overage  Scans // what it adds to the overage
-	Granted  Scans
-	Used     Scans // of the period, after it
-	Included Scans
+	Epoch    Nonce       `cbor:"1,keyasint,omitzero"`
+	Number   EventNumber `cbor:"2,keyasint,omitzero"`
+	Kind     EventKind   `cbor:"3,keyasint,omitzero"`
+	At       Instant     `cbor:"4,keyasint,omitzero"`
+	Account  AccountID   `cbor:"5,keyasint,omitzero"`
+	Plan     PlanName    `cbor:"6,keyasint,omitzero"`
+	Month    Month       `cbor:"7,keyasint,omitzero"`
+	Trial    bool        `cbor:"8,keyasint,omitzero"`
+	Scans    Scans       `cbor:"9,keyasint,omitzero"`  // what it adds to the usage: negative for a refund
+	Overage  Scans       `cbor:"10,keyasint,omitzero"` // what it adds to the overage
+	Granted  Scans       `cbor:"11,keyasint,omitzero"`
+	Used     Scans       `cbor:"12,keyasint,omitzero"` // of the period, after it
+	Included Scans       `cbor:"13,keyasint,omitzero"`
 
-	Request   RequestID
-	ClientID  string
-	Admitted  Instant
-	Reason    Reason
-	Threshold Threshold
+	Request   RequestID `cbor:"14,keyasint,omitzero"`
+	ClientID  string    `cbor:"15,keyasint,omitzero"`
+	Admitted  Instant   `cbor:"16,keyasint,omitzero"`
+	Reason    Reason    `cbor:"17,keyasint,omitzero"`
+	Threshold Threshold `cbor:"18,keyasint,omitzero"`
 }
 
 // ID is the same on every node, and unlike that of any other event.
@@ -51,14 +51,14 @@ func (e *Event) ID() string {
 
 func (a *account) event(kind EventKind, month Month, terms *Terms) Event {
 	return Event{
-		Kind: kind, Account: a.id, Plan: terms.Plan, Month: month, Trial: terms.Once,
+		Kind: kind, Account: a.ID, Plan: terms.Plan, Month: month, Trial: terms.Once,
 		Used: a.usage(month, terms).Used, Included: terms.Included,
 	}
 }
 
 func (t *ticket) event(kind EventKind, scans Scans, reason Reason) Event {
-	e := t.account.event(kind, t.admitted.Month(), t.terms)
-	e.Scans, e.Request, e.ClientID, e.Admitted, e.Reason = scans, t.id, t.clientID, t.admitted, reason
+	e := t.account.event(kind, t.Admitted.Month(), t.Terms)
+	e.Scans, e.Request, e.ClientID, e.Admitted, e.Reason = scans, t.ID, t.ClientID, t.Admitted, reason
 	return e
 }
 
@@ -74,25 +74,25 @@ const maxOwnAlerts = 100
 
 // alert fires each threshold that a charge has reached, once in its period.
 func (s *State) alert(t *ticket, u Usage) {
-	for i := range len(t.terms.Alerts) + len(t.terms.OwnAlerts) {
-		own := i - len(t.terms.Alerts)
+	for i := range len(t.Terms.Alerts) + len(t.Terms.OwnAlerts) {
+		own := i - len(t.Terms.Alerts)
 		var threshold Threshold
 		if own < 0 {
-			threshold = t.terms.Alerts[i]
-		} else if threshold = t.terms.OwnAlerts[own]; len(t.book().fired) >= maxOwnAlerts {
+			threshold = t.Terms.Alerts[i]
+		} else if threshold = t.Terms.OwnAlerts[own]; len(t.book().Fired) >= maxOwnAlerts {
 			return
 		}
 		if !threshold.reached(u) || t.account.hasFired(u, threshold) {
 			continue
 		}
-		t.book().fired = append(t.book().fired, threshold)
-		e := t.account.event(EventAlert, u.Month, t.terms)
+		t.book().Fired = append(t.book().Fired, threshold)
+		e := t.account.event(EventAlert, u.Month, t.Terms)
 		e.Threshold = threshold
 		e = s.emit(e)
-		if t.terms.NotifyOperator {
+		if t.Terms.NotifyOperator {
 			s.post(Delivery{Kind: AlertToOperator, Account: e.Account, Alert: e})
 		}
-		if t.terms.NotifyCustomer {
+		if t.Terms.NotifyCustomer {
 			s.post(Delivery{Kind: AlertToCustomer, Account: e.Account, Alert: e})
 		}
 	}
@@ -100,7 +100,7 @@ func (s *State) alert(t *ticket, u Usage) {
 
 func (a *account) hasFired(u Usage, threshold Threshold) bool {
 	for b := range a.period(u.Month, u.Trial) {
-		if slices.Contains(b.fired, threshold) {
+		if slices.Contains(b.Fired, threshold) {
 			return true
 		}
 	}
@@ -109,10 +109,10 @@ func (a *account) hasFired(u Usage, threshold Threshold) bool {
 
 // Published records that the events up to a number are on the usage stream.
 type Published struct {
-	Through EventNumber
+	Through EventNumber `cbor:"1,keyasint,omitzero"`
 }
 
-func (c *Published) apply(s *State, _ *incarnation) Result {
+func (c *Published) apply(s *State, _ *NodeState) Result {
 	if done := int64(min(c.Through, s.lastEvent)) - int64(s.PublishedThrough()); done > 0 {
 		// Readers may still hold the old slice, so nothing moves within it. A long
 		// backlog is not copied for each batch that leaves it.

@@ -54,7 +54,7 @@ func FuzzEntry(f *testing.F) {
 	}
 	f.Add(quota.Entry{Incarnation: n.id, Batch: n.sent + 1, Commands: everyCommand()}.Encode())
 	f.Add(quota.Entry{Open: 5, Sole: true}.Encode())
-	f.Add(binary.AppendVarint([]byte("SML\x01\x00\x00\x02\x02"), 1<<40)) // a false number of commands
+	f.Add([]byte("SML\x02\xa1\x08\x9a\x7f\xff\xff\xff")) // a false number of commands
 	f.Fuzz(func(t *testing.T, data []byte) {
 		state := decode(t, busy)
 		var err error

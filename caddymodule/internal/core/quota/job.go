@@ -38,38 +38,38 @@ func (s JobStatus) Ended() bool { return s >= JobSucceeded }
 
 // Submission is what an [Admit] needs to make a job.
 type Submission struct {
-	Route    Route
-	Path     string // of the route, as the client knows it
-	Callback string // a URL, or ""
-	Size     int64  // of the upload
-	MaxKept  int    // jobs of the account, ended ones included
-	MaxBytes int64  // of the account's uploads and results
+	Route    Route  `cbor:"1,keyasint,omitzero"`
+	Path     string `cbor:"2,keyasint,omitzero"` // of the route, as the client knows it
+	Callback string `cbor:"3,keyasint,omitzero"` // a URL, or ""
+	Size     int64  `cbor:"4,keyasint,omitzero"` // of the upload
+	MaxKept  int    `cbor:"5,keyasint,omitzero"` // jobs of the account, ended ones included
+	MaxBytes int64  `cbor:"6,keyasint,omitzero"` // of the account's uploads and results
 }
 
 // Job is a queued request, or what is kept of it once it has ended.
 type Job struct {
-	ID       RequestID
-	Account  AccountID
-	Route    Route
-	Path     string
-	Callback string
-	Status   JobStatus
-	Attempt  int // the current or last one, from 1
-	Created  Instant
-	Ended    Instant
-	Scans    Scans
-	Reason   Reason // why it failed
+	ID       RequestID `cbor:"1,keyasint,omitzero"`
+	Account  AccountID `cbor:"2,keyasint,omitzero"`
+	Route    Route     `cbor:"3,keyasint,omitzero"`
+	Path     string    `cbor:"4,keyasint,omitzero"`
+	Callback string    `cbor:"5,keyasint,omitzero"`
+	Status   JobStatus `cbor:"6,keyasint,omitzero"`
+	Attempt  int       `cbor:"7,keyasint,omitzero"` // the current or last one, from 1
+	Created  Instant   `cbor:"8,keyasint,omitzero"`
+	Ended    Instant   `cbor:"9,keyasint,omitzero"`
+	Scans    Scans     `cbor:"10,keyasint,omitzero"`
+	Reason   Reason    `cbor:"11,keyasint,omitzero"` // why it failed
 	// HasResult means that the answer stored by Attempt may be read.
-	HasResult bool
+	HasResult bool `cbor:"12,keyasint,omitzero"`
 
-	key      IdempotencyKey
-	keyUntil time.Duration
-	expires  time.Duration
-	size     int64 // of the upload, and then of the result
-	repeated bool  // a client has learnt its id through its key
+	Key      IdempotencyKey `cbor:"13,keyasint,omitzero"`
+	KeyUntil time.Duration  `cbor:"14,keyasint,omitzero"`
+	Expires  time.Duration  `cbor:"15,keyasint,omitzero"`
+	Size     int64          `cbor:"16,keyasint,omitzero"` // of the upload, and then of the result
+	Repeated bool           `cbor:"17,keyasint,omitzero"` // a client has learnt its id through its key
 }
 
-func (t *ticket) isAcceptedJob() bool { return t.job != nil && t.job.Status != JobStoring }
+func (t *ticket) isAcceptedJob() bool { return t.Job != nil && t.Job.Status != JobStoring }
 
 func (a *account) hasRoomFor(job *Submission) bool {
 	return a.keptJobs < job.MaxKept && a.keptBytes+job.Size <= job.MaxBytes
@@ -79,37 +79,37 @@ func (s *State) repeated(a *account, key IdempotencyKey) *Job {
 	if key == (IdempotencyKey{}) {
 		return nil
 	}
-	job := s.jobKeys[jobKey{a.id, key}]
-	if job == nil || s.elapsed >= job.keyUntil {
+	job := s.jobKeys[jobKey{a.ID, key}]
+	if job == nil || s.elapsed >= job.KeyUntil {
 		return nil
 	}
-	job.repeated = true
+	job.Repeated = true
 	return job
 }
 
 func (s *State) addJob(t *ticket, c *Admit) {
-	t.job = &Job{
-		ID: t.id, Account: t.account.id, Route: c.Job.Route, Path: c.Job.Path, Callback: c.Job.Callback, Created: s.now,
-		key: c.Key, keyUntil: s.elapsed + JobRetention, size: c.Job.Size,
+	t.Job = &Job{
+		ID: t.ID, Account: t.account.ID, Route: c.Job.Route, Path: c.Job.Path, Callback: c.Job.Callback, Created: s.now,
+		Key: c.Key, KeyUntil: s.elapsed + JobRetention, Size: c.Job.Size,
 	}
-	s.indexJob(t.job)
+	s.indexJob(t.Job)
 }
 
 func (b *books) indexJob(job *Job) {
 	b.jobs[job.ID] = job
-	key := jobKey{job.Account, job.key}
-	if other := b.jobKeys[key]; job.key != (IdempotencyKey{}) && (other == nil || other.keyUntil < job.keyUntil) {
+	key := jobKey{job.Account, job.Key}
+	if other := b.jobKeys[key]; job.Key != (IdempotencyKey{}) && (other == nil || other.KeyUntil < job.KeyUntil) {
 		b.jobKeys[key] = job
 	}
 	a := b.accounts[job.Account]
 	a.activate()
 	a.keptJobs++
-	a.keptBytes += job.size
+	a.keptBytes += job.Size
 }
 
 func (s *State) dropJob(job *Job) {
 	delete(s.jobs, job.ID)
-	if key := (jobKey{job.Account, job.key}); s.jobKeys[key] == job {
+	if key := (jobKey{job.Account, job.Key}); s.jobKeys[key] == job {
 		delete(s.jobKeys, key)
 	}
 	s.resize(job, 0)
@@ -117,20 +117,20 @@ func (s *State) dropJob(job *Job) {
 }
 
 func (s *State) resize(job *Job, size int64) {
-	s.accounts[job.Account].keptBytes += size - job.size
-	job.size = size
+	s.accounts[job.Account].keptBytes += size - job.Size
+	job.Size = size
 }
 
 // offer lets any node claim a job that has its place.
 func (s *State) offer(t *ticket) {
-	t.owner, t.since, t.job.Status = 0, s.leaseTime, JobProcessing
+	t.Owner, t.Since, t.Job.Status = 0, s.leaseTime, JobProcessing
 	s.runnable = append(s.runnable, t)
 	s.effects.Work = true
 }
 
 // interrupt ends a job's attempt without a result. The caller advances its account.
 func (s *State) interrupt(t *ticket) {
-	if t.job.Attempt >= MaxAttempts {
+	if t.Job.Attempt >= MaxAttempts {
 		s.release(t, ReasonNodeLost)
 		return
 	}
@@ -138,7 +138,7 @@ func (s *State) interrupt(t *ticket) {
 }
 
 func (s *State) endJob(job *Job, status JobStatus, reason Reason) {
-	job.Status, job.Reason, job.Ended, job.expires = status, reason, s.now, s.elapsed+JobRetention
+	job.Status, job.Reason, job.Ended, job.Expires = status, reason, s.now, s.elapsed+JobRetention
 	s.resize(job, 0)
 	s.ended = append(s.ended, job)
 	s.effects.Work = true
@@ -148,11 +148,11 @@ func (s *State) endJob(job *Job, status JobStatus, reason Reason) {
 }
 
 func (s *State) expireJobs() {
-	for len(s.ended) > 0 && s.ended[0].expires <= s.elapsed {
+	for len(s.ended) > 0 && s.ended[0].Expires <= s.elapsed {
 		s.dropJob(s.ended[0])
 		s.ended[0], s.ended = nil, s.ended[1:]
 	}
-	for len(s.runnable) > 0 && s.leaseTime-s.runnable[0].since > maxUnclaimed {
+	for len(s.runnable) > 0 && s.leaseTime-s.runnable[0].Since > maxUnclaimed {
 		t := s.runnable[0]
 		s.release(t, ReasonNoRoute)
 		s.advance(t.account)

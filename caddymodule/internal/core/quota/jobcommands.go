@@ -8,16 +8,16 @@ import (
 // Accept hands a job whose upload is stored from its author to the ledger.
 // From here on it outlives any node. Its result is Done or Gone.
 type Accept struct {
-	Job RequestID
+	Job RequestID `cbor:"1,keyasint,omitzero"`
 }
 
-func (c *Accept) apply(s *State, author *incarnation) Result {
+func (c *Accept) apply(s *State, author *NodeState) Result {
 	t := s.tickets[c.Job]
-	if t == nil || t.job == nil || t.isAcceptedJob() || t.owner != author.id || t.stage == Waiting {
+	if t == nil || t.Job == nil || t.isAcceptedJob() || t.Owner != author.ID || t.Stage == Waiting {
 		return Result{Outcome: Gone}
 	}
-	t.owner, t.job.Status = 0, JobQueued
-	if t.stage == Admitted {
+	t.Owner, t.Job.Status = 0, JobQueued
+	if t.Stage == Admitted {
 		s.offer(t)
 	}
 	return Result{Outcome: Done, Usage: t.usage(), Charge: t.charge(0)}
@@ -27,13 +27,13 @@ func (c *Accept) apply(s *State, author *incarnation) Result {
 // is forgotten, and refunded if it has run. A job that a repeat has since
 // reported to the client stays.
 type Withdraw struct {
-	Job    RequestID
-	Charge Charge // all but its Scans
+	Job    RequestID `cbor:"1,keyasint,omitzero"`
+	Charge Charge    `cbor:"2,keyasint,omitzero"` // all but its Scans
 }
 
-func (c *Withdraw) apply(s *State, author *incarnation) Result {
+func (c *Withdraw) apply(s *State, author *NodeState) Result {
 	job := s.jobs[c.Job]
-	if job == nil || job.repeated {
+	if job == nil || job.Repeated {
 		return Result{Outcome: Gone}
 	}
 	if t := s.tickets[c.Job]; t != nil {
@@ -55,38 +55,38 @@ func (c *Withdraw) apply(s *State, author *incarnation) Result {
 
 // Claim starts the next attempt of a runnable job. Its result is Done with the attempt's number, or Gone.
 type Claim struct {
-	Job RequestID
+	Job RequestID `cbor:"1,keyasint,omitzero"`
 }
 
-func (c *Claim) apply(s *State, author *incarnation) Result {
+func (c *Claim) apply(s *State, author *NodeState) Result {
 	t := s.tickets[c.Job]
-	if t == nil || t.job == nil || t.job.Status != JobProcessing || t.owner != 0 {
+	if t == nil || t.Job == nil || t.Job.Status != JobProcessing || t.Owner != 0 {
 		return Result{Outcome: Gone}
 	}
 	s.runnable = without(s.runnable, t)
-	t.owner, t.since = author.id, s.elapsed
-	t.job.Attempt++
-	return Result{Outcome: Done, Attempt: t.job.Attempt}
+	t.Owner, t.Since = author.ID, s.elapsed
+	t.Job.Attempt++
+	return Result{Outcome: Done, Attempt: t.Job.Attempt}
 }
 
 // Finish ends a job's current attempt. Its result is Charged, Insufficient,
 // Done for a failure, or Gone if the attempt is no longer the current one.
 type Finish struct {
-	Job     RequestID
-	Attempt int
+	Job     RequestID `cbor:"1,keyasint,omitzero"`
+	Attempt int       `cbor:"2,keyasint,omitzero"`
 	// Reason is "" for a success. ReasonNodeLost hands the job to another node.
-	Reason     Reason
-	Cost       Scans
-	HasResult  bool
-	ResultSize int64
+	Reason     Reason `cbor:"3,keyasint,omitzero"`
+	Cost       Scans  `cbor:"4,keyasint,omitzero"`
+	HasResult  bool   `cbor:"5,keyasint,omitzero"`
+	ResultSize int64  `cbor:"6,keyasint,omitzero"`
 }
 
-func (c *Finish) apply(s *State, author *incarnation) Result {
+func (c *Finish) apply(s *State, author *NodeState) Result {
 	t := s.tickets[c.Job]
-	if t == nil || !t.isAcceptedJob() || t.owner != author.id || t.job.Attempt != c.Attempt {
+	if t == nil || !t.isAcceptedJob() || t.Owner != author.ID || t.Job.Attempt != c.Attempt {
 		return Result{Outcome: Gone}
 	}
-	job, result := t.job, Result{Outcome: Done}
+	job, result := t.Job, Result{Outcome: Done}
 	switch c.Reason {
 	case "":
 		if result = s.settle(t, c.Cost); result.Outcome == Charged {
@@ -101,7 +101,7 @@ func (c *Finish) apply(s *State, author *incarnation) Result {
 	if c.HasResult && job.Status.Ended() && result.Outcome != Insufficient {
 		job.HasResult = true
 		s.resize(job, c.ResultSize)
-		s.measure(job.Route, s.elapsed-t.since)
+		s.measure(job.Route, s.elapsed-t.Since)
 	}
 	s.advance(t.account)
 	return result
@@ -110,11 +110,11 @@ func (c *Finish) apply(s *State, author *incarnation) Result {
 // Cancel ends a queued job, free. Its result is Done, Conflict if the job has
 // left the queue, or Gone if the account has no such job.
 type Cancel struct {
-	Account AccountID
-	Job     RequestID
+	Account AccountID `cbor:"1,keyasint,omitzero"`
+	Job     RequestID `cbor:"2,keyasint,omitzero"`
 }
 
-func (c *Cancel) apply(s *State, _ *incarnation) Result {
+func (c *Cancel) apply(s *State, _ *NodeState) Result {
 	switch job := s.jobs[c.Job]; {
 	case job == nil || job.Account != c.Account || job.Status == JobStoring:
 		return Result{Outcome: Gone}

@@ -50,9 +50,9 @@ func (s *State) Job(id RequestID) (JobView, bool) {
 }
 
 func (s *State) timeLeft(t *ticket) time.Duration {
-	left := s.runTime(t.job.Route)
-	if t.isAcceptedJob() && t.owner != 0 {
-		left -= s.elapsed - t.since
+	left := s.runTime(t.Job.Route)
+	if t.isAcceptedJob() && t.Owner != 0 {
+		left -= s.elapsed - t.Since
 	}
 	return max(0, left)
 }
@@ -60,7 +60,7 @@ func (s *State) timeLeft(t *ticket) time.Duration {
 // timeToPlace plays the queue forward: places come free in the order in which
 // their jobs will end, and then once per run time each.
 func (s *State) timeToPlace(t *ticket, position int) time.Duration {
-	a, runTime := t.account, s.runTime(t.job.Route)
+	a, runTime := t.account, s.runTime(t.Job.Route)
 	free := make([]time.Duration, 0, a.running)
 	for _, running := range a.runningJobs {
 		free = append(free, s.timeLeft(running))
@@ -84,7 +84,7 @@ func (s *State) KeptBytes(id AccountID) int64 {
 func (s *State) Runnable() iter.Seq[Job] {
 	return func(yield func(Job) bool) {
 		for _, t := range s.runnable {
-			if !yield(*t.job) {
+			if !yield(*t.Job) {
 				return
 			}
 		}
@@ -102,11 +102,11 @@ func (s *State) Jobs() []Job {
 
 // JobExpired reports whether a job will be dropped by an entry that comes ahead after the last.
 func (s *State) JobExpired(ahead time.Duration) bool {
-	return len(s.ended) > 0 && s.ended[0].expires <= s.elapsed+ahead
+	return len(s.ended) > 0 && s.ended[0].Expires <= s.elapsed+ahead
 }
 
 // Attempting reports whether a node still runs the given attempt of a job.
 func (s *State) Attempting(job RequestID, attempt int) bool {
 	t := s.tickets[job]
-	return t != nil && t.isAcceptedJob() && t.owner != 0 && t.job.Attempt == attempt
+	return t != nil && t.isAcceptedJob() && t.Owner != 0 && t.Job.Attempt == attempt
 }

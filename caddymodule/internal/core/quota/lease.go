@@ -18,19 +18,22 @@ const (
 	maxLapsed = 32
 )
 
-type incarnation struct {
-	id      Incarnation
-	nonce   Nonce
-	batch   uint64 // the last one applied
-	results []Result
-	seen    time.Duration // in lease time
-	lapsed  bool
+// NodeState is what the ledger keeps of one incarnation, which is one run of a node.
+type NodeState struct {
+	ID      Incarnation   `cbor:"1,keyasint,omitzero"`
+	Nonce   Nonce         `cbor:"2,keyasint,omitzero"`
+	Batch   uint64        `cbor:"3,keyasint,omitzero"` // the last one applied
+	Results []Result      `cbor:"4,keyasint,omitempty"`
+	Seen    time.Duration `cbor:"5,keyasint,omitzero"` // in lease time
+	Lapsed  bool          `cbor:"6,keyasint,omitzero"`
+	Reads   Version       `cbor:"7,keyasint,omitzero"` // the newest version that the node can follow
+	Name    string        `cbor:"8,keyasint,omitzero"` // for the operator
 }
 
 // mayOwe reports whether its last batch made a charge or accepted a job, which
 // its node must take back if it learnt of that too late.
-func (inc *incarnation) mayOwe() bool {
-	return slices.ContainsFunc(inc.results, func(r Result) bool { return r.Charge != Charge{} })
+func (inc *NodeState) mayOwe() bool {
+	return slices.ContainsFunc(inc.Results, func(r Result) bool { return r.Charge != Charge{} })
 }
 
 // Standing is what the ledger knows of an incarnation.
@@ -43,8 +46,8 @@ type Standing struct {
 // Standing finds the incarnation that was opened with nonce.
 func (s *State) Standing(nonce Nonce) (Standing, bool) {
 	for _, inc := range s.incarnations {
-		if inc.nonce == nonce {
-			return Standing{Incarnation: inc.id, Batch: inc.batch, Results: inc.results}, true
+		if inc.Nonce == nonce {
+			return Standing{Incarnation: inc.ID, Batch: inc.Batch, Results: inc.Results}, true
 		}
 	}
 	return Standing{}, false
@@ -52,23 +55,29 @@ func (s *State) Standing(nonce Nonce) (Standing, bool) {
 
 // NeedsTicks reports whether leases matter now, so that every node should
 // write about once a second: the living to renew, and all to age the dead.
-func (s *State) NeedsTicks() bool { return len(s.tickets) > 0 }
+// They matter while requests are open, and while a newer version waits to become active.
+func (s *State) NeedsTicks() bool { return len(s.tickets) > 0 || s.Offered() > s.version }
 
-// renew extends the lease of the entry's author, if the ledger knows it.
-func (s *State) renew(entry Entry) *incarnation {
+// renew extends the lease of the entry's author, if the ledger knows it. A node
+// that cannot follow the active version never learns what its entries did, so they do nothing.
+func (s *State) renew(entry Entry) *NodeState {
 	for _, inc := range s.incarnations {
-		if inc.id == entry.Incarnation || inc.nonce == entry.Open {
-			inc.seen, inc.lapsed = s.leaseTime, false
-			return inc
+		if inc.ID != entry.Incarnation && inc.Nonce != entry.Open {
+			continue
 		}
+		if inc.Reads < s.version {
+			return nil
+		}
+		inc.Seen, inc.Lapsed = s.leaseTime, false
+		return inc
 	}
-	if entry.Open != 0 {
+	if entry.Open != 0 && entry.reads() >= s.version {
 		return s.open(entry)
 	}
 	return nil
 }
 
-func (s *State) open(entry Entry) *incarnation {
+func (s *State) open(entry Entry) *NodeState {
 	if s.history == 0 {
 		s.history, s.epoch = entry.Open, entry.Open
 	}
@@ -79,40 +88,43 @@ func (s *State) open(entry Entry) *incarnation {
 	}
 	// Those that may owe a refund are counted apart, so that a node in a crash loop does not crowd them out.
 	for _, owing := range []bool{false, true} {
-		lapsed := slices.DeleteFunc(slices.Clone(s.incarnations), func(inc *incarnation) bool { return !inc.lapsed || inc.mayOwe() != owing })
-		slices.SortStableFunc(lapsed, func(a, b *incarnation) int { return cmp.Compare(a.seen, b.seen) })
+		lapsed := slices.DeleteFunc(slices.Clone(s.incarnations), func(inc *NodeState) bool { return !inc.Lapsed || inc.mayOwe() != owing })
+		slices.SortStableFunc(lapsed, func(a, b *NodeState) int { return cmp.Compare(a.Seen, b.Seen) })
 		for _, inc := range lapsed[:max(0, len(lapsed)-maxLapsed)] {
 			s.close(inc)
 		}
 	}
-	inc := &incarnation{id: Incarnation(s.seq), nonce: entry.Open, seen: s.leaseTime}
+	inc := &NodeState{ID: Incarnation(s.seq), Nonce: entry.Open, Seen: s.leaseTime, Reads: entry.reads(), Name: entry.Node}
+	if inc.Reads > s.version {
+		s.askedAt = s.leaseTime
+	}
 	s.incarnations = append(s.incarnations, inc)
 	return inc
 }
 
-func (s *State) close(inc *incarnation) {
-	s.dispossess(func(owner Incarnation) bool { return owner == inc.id })
-	s.incarnations = slices.DeleteFunc(s.incarnations, func(other *incarnation) bool { return other == inc })
+func (s *State) close(inc *NodeState) {
+	s.dispossess(func(owner Incarnation) bool { return owner == inc.ID })
+	s.incarnations = slices.DeleteFunc(s.incarnations, func(other *NodeState) bool { return other == inc })
 }
 
 func (s *State) lapseLeases() {
 	for _, inc := range s.incarnations {
-		if !inc.lapsed && s.leaseTime-inc.seen > Lease {
-			inc.lapsed = true
-			s.dispossess(func(owner Incarnation) bool { return owner == inc.id })
+		if !inc.Lapsed && s.leaseTime-inc.Seen > Lease {
+			inc.Lapsed = true
+			s.dispossess(func(owner Incarnation) bool { return owner == inc.ID })
 		}
 	}
 }
 
 // dispossess ends the requests of owners that are gone, and offers their jobs to other nodes.
 func (s *State) dispossess(gone func(Incarnation) bool) {
-	lost := slices.DeleteFunc(s.ticketsInOrder(), func(t *ticket) bool { return t.owner == 0 || !gone(t.owner) })
+	lost := slices.DeleteFunc(s.ticketsInOrder(), func(t *ticket) bool { return t.Owner == 0 || !gone(t.Owner) })
 	for _, t := range lost {
 		if t.isAcceptedJob() {
 			s.interrupt(t)
 			continue
 		}
-		if t.stage.Pending() {
+		if t.Stage.Pending() {
 			s.notify(t, Result{Outcome: Gone})
 		}
 		s.release(t, ReasonNodeLost)
@@ -124,14 +136,14 @@ func (s *State) dispossess(gone func(Incarnation) bool) {
 }
 
 func (s *State) ticketsInOrder() []*ticket {
-	return slices.SortedFunc(maps.Values(s.tickets), func(a, b *ticket) int { return cmp.Compare(a.serial, b.serial) })
+	return slices.SortedFunc(maps.Values(s.tickets), func(a, b *ticket) int { return cmp.Compare(a.Serial, b.Serial) })
 }
 
 // Close ends its author's incarnation, and with it all that it still holds. It
 // must be the last command of its batch, and has no result.
 type Close struct{}
 
-func (*Close) apply(s *State, author *incarnation) Result {
+func (*Close) apply(s *State, author *NodeState) Result {
 	s.close(author)
 	return Result{Outcome: Done}
 }

@@ -29,19 +29,19 @@ const MaxDispatches = len(backoff) + 1
 
 // Delivery is a webhook that its receiver has not yet taken.
 type Delivery struct {
-	ID       DeliveryID
-	Kind     DeliveryKind
-	Account  AccountID
-	Job      RequestID
-	Alert    Event
-	Attempts int
+	ID       DeliveryID   `cbor:"1,keyasint,omitzero"`
+	Kind     DeliveryKind `cbor:"2,keyasint,omitzero"`
+	Account  AccountID    `cbor:"3,keyasint,omitzero"`
+	Job      RequestID    `cbor:"4,keyasint,omitzero"`
+	Alert    Event        `cbor:"5,keyasint,omitzero"`
+	Attempts int          `cbor:"6,keyasint,omitzero"`
 
-	due time.Duration
+	Due time.Duration `cbor:"7,keyasint,omitzero"`
 }
 
 func (s *State) post(d Delivery) {
 	s.serial++
-	d.ID, d.due = DeliveryID(s.serial), s.elapsed
+	d.ID, d.Due = DeliveryID(s.serial), s.elapsed
 	s.deliveries[d.ID] = &d
 	s.effects.Work = true
 }
@@ -54,7 +54,7 @@ func (s *State) Due(ahead time.Duration, limit int, keep func(*Delivery) bool) [
 		if len(due) >= limit {
 			break
 		}
-		if d.due <= s.elapsed+ahead && keep(d) {
+		if d.Due <= s.elapsed+ahead && keep(d) {
 			due = append(due, *d)
 		}
 	}
@@ -63,16 +63,16 @@ func (s *State) Due(ahead time.Duration, limit int, keep func(*Delivery) bool) [
 
 // Dispatch wins one attempt of a delivery for its author. Its result is Done or Gone.
 type Dispatch struct {
-	Delivery DeliveryID
-	Attempt  int // from 1
+	Delivery DeliveryID `cbor:"1,keyasint,omitzero"`
+	Attempt  int        `cbor:"2,keyasint,omitzero"` // from 1
 }
 
-func (c *Dispatch) apply(s *State, _ *incarnation) Result {
+func (c *Dispatch) apply(s *State, _ *NodeState) Result {
 	d := s.deliveries[c.Delivery]
-	if d == nil || d.Attempts+1 != c.Attempt || d.due > s.elapsed {
+	if d == nil || d.Attempts+1 != c.Attempt || d.Due > s.elapsed {
 		return Result{Outcome: Gone}
 	}
-	d.Attempts, d.due = c.Attempt, s.elapsed+dispatchLease
+	d.Attempts, d.Due = c.Attempt, s.elapsed+dispatchLease
 	if d.Attempts >= MaxDispatches {
 		delete(s.deliveries, d.ID)
 	}
@@ -81,19 +81,19 @@ func (c *Dispatch) apply(s *State, _ *incarnation) Result {
 
 // Dispatched reports how an attempt went.
 type Dispatched struct {
-	Delivery DeliveryID
-	Attempt  int
-	Retry    bool
+	Delivery DeliveryID `cbor:"1,keyasint,omitzero"`
+	Attempt  int        `cbor:"2,keyasint,omitzero"`
+	Retry    bool       `cbor:"3,keyasint,omitzero"`
 }
 
-func (c *Dispatched) apply(s *State, _ *incarnation) Result {
+func (c *Dispatched) apply(s *State, _ *NodeState) Result {
 	switch d := s.deliveries[c.Delivery]; {
 	case d == nil:
 		return Result{Outcome: Gone}
 	case !c.Retry:
 		delete(s.deliveries, d.ID)
 	case d.Attempts == c.Attempt && c.Attempt >= 1 && c.Attempt <= len(backoff):
-		d.due = s.elapsed + backoff[c.Attempt-1]
+		d.Due = s.elapsed + backoff[c.Attempt-1]
 	}
 	return Result{Outcome: Done}
 }

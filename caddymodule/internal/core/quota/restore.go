@@ -5,10 +5,10 @@ import "time"
 // Pin keeps nodes from deleting jobs' uploads and results while a backup copies
 // them. It lasts for the given time; 0 ends it.
 type Pin struct {
-	For time.Duration
+	For time.Duration `cbor:"1,keyasint,omitzero"`
 }
 
-func (c *Pin) apply(s *State, _ *incarnation) Result {
+func (c *Pin) apply(s *State, _ *NodeState) Result {
 	s.pinnedUntil = s.elapsed + c.For
 	return Result{Outcome: Done}
 }
@@ -44,13 +44,13 @@ const (
 // Restore is one step of carrying a backup's snapshot, whose events are all
 // published, into this log. Its result is Done or Conflict.
 type Restore struct {
-	Step RestoreStep
+	Step RestoreStep `cbor:"1,keyasint,omitzero"`
 	// Epoch ties the steps together, and is part of the id of every later event.
-	Epoch Nonce
-	Data  []byte
+	Epoch Nonce  `cbor:"2,keyasint,omitzero"`
+	Data  []byte `cbor:"3,keyasint,omitempty"`
 }
 
-func (c *Restore) apply(s *State, _ *incarnation) Result {
+func (c *Restore) apply(s *State, _ *NodeState) Result {
 	switch {
 	case c.Epoch == 0:
 		return Result{Outcome: Conflict}
@@ -59,8 +59,9 @@ func (c *Restore) apply(s *State, _ *incarnation) Result {
 	case c.Step == RestoreData && c.Epoch == s.restore.epoch:
 		s.restore.snapshot = append(s.restore.snapshot, c.Data...)
 	case c.Step == RestoreCommit && c.Epoch == s.restore.epoch:
-		from, err := DecodeSnapshot(s.restore.snapshot)
-		if err != nil {
+		from, err := s.reader.DecodeSnapshot(s.restore.snapshot)
+		// A node that is too old for the snapshot gets the error, and a newer one must decide the same.
+		if err != nil || from.version > s.version {
 			return Result{Outcome: Conflict}
 		}
 		s.adopt(from)
@@ -80,17 +81,17 @@ func (s *State) adopt(from *State) {
 	s.books = from.books
 	s.epoch, s.pending, s.restore = s.restore.epoch, nil, restoring{}
 	for _, a := range s.order {
-		a.windows = [Counted]window{}
+		a.Windows = [Counted]WindowState{}
 	}
 	for _, job := range s.jobs {
-		job.keyUntil += shift
-		job.expires += shift
+		job.KeyUntil += shift
+		job.Expires += shift
 	}
 	for _, d := range s.deliveries {
-		d.due += shift
+		d.Due += shift
 	}
 	for _, t := range s.runnable {
-		t.since = s.leaseTime
+		t.Since = s.leaseTime
 	}
 	s.dispossess(func(Incarnation) bool { return true })
 	s.effects.Work = true

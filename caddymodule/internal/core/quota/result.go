@@ -64,31 +64,31 @@ func (o Outcome) Pending() bool { return o == Waiting || o == Queued }
 
 // Window is a sliding window as one request found it. Its Limit is 0 where none applied.
 type Window struct {
-	Limit     int64
-	Remaining int64
-	ResetIn   time.Duration // until the oldest counted request leaves
-	RetryIn   time.Duration // until there is room; 0 unless it was full
+	Limit     int64         `cbor:"1,keyasint,omitzero"`
+	Remaining int64         `cbor:"2,keyasint,omitzero"`
+	ResetIn   time.Duration `cbor:"3,keyasint,omitzero"` // until the oldest counted request leaves
+	RetryIn   time.Duration `cbor:"4,keyasint,omitzero"` // until there is room; 0 unless it was full
 }
 
 // Result answers a command. Which fields are set depends on the command.
 type Result struct {
-	Outcome Outcome
-	Would   Outcome // the refusal that shadow mode passed over, or Unknown
-	At      Instant
-	Window  Window
-	Usage   Usage
+	Outcome Outcome `cbor:"1,keyasint,omitzero"`
+	Would   Outcome `cbor:"2,keyasint,omitzero"` // the refusal that shadow mode passed over, or Unknown
+	At      Instant `cbor:"3,keyasint,omitzero"`
+	Window  Window  `cbor:"4,keyasint,omitzero"`
+	Usage   Usage   `cbor:"5,keyasint,omitzero"`
 
-	Charge  Charge    // of Settle and Finish
-	Job     RequestID // of a Repeat
-	Attempt int       // of Claim
+	Charge  Charge    `cbor:"6,keyasint,omitzero"` // of Settle and Finish
+	Job     RequestID `cbor:"7,keyasint,omitzero"` // of a Repeat
+	Attempt int       `cbor:"8,keyasint,omitzero"` // of Claim
 }
 
 // Charge identifies a charge well enough to refund it.
 type Charge struct {
-	Account  AccountID
-	Admitted Instant // its month is the charge's
-	Trial    bool
-	Scans    Scans
+	Account  AccountID `cbor:"1,keyasint,omitzero"`
+	Admitted Instant   `cbor:"2,keyasint,omitzero"` // its month is the charge's
+	Trial    bool      `cbor:"3,keyasint,omitzero"`
+	Scans    Scans     `cbor:"4,keyasint,omitzero"`
 }
 
 // Notice tells the owner of a waiting or queued request what became of it.

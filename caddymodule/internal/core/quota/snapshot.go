@@ -1,7 +1,6 @@
 package quota
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"hash/crc32"
@@ -10,199 +9,153 @@ import (
 	"time"
 )
 
-const snapshotMark = "SMS"
+// Image is a copy of the whole state, as a snapshot stores it. It leaves out the
+// indexes and counts that follow from the rest. [State] describes the fields.
+type Image struct {
+	Version   Version       `cbor:"1,keyasint,omitzero"`
+	AskedAt   time.Duration `cbor:"2,keyasint,omitzero"`
+	Seq       uint64        `cbor:"3,keyasint,omitzero"`
+	Weight    int64         `cbor:"4,keyasint,omitzero"`
+	Now       Instant       `cbor:"5,keyasint,omitzero"`
+	Elapsed   time.Duration `cbor:"6,keyasint,omitzero"`
+	LeaseTime time.Duration `cbor:"7,keyasint,omitzero"`
+	NextSweep time.Duration `cbor:"8,keyasint,omitzero"`
+
+	History      Nonce         `cbor:"9,keyasint,omitzero"`
+	Nodes        []NodeState   `cbor:"10,keyasint,omitempty"`
+	Maintenance  bool          `cbor:"11,keyasint,omitzero"`
+	PinnedUntil  time.Duration `cbor:"12,keyasint,omitzero"`
+	RestoreEpoch Nonce         `cbor:"13,keyasint,omitzero"`
+	RestoreData  []byte        `cbor:"14,keyasint,omitempty"`
+
+	Epoch      Nonce                   `cbor:"15,keyasint,omitzero"`
+	Serial     uint64                  `cbor:"16,keyasint,omitzero"`
+	Accounts   []AccountState          `cbor:"17,keyasint,omitempty"`
+	EndedJobs  []Job                   `cbor:"18,keyasint,omitempty"`
+	Tickets    []TicketState           `cbor:"19,keyasint,omitempty"` // by serial
+	Runnable   []RequestID             `cbor:"20,keyasint,omitempty"`
+	RunTimes   map[Route]time.Duration `cbor:"21,keyasint,omitempty"`
+	Deliveries []Delivery              `cbor:"22,keyasint,omitempty"` // by id
+	LastEvent  EventNumber             `cbor:"23,keyasint,omitzero"`
+	Pending    []Event                 `cbor:"24,keyasint,omitempty"`
+}
+
+// Image copies the state. That is several times quicker than encoding it, and
+// the copy may be encoded while the state moves on.
+func (s *State) Image() *Image {
+	deliveries := slices.SortedFunc(maps.Values(s.deliveries), func(a, b *Delivery) int { return cmp.Compare(a.ID, b.ID) })
+	return &Image{
+		Version: s.version, AskedAt: s.askedAt, Seq: s.seq, Weight: s.weight,
+		Now: s.now, Elapsed: s.elapsed, LeaseTime: s.leaseTime, NextSweep: s.nextSweep,
+		History: s.history, Maintenance: s.maintenance, PinnedUntil: s.pinnedUntil,
+		RestoreEpoch: s.restore.epoch, RestoreData: slices.Clone(s.restore.snapshot),
+		Epoch: s.epoch, Serial: s.serial, RunTimes: maps.Clone(s.runTimes),
+		LastEvent: s.lastEvent, Pending: s.Unpublished(),
+
+		Nodes:      copyEach(s.incarnations, (*NodeState).clone),
+		Accounts:   copyEach(s.order, (*account).clone),
+		Tickets:    copyEach(s.ticketsInOrder(), (*ticket).clone),
+		Runnable:   copyEach(s.runnable, func(t *ticket) RequestID { return t.ID }),
+		EndedJobs:  copyEach(s.ended, func(job *Job) Job { return *job }),
+		Deliveries: copyEach(deliveries, func(d *Delivery) Delivery { return *d }),
+	}
+}
+
+func copyEach[From, To any](list []From, copyOne func(From) To) []To {
+	copies := make([]To, len(list))
+	for i, item := range list {
+		copies[i] = copyOne(item)
+	}
+	return copies
+}
+
+func (n *NodeState) clone() NodeState {
+	c := *n
+	c.Results = slices.Clone(c.Results)
+	return c
+}
+
+func (a *account) clone() AccountState {
+	c := a.AccountState
+	c.Books = copyEach(c.Books, Book.clone)
+	for i := range c.Windows {
+		c.Windows[i].Stamps = slices.Clone(c.Windows[i].Stamps)
+	}
+	return c
+}
+
+func (b Book) clone() Book {
+	b.Days, b.Fired, b.Refunds = slices.Clone(b.Days), slices.Clone(b.Fired), maps.Clone(b.Refunds)
+	return b
+}
+
+func (t *ticket) clone() TicketState {
+	c := t.TicketState
+	if c.Job != nil {
+		c.Job = new(*c.Job)
+	}
+	return c
+}
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Snapshot returns the whole state. Equal states give equal bytes.
-func (s *State) Snapshot() []byte {
-	c := coder{buf: make([]byte, 0, 1024+s.Size())}
-	c.header(snapshotMark)
-	s.code(&c)
-	return binary.BigEndian.AppendUint32(c.buf, crc32.Checksum(c.buf, castagnoli))
+// Encode returns the image as a snapshot, which ends in a checksum.
+func (m *Image) Encode() []byte {
+	data := encode(snapshotMark, m, 1024+100*(len(m.Accounts)+len(m.Pending)))
+	return binary.BigEndian.AppendUint32(data, crc32.Checksum(data, castagnoli))
 }
 
-// CheckSnapshot checks a snapshot's version and checksum. It fails with [ErrNewer] or [ErrDamaged].
+// Snapshot returns the whole state. Equal states give equal bytes.
+func (s *State) Snapshot() []byte { return s.Image().Encode() }
+
+// CheckSnapshot checks a snapshot's header and checksum. It fails with [ErrNewer] or [ErrDamaged].
 func CheckSnapshot(data []byte) error {
+	_, _, err := openSnapshot(data)
+	return err
+}
+
+// openSnapshot returns what lies between the header and the checksum.
+func openSnapshot(data []byte) (format byte, body []byte, err error) {
 	end := max(0, len(data)-crc32.Size)
-	c := coder{buf: data[:end], reading: true}
-	if c.header(snapshotMark); c.err != nil {
-		return c.err
+	format, err = formatOf(snapshotMark, data[:end])
+	if err != nil {
+		return 0, nil, err
 	}
 	if binary.BigEndian.Uint32(data[end:]) != crc32.Checksum(data[:end], castagnoli) {
-		return ErrDamaged
+		return 0, nil, ErrDamaged
 	}
-	return nil
+	return format, data[headerSize:end], nil
 }
 
-// DecodeSnapshot reads what Snapshot wrote. It fails as [CheckSnapshot] does.
-func DecodeSnapshot(data []byte) (*State, error) {
-	if err := CheckSnapshot(data); err != nil {
+// DecodeSnapshot is [Reader.DecodeSnapshot] for a snapshot that this release wrote.
+func DecodeSnapshot(data []byte) (*State, error) { return Reader{}.DecodeSnapshot(data) }
+
+// DecodeSnapshot reads a snapshot. It fails with [ErrNewer] or [ErrDamaged].
+func (r Reader) DecodeSnapshot(data []byte) (*State, error) {
+	image, err := r.decodeImage(data)
+	if err != nil {
 		return nil, err
 	}
-	c := coder{buf: data[:len(data)-crc32.Size], reading: true}
-	c.header(snapshotMark)
-	s := New()
-	s.code(&c)
-	if err := c.finish(); err != nil {
-		return nil, err
+	if image.Version > Newest {
+		return nil, tooNew(image.Version)
 	}
-	if !s.coherent() {
+	s := r.New()
+	if !s.load(image) {
 		return nil, ErrDamaged
 	}
 	return s, nil
 }
 
-// table is a map, stored in the order of its keys.
-func table[K comparable, V any](c *coder, m *map[K]V, compare func(K, K) int, item func(*K, *V)) {
-	var keys []K
-	if len(*m) > 0 {
-		keys = slices.SortedFunc(maps.Keys(*m), compare)
+func (r Reader) decodeImage(data []byte) (*Image, error) {
+	format, body, err := openSnapshot(data)
+	switch {
+	case err != nil:
+		return nil, err
+	case format == positionalFormat && r.Format1 == nil:
+		return nil, errNoMigration
+	case format == positionalFormat:
+		return r.Format1.Snapshot(body)
 	}
-	list(c, &keys, func(key *K, c *coder) {
-		var value V
-		if !c.reading {
-			value = (*m)[*key]
-		}
-		if item(key, &value); c.reading {
-			if *m == nil {
-				*m = map[K]V{}
-			}
-			(*m)[*key] = value
-		}
-	})
-}
-
-// owned is a list of pointers to values that are stored in place.
-func owned[T any](c *coder, v *[]*T, item func(*T, *coder)) {
-	list(c, v, func(p **T, c *coder) {
-		if c.reading {
-			*p = new(T)
-		}
-		item(*p, c)
-	})
-}
-
-func compareIDs(a, b RequestID) int { return bytes.Compare(a[:], b[:]) }
-
-func (s *State) code(c *coder) {
-	number(c, &s.seq)
-	number(c, &s.weight)
-	number(c, &s.now)
-	number(c, &s.elapsed)
-	number(c, &s.leaseTime)
-	number(c, &s.nextSweep)
-	number(c, &s.history)
-	owned(c, &s.incarnations, (*incarnation).code)
-	flag(c, &s.maintenance)
-	number(c, &s.pinnedUntil)
-	number(c, &s.restore.epoch)
-	blob(c, &s.restore.snapshot)
-
-	number(c, &s.epoch)
-	number(c, &s.serial)
-	owned(c, &s.order, func(a *account, c *coder) {
-		if a.code(c); c.reading {
-			s.accounts[a.id] = a
-		}
-	})
-	owned(c, &s.ended, s.codeJob)
-	tickets := s.ticketsInOrder()
-	owned(c, &tickets, s.codeTicket)
-	list(c, &s.runnable, s.codeRunnable)
-	table(c, &s.runTimes, cmp.Compare, func(route *Route, took *time.Duration) {
-		text(c, route)
-		number(c, took)
-	})
-	table(c, &s.deliveries, cmp.Compare, func(id *DeliveryID, d **Delivery) {
-		if c.reading {
-			*d = new(Delivery)
-		}
-		(*d).code(c)
-		*id = (*d).ID
-	})
-	number(c, &s.lastEvent)
-	list(c, &s.pending, (*Event).code)
-}
-
-// coherent reports whether a decoded state keeps what the rules rely on. A
-// checksum does not show that, and a backup comes from outside.
-func (s *State) coherent() bool {
-	if len(s.order) != len(s.accounts) || EventNumber(len(s.pending)) > s.lastEvent || s.lastEvent > 1<<62 ||
-		slices.ContainsFunc(s.incarnations, func(inc *incarnation) bool { return inc.id == 0 || inc.nonce == 0 }) ||
-		slices.ContainsFunc(s.ended, func(job *Job) bool { return !job.Status.Ended() || s.tickets[job.ID] != nil }) {
-		return false
-	}
-	unclaimed := map[*ticket]bool{}
-	for _, t := range s.tickets {
-		switch {
-		case !t.isAcceptedJob(), t.job.Status == JobQueued && t.stage == Queued && t.owner == 0:
-		case t.job.Status != JobProcessing || t.stage != Admitted:
-			return false
-		case t.owner == 0:
-			unclaimed[t] = true
-		}
-	}
-	for _, t := range s.runnable {
-		if !unclaimed[t] {
-			return false
-		}
-		delete(unclaimed, t)
-	}
-	return len(unclaimed) == 0
-}
-
-func (s *State) codeJob(job *Job, c *coder) {
-	if job.code(c); !c.reading {
-		return
-	}
-	if s.accounts[job.Account] == nil || s.jobs[job.ID] != nil {
-		c.fail()
-		return
-	}
-	s.indexJob(job)
-}
-
-// codeTicket relies on tickets coming in serial order, which is also the order
-// of each account's waiters. Its queue has an order of its own.
-func (s *State) codeTicket(t *ticket, c *coder) {
-	var id AccountID
-	if !c.reading {
-		id = t.account.id
-	}
-	text(c, &id)
-	t.code(c)
-	optional(c, &t.job, s.codeJob)
-	if !c.reading || c.err != nil {
-		return
-	}
-	a := s.accounts[id]
-	if a == nil || s.tickets[t.id] != nil || t.job != nil && (t.job.ID != t.id || t.job.Account != id) {
-		c.fail()
-		return
-	}
-	t.account, s.tickets[t.id] = a, t
-	a.activate()
-	a.open++
-	switch t.stage {
-	case Waiting:
-		a.waiting = append(a.waiting, t)
-	case Queued:
-		at, _ := slices.BinarySearchFunc(a.queue, t, func(a, b *ticket) int { return cmp.Compare(a.turn, b.turn) })
-		a.queue = slices.Insert(a.queue, at, t)
-	case Admitted:
-		t.takePlace()
-	default:
-		c.fail()
-	}
-}
-
-func (s *State) codeRunnable(t **ticket, c *coder) {
-	var id RequestID
-	if !c.reading {
-		id = (*t).id
-	}
-	if fixed(c, &id); c.reading {
-		*t = s.tickets[id]
-	}
+	image := new(Image)
+	return image, decode(body, image)
 }

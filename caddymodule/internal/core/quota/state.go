@@ -28,8 +28,12 @@ type State struct {
 	leaseTime time.Duration
 	nextSweep time.Duration
 
+	version Version       // the active one; 0 before the first entry
+	askedAt time.Duration // the lease time when a node last announced a version above the active one
+	reader  Reader
+
 	history      Nonce // names the log
-	incarnations []*incarnation
+	incarnations []*NodeState
 	maintenance  bool
 	pinnedUntil  time.Duration
 	restore      restoring
@@ -59,9 +63,12 @@ type books struct {
 	pending   []Event // not known to be published, oldest first
 }
 
+// New returns the state before the first entry. It cannot read format 1: see [Reader].
+func New() *State { return Reader{}.New() }
+
 // New returns the state before the first entry.
-func New() *State {
-	return &State{books: books{
+func (r Reader) New() *State {
+	return &State{reader: r, books: books{
 		accounts:   map[AccountID]*account{},
 		tickets:    map[RequestID]*ticket{},
 		jobs:       map[RequestID]*Job{},
@@ -78,10 +85,15 @@ const entryOverhead = 512
 // state is unchanged and must go no further. A message that is no entry at all
 // is passed over.
 func (s *State) Apply(rec Record) (*Effects, error) {
-	entry, err := DecodeEntry(rec.Data)
+	entry, err := s.reader.DecodeEntry(rec.Data)
 	if err != nil && !isForeign(rec.Data) {
 		return nil, err
 	}
+	version := s.versionFor(entry)
+	if version > Newest {
+		return nil, tooNew(version)
+	}
+	s.version = version
 	s.effects = Effects{Notices: s.effects.Notices[:0]}
 	s.seq = rec.Seq
 	s.weight += int64(len(rec.Data)) + entryOverhead
@@ -98,13 +110,13 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 	}
 	s.sweep()
 
-	if author != nil && entry.Incarnation != 0 && entry.Batch == author.batch+1 {
-		author.batch = entry.Batch
-		author.results = author.results[:0]
+	if author != nil && entry.Incarnation != 0 && entry.Batch == author.Batch+1 {
+		author.Batch = entry.Batch
+		author.Results = author.Results[:0]
 		for _, command := range entry.Commands {
 			result := command.apply(s, author)
 			result.At = s.now
-			author.results = append(author.results, result)
+			author.Results = append(author.Results, result)
 		}
 	}
 	return &s.effects, nil
@@ -128,7 +140,7 @@ func (s *State) sweep() {
 		if !a.shrink(s.elapsed) {
 			return false
 		}
-		delete(s.accounts, a.id)
+		delete(s.accounts, a.ID)
 		return true
 	})
 }
@@ -170,7 +182,7 @@ func (s *State) Totals() Totals {
 		Maintenance: s.maintenance, Restoring: s.Restoring(),
 	}
 	for _, t := range s.tickets {
-		switch t.stage {
+		switch t.Stage {
 		case Waiting:
 			totals.Waiting++
 			continue
@@ -178,10 +190,10 @@ func (s *State) Totals() Totals {
 			totals.Queued++
 		}
 		totals.Holds++
-		totals.HeldScans += t.held
+		totals.HeldScans += t.Held
 	}
 	for _, inc := range s.incarnations {
-		if !inc.lapsed {
+		if !inc.Lapsed {
 			totals.Nodes++
 		}
 	}
@@ -190,5 +202,5 @@ func (s *State) Totals() Totals {
 
 // Size estimates a snapshot's length in bytes.
 func (s *State) Size() int64 {
-	return int64(100*(len(s.order)+len(s.jobs)+len(s.tickets)+len(s.pending)) + len(s.restore.snapshot))
+	return int64(150*(len(s.order)+len(s.jobs)+len(s.tickets)+len(s.pending)) + len(s.restore.snapshot))
 }

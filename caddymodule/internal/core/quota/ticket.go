@@ -7,28 +7,34 @@ import (
 
 // ticket is an open request. Past the Waiting stage it has a hold.
 type ticket struct {
-	id       RequestID
-	serial   uint64 // orders all tickets
-	turn     uint64 // orders a queue
-	account  *account
-	owner    Incarnation // 0 for an accepted job that no node runs
-	terms    *Terms
-	stage    Outcome // Waiting, Queued or Admitted
-	reserve  Scans
-	held     Scans
-	admitted Instant // when the hold was taken, which fixes its month
-	shadow   bool
-	clientID string
-	job      *Job
-	since    time.Duration // of a job: the lease time when it was offered, then the elapsed time when it was claimed
+	TicketState
+	account *account
 }
 
-func (t *ticket) usage() Usage { return t.account.usage(t.admitted.Month(), t.terms) }
+// TicketState is the part of a ticket that a snapshot stores.
+type TicketState struct {
+	ID        RequestID     `cbor:"1,keyasint,omitzero"`
+	Serial    uint64        `cbor:"2,keyasint,omitzero"` // orders all tickets
+	Turn      uint64        `cbor:"3,keyasint,omitzero"` // orders a queue
+	AccountID AccountID     `cbor:"4,keyasint,omitzero"`
+	Owner     Incarnation   `cbor:"5,keyasint,omitzero"` // 0 for an accepted job that no node runs
+	Terms     *Terms        `cbor:"6,keyasint,omitzero"`
+	Stage     Outcome       `cbor:"7,keyasint,omitzero"` // Waiting, Queued or Admitted
+	Reserve   Scans         `cbor:"8,keyasint,omitzero"`
+	Held      Scans         `cbor:"9,keyasint,omitzero"`
+	Admitted  Instant       `cbor:"10,keyasint,omitzero"` // when the hold was taken, which fixes its month
+	Shadow    bool          `cbor:"11,keyasint,omitzero"`
+	ClientID  string        `cbor:"12,keyasint,omitzero"`
+	Job       *Job          `cbor:"13,keyasint,omitzero"`
+	Since     time.Duration `cbor:"14,keyasint,omitzero"` // of a job: the lease time when it was offered, then the elapsed time when it was claimed
+}
 
-func (t *ticket) book() *Book { return t.account.book(t.admitted.Month(), t.terms.Once) }
+func (t *ticket) usage() Usage { return t.account.usage(t.Admitted.Month(), t.Terms) }
+
+func (t *ticket) book() *Book { return t.account.book(t.Admitted.Month(), t.Terms.Once) }
 
 func (t *ticket) charge(scans Scans) Charge {
-	return Charge{Account: t.account.id, Admitted: t.admitted, Trial: t.terms.Once, Scans: scans}
+	return Charge{Account: t.account.ID, Admitted: t.Admitted, Trial: t.Terms.Once, Scans: scans}
 }
 
 func without(list []*ticket, t *ticket) []*ticket {
@@ -46,23 +52,23 @@ func without(list []*ticket, t *ticket) []*ticket {
 // place puts a ticket that has no hold into the given stage.
 func (s *State) place(t *ticket, stage Outcome) {
 	a := t.account
-	t.stage = stage
+	t.Stage = stage
 	if stage == Waiting {
 		a.waiting = append(a.waiting, t)
 		return
 	}
-	t.admitted, t.held = s.now, t.reserve
+	t.Admitted, t.Held = s.now, t.Reserve
 	if u := t.usage(); u.Limited() {
-		t.held = min(t.reserve, u.Free())
+		t.Held = min(t.Reserve, u.Free())
 	}
 	b := t.book()
 	if b == nil {
-		b = a.openBook(s.now.Month(), t.terms)
+		b = a.openBook(s.now.Month(), t.Terms)
 	}
-	b.Held += t.held
+	b.Held += t.Held
 	if stage == Queued {
 		s.serial++
-		t.turn = s.serial
+		t.Turn = s.serial
 		a.queue = append(a.queue, t)
 		return
 	}
@@ -70,7 +76,7 @@ func (s *State) place(t *ticket, stage Outcome) {
 }
 
 func (s *State) run(t *ticket) {
-	t.stage = Admitted
+	t.Stage = Admitted
 	t.takePlace()
 	if t.isAcceptedJob() {
 		s.offer(t)
@@ -78,10 +84,10 @@ func (s *State) run(t *ticket) {
 }
 
 func (t *ticket) takePlace() {
-	if t.terms.Concurrency > 0 {
+	if t.Terms.Concurrency > 0 {
 		t.account.running++
 	}
-	if t.job != nil {
+	if t.Job != nil {
 		t.account.runningJobs = append(t.account.runningJobs, t)
 	}
 }
@@ -91,7 +97,7 @@ func (s *State) advance(a *account) {
 	if a.activity == nil {
 		return
 	}
-	for len(a.queue) > 0 && a.running < a.queue[0].terms.Concurrency {
+	for len(a.queue) > 0 && a.running < a.queue[0].Terms.Concurrency {
 		t := a.queue[0]
 		a.queue = without(a.queue, t)
 		s.run(t)
@@ -99,7 +105,7 @@ func (s *State) advance(a *account) {
 	}
 	for len(a.waiting) > 0 {
 		t := a.waiting[0]
-		outcome := a.judge(a.usage(s.now.Month(), t.terms), t.terms, false)
+		outcome := a.judge(a.usage(s.now.Month(), t.Terms), t.Terms, false)
 		switch outcome {
 		case Waiting:
 			return
@@ -109,33 +115,33 @@ func (s *State) advance(a *account) {
 		default:
 			s.release(t, "")
 		}
-		s.notify(t, Result{Outcome: outcome, Usage: a.usage(s.now.Month(), t.terms)})
+		s.notify(t, Result{Outcome: outcome, Usage: a.usage(s.now.Month(), t.Terms)})
 	}
 }
 
 func (s *State) notify(t *ticket, result Result) {
 	result.At = s.now
-	s.effects.Notices = append(s.effects.Notices, Notice{Request: t.id, Result: result})
+	s.effects.Notices = append(s.effects.Notices, Notice{Request: t.ID, Result: result})
 }
 
 // remove frees a ticket's hold and place. The caller advances its account.
 func (s *State) remove(t *ticket) {
 	a := t.account
-	delete(s.tickets, t.id)
+	delete(s.tickets, t.ID)
 	a.open--
 	if b := t.book(); b != nil {
-		b.Held -= t.held
+		b.Held -= t.Held
 	}
-	switch t.stage {
+	switch t.Stage {
 	case Waiting:
 		a.waiting = without(a.waiting, t)
 	case Queued:
 		a.queue = without(a.queue, t)
 	default:
-		if t.terms.Concurrency > 0 {
+		if t.Terms.Concurrency > 0 {
 			a.running--
 		}
-		if t.job != nil {
+		if t.Job != nil {
 			a.runningJobs = without(a.runningJobs, t)
 			s.runnable = without(s.runnable, t)
 		}
@@ -145,17 +151,17 @@ func (s *State) remove(t *ticket) {
 // release ends a ticket without a charge. The caller advances its account.
 func (s *State) release(t *ticket, reason Reason) {
 	s.remove(t)
-	if t.stage != Waiting {
+	if t.Stage != Waiting {
 		s.emit(t.event(EventReleased, 0, reason))
 	}
 	switch {
-	case t.job == nil:
+	case t.Job == nil:
 	case !t.isAcceptedJob():
-		s.dropJob(t.job)
+		s.dropJob(t.Job)
 	case reason == ReasonCancelled:
-		s.endJob(t.job, JobCancelled, reason)
+		s.endJob(t.Job, JobCancelled, reason)
 	default:
-		s.endJob(t.job, JobFailed, reason)
+		s.endJob(t.Job, JobFailed, reason)
 	}
 }
 
@@ -164,8 +170,8 @@ func (s *State) settle(t *ticket, cost Scans) Result {
 	result := Result{Outcome: Charged, Charge: t.charge(cost)}
 	// Its own hold is among the held, and is at its disposal.
 	u := t.usage()
-	if !cost.inRange() || u.Limited() && cost > t.held && cost > u.Limit-u.Used-(u.Held-t.held) {
-		if !t.shadow || !cost.inRange() {
+	if !cost.inRange() || u.Limited() && cost > t.Held && cost > u.Limit-u.Used-(u.Held-t.Held) {
+		if !t.Shadow || !cost.inRange() {
 			s.release(t, ReasonInsufficient)
 			result.Outcome, result.Usage = Insufficient, t.usage()
 			return result
@@ -173,8 +179,8 @@ func (s *State) settle(t *ticket, cost Scans) Result {
 		result.Would = Insufficient
 	}
 	s.remove(t)
-	b := t.account.openBook(t.admitted.Month(), t.terms)
-	b.add(t.admitted, cost)
+	b := t.account.openBook(t.Admitted.Month(), t.Terms)
+	b.add(t.Admitted, cost)
 	result.Usage = t.usage()
 	e := t.event(EventCharged, cost, "")
 	e.Overage = t.account.bookOverage(b, cost)
@@ -186,13 +192,13 @@ func (s *State) settle(t *ticket, cost Scans) Result {
 // Settle charges a request's success. Its result is Charged, Insufficient, or
 // Gone if the hold has ended.
 type Settle struct {
-	Request RequestID
-	Cost    Scans
+	Request RequestID `cbor:"1,keyasint,omitzero"`
+	Cost    Scans     `cbor:"2,keyasint,omitzero"`
 }
 
-func (c *Settle) apply(s *State, author *incarnation) Result {
+func (c *Settle) apply(s *State, author *NodeState) Result {
 	t := s.tickets[c.Request]
-	if t == nil || t.owner != author.id || t.stage != Admitted || t.job != nil {
+	if t == nil || t.Owner != author.ID || t.Stage != Admitted || t.Job != nil {
 		return Result{Outcome: Gone}
 	}
 	result := s.settle(t, c.Cost)
@@ -202,13 +208,13 @@ func (c *Settle) apply(s *State, author *incarnation) Result {
 
 // Release ends a request without a charge, at whatever stage. Its result is Done or Gone.
 type Release struct {
-	Request RequestID
-	Reason  Reason
+	Request RequestID `cbor:"1,keyasint,omitzero"`
+	Reason  Reason    `cbor:"2,keyasint,omitzero"`
 }
 
-func (c *Release) apply(s *State, author *incarnation) Result {
+func (c *Release) apply(s *State, author *NodeState) Result {
 	t := s.tickets[c.Request]
-	if t == nil || t.owner != author.id || t.isAcceptedJob() {
+	if t == nil || t.Owner != author.ID || t.isAcceptedJob() {
 		return Result{Outcome: Gone}
 	}
 	s.release(t, c.Reason)
@@ -224,7 +230,7 @@ func (s *State) Progress(id RequestID) Result {
 	if t == nil {
 		return Result{Outcome: Gone, At: s.now}
 	}
-	return Result{Outcome: t.stage, At: s.now, Usage: t.usage()}
+	return Result{Outcome: t.Stage, At: s.now, Usage: t.usage()}
 }
 
 // Hold describes a hold that has not ended.
@@ -241,8 +247,8 @@ type Hold struct {
 func (s *State) Holds(keep func(Hold) bool) []Hold {
 	var holds []Hold
 	for _, t := range s.tickets {
-		h := Hold{Request: t.id, Account: t.account.id, Owner: t.owner, ClientID: t.clientID, Admitted: t.admitted, Scans: t.held}
-		if t.stage != Waiting && keep(h) {
+		h := Hold{Request: t.ID, Account: t.account.ID, Owner: t.Owner, ClientID: t.ClientID, Admitted: t.Admitted, Scans: t.Held}
+		if t.Stage != Waiting && keep(h) {
 			holds = append(holds, h)
 		}
 	}

@@ -3,8 +3,8 @@
 //
 // It does no I/O, reads no clock and starts no goroutine. Time is the
 // timestamp of each entry, so every node that applies the same entries reaches
-// the same state and the same results. A change to what any entry does, or to
-// how one is encoded, needs a new [Version].
+// the same state and the same results. What a stored entry does never changes:
+// new behaviour comes with a new [Version].
 package quota
 
 import (
@@ -103,15 +103,15 @@ func (m *Month) UnmarshalText(text []byte) (err error) {
 
 // Rate is a sliding window. The zero Rate sets no limit.
 type Rate struct {
-	Limit int64
-	Per   time.Duration
+	Limit int64         `cbor:"1,keyasint,omitzero"`
+	Per   time.Duration `cbor:"2,keyasint,omitzero"`
 }
 
 // Threshold is the usage at which an alert fires: a count of scans, or a
 // percentage of the included scans.
 type Threshold struct {
-	Value   int64
-	Percent bool
+	Value   int64 `cbor:"1,keyasint,omitzero"`
+	Percent bool  `cbor:"2,keyasint,omitzero"`
 }
 
 const maxPercent = 10_000
@@ -153,30 +153,30 @@ func (t Threshold) reached(u Usage) bool {
 // command, so nodes whose configurations differ still agree. Terms are shared
 // by pointer and never changed.
 type Terms struct {
-	Plan     PlanName
-	Rate     Rate
-	PollRate Rate
-	Included Scans // or Unlimited
-	Overage  Scans
-	Once     bool // a trial: the scans never reset
+	Plan     PlanName `cbor:"1,keyasint,omitzero"`
+	Rate     Rate     `cbor:"2,keyasint,omitzero"`
+	PollRate Rate     `cbor:"3,keyasint,omitzero"`
+	Included Scans    `cbor:"4,keyasint,omitzero"` // or Unlimited
+	Overage  Scans    `cbor:"5,keyasint,omitzero"`
+	Once     bool     `cbor:"6,keyasint,omitzero"` // a trial: the scans never reset
 
-	Concurrency int // 0 sets no limit
-	Queue       int
+	Concurrency int `cbor:"7,keyasint,omitzero"` // 0 sets no limit
+	Queue       int `cbor:"8,keyasint,omitzero"`
 
-	Alerts         []Threshold // the plan's
-	OwnAlerts      []Threshold // the customer's
-	NotifyOperator bool
-	NotifyCustomer bool
+	Alerts         []Threshold `cbor:"9,keyasint,omitempty"`  // the plan's
+	OwnAlerts      []Threshold `cbor:"10,keyasint,omitempty"` // the customer's
+	NotifyOperator bool        `cbor:"11,keyasint,omitzero"`
+	NotifyCustomer bool        `cbor:"12,keyasint,omitzero"`
 }
 
 // Usage is an account's standing in one period.
 type Usage struct {
-	Month    Month
-	Trial    bool
-	Included Scans // or Unlimited
-	Limit    Scans // included + overage + grants, or Unlimited
-	Used     Scans
-	Held     Scans
+	Month    Month `cbor:"1,keyasint,omitzero"`
+	Trial    bool  `cbor:"2,keyasint,omitzero"`
+	Included Scans `cbor:"3,keyasint,omitzero"` // or Unlimited
+	Limit    Scans `cbor:"4,keyasint,omitzero"` // included + overage + grants, or Unlimited
+	Used     Scans `cbor:"5,keyasint,omitzero"`
+	Held     Scans `cbor:"6,keyasint,omitzero"`
 }
 
 // Limited reports whether the period has a limit.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/format1"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
@@ -147,7 +148,7 @@ func (r *reader) open(input io.Reader) (err error) {
 	if r.snapshot, err = whole(content, MaxSnapshot); err != nil {
 		return err
 	}
-	state, err := quota.DecodeSnapshot(r.snapshot)
+	state, err := format1.Reader().DecodeSnapshot(r.snapshot)
 	if errors.Is(err, quota.ErrNewer) {
 		return ErrNewer
 	} else if err != nil {
