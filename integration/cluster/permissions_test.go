@@ -18,7 +18,7 @@ import (
 // documentedPermissions is the block in the manual, changed for a domain as the manual says.
 func documentedPermissions(t *testing.T, domain string) string {
 	t.Helper()
-	page, err := os.ReadFile(filepath.Join(rig.Root(), "docs", "cluster.md"))
+	page, err := os.ReadFile(filepath.Join(rig.Root(), "docs", "running.md"))
 	rig.Must(t, err)
 	block := regexp.MustCompile(`(?ms)^permissions \{.*?^\}`).FindString(string(page))
 	rig.Contains(t, "the manual's permissions", block, "publish", "subscribe")

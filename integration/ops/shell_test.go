@@ -46,8 +46,8 @@ func TestE2ETheCurlLinesOfTryWorkAsPrinted(t *testing.T) {
 	running.end(t, syscall.SIGTERM)
 }
 
-// TestE2EThePageOnAdoptingWorksAsWritten saves each file of the page, runs each command, and looks
-// for each line of output that the page shows. Only the ports and the month are changed.
+// TestE2EThePageOnAdoptingWorksAsWritten saves each file of the page's steps, runs each command, and looks
+// for each line of output that they show. Only the ports and the month are changed.
 func TestE2EThePageOnAdoptingWorksAsWritten(t *testing.T) {
 	t.Parallel()
 	page, err := os.ReadFile(filepath.Join(rig.Root(), "docs", "adopting.md"))
@@ -65,7 +65,7 @@ func TestE2EThePageOnAdoptingWorksAsWritten(t *testing.T) {
 	_, port, _ := strings.Cut(n.Address, ":")
 	text := strings.NewReplacer(
 		"localhost:9000", backend, "localhost:8080", n.Address, ":8080 {", ":"+port+" {\nbind 127.0.0.1", "2027-01", thisMonth(),
-	).Replace(string(page))
+	).Replace(regexp.MustCompile(`(?s)\n### 1\. .*?\n## `).FindString(string(page)))
 
 	var output string
 	commands := 0

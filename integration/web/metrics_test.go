@@ -105,7 +105,7 @@ func TestMetricsCountWhatHappenedAndNameNoAccount(t *testing.T) {
 		slices.Sort(found)
 		return found
 	}
-	rig.Equal(t, "the metrics in monitoring.md", fmt.Sprint(names("(?m)^\\| `(scanmeter_\\w+)`", doc(t, "monitoring.md"))), fmt.Sprint(names(`# TYPE (scanmeter_\w+)`, all)))
+	rig.Equal(t, "the metrics in running.md", fmt.Sprint(names("(?m)^\\| `(scanmeter_\\w+)`", doc(t, "running.md"))), fmt.Sprint(names(`# TYPE (scanmeter_\w+)`, all)))
 	rig.Contains(t, "what the alert rules use", all, names(`(scanmeter_\w+)`, doc(t, "alerts.rules.yml"))...)
 }
 

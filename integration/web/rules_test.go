@@ -31,7 +31,7 @@ func TestE2EEveryAlertRuleFiresWhenItShould(t *testing.T) {
 	rig.Must(t, err)
 	for _, rule := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(doc(t, "alerts.rules.yml"), -1) {
 		rig.Contains(t, cases, string(tested), rule[1])
-		rig.Contains(t, "monitoring.md", doc(t, "monitoring.md"), rule[1])
+		rig.Contains(t, "troubleshooting.md", doc(t, "troubleshooting.md"), rule[1])
 	}
 }
 
