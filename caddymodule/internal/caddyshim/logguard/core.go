@@ -1,6 +1,7 @@
 package logguard
 
 import (
+	"net/http"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -21,8 +22,9 @@ func isGuarded(logger *zap.Logger) bool {
 }
 
 func (c core) With(fields []zapcore.Field) zapcore.Core {
-	// reverse_proxy attaches every request to its logger, logged or not. It has
-	// finished changing that request, so the work can wait for an entry.
+	// reverse_proxy attaches every request to its logger, with "upstream" as the
+	// first field, even if nothing will be logged. It does not change the request
+	// afterwards, so redacting it can wait until an entry is written.
 	if len(fields) > 0 && fields[0].Key == "upstream" {
 		return zapcore.NewLazyWith(eager(c), fields)
 	}
@@ -37,7 +39,8 @@ func (c eager) With(fields []zapcore.Field) zapcore.Core {
 }
 
 func (c core) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if checked = c.Core.Check(entry, checked); checked == nil {
+	checked = c.Core.Check(entry, checked)
+	if checked == nil {
 		return nil
 	}
 	return checked.Before(entry, func(entry zapcore.Entry, fields []zapcore.Field) (zapcore.Entry, []zapcore.Field) {
@@ -53,10 +56,12 @@ func (c core) Write(entry zapcore.Entry, fields []zapcore.Field) error {
 // keep their Go types, which operators' filters and cores may rely on.
 func redactFields(fields []zapcore.Field) []zapcore.Field {
 	fields = slices.Clone(fields)
+	var requestHeader http.Header
 	for i, field := range fields {
 		switch value := field.Interface.(type) {
 		case caddyhttp.LoggableHTTPRequest:
 			request := *value.Request
+			requestHeader = request.Header
 			request.Header = secrets.redact(request.Header)
 			value.Request = &request
 			fields[i].Interface = value
@@ -65,7 +70,7 @@ func redactFields(fields []zapcore.Field) []zapcore.Field {
 			fields[i].Interface = value
 		case zapcore.ObjectMarshaler:
 			if field.Key == "env" {
-				fields[i].Interface = environment{value}
+				fields[i].Interface = environment{value, requestHeader}
 			}
 		}
 	}
@@ -73,7 +78,11 @@ func redactFields(fields []zapcore.Field) []zapcore.Field {
 }
 
 // environment is fastcgi's variables, where each header is repeated as HTTP_NAME.
-type environment struct{ variables zapcore.ObjectMarshaler }
+type environment struct {
+	variables zapcore.ObjectMarshaler
+	// header is the request's, which fastcgi logs in an earlier field.
+	header http.Header
+}
 
 func (e environment) MarshalLogObject(encoder zapcore.ObjectEncoder) error {
 	collected := zapcore.NewMapObjectEncoder()
@@ -84,6 +93,10 @@ func (e environment) MarshalLogObject(encoder zapcore.ObjectEncoder) error {
 	for name, value := range collected.Fields {
 		text, _ := value.(string)
 		variables[name] = []string{text}
+	}
+	// Caddy has blanked this variable, but its value is needed to find copies of it.
+	if authorization := e.header["Authorization"]; len(authorization) > 0 {
+		variables["HTTP_AUTHORIZATION"] = authorization
 	}
 	for name, values := range secrets.redact(variables) {
 		encoder.AddString(name, values[0])

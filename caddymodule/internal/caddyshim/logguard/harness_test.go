@@ -17,6 +17,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	_ "github.com/caddyserver/caddy/v2/modules/caddyhttp/encode/gzip"
 	_ "github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy/forwardauth"
 	_ "github.com/caddyserver/caddy/v2/modules/filestorage"
 	_ "github.com/caddyserver/caddy/v2/modules/logging"
@@ -64,18 +65,20 @@ func (guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Ha
 type rig struct {
 	*testing.T
 	logs, storage string
+	serverOptions string
 	// names holds what stands for <up>, <down>, <one>, <two> and <admin> in a config.
 	names map[string]string
 }
 
 // newRig starts a backend that echoes X-API-Key in a header and in its body.
 func newRig(t *testing.T) *rig {
+	logguard.ForgetHeaders()
 	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header()["X-Api-Key"] = r.Header["X-Api-Key"]
 		_, _ = io.WriteString(w, r.Header.Get("X-API-Key"))
 	}))
 	t.Cleanup(backend.Close)
-	r := &rig{T: t, logs: t.TempDir(), storage: t.TempDir(), names: map[string]string{"<up>": backend.Listener.Addr().String()}}
+	r := &rig{T: t, logs: t.TempDir(), storage: t.TempDir(), serverOptions: "log_credentials", names: map[string]string{"<up>": backend.Listener.Addr().String()}}
 	for _, name := range []string{"<down>", "<one>", "<two>", "<admin>"} {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
@@ -104,7 +107,7 @@ func (r *rig) tryLoad(options, sites string) error {
 		options += " | admin off"
 	}
 	text := fmt.Sprintf(`{ | persist_config off | auto_https off | default_bind 127.0.0.1 | storage file_system "<storage>"
-		servers { | log_credentials | } | log { | level debug | output file "<logs>/all" | } | %s | } | %s`, options, sites)
+		servers { | %s | } | log { | level debug | output file "<logs>/all" | } | %s | } | %s`, r.serverOptions, options, sites)
 	config, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(r.fill(text)), nil)
 	if err != nil {
 		r.Fatal(err)

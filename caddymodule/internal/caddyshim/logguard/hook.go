@@ -18,8 +18,8 @@ const hookName = "scanmeter_log_guard"
 // hook guards the loggers after a server's last handler is provisioned and
 // before anything is served. Caddy has no callback for that moment, and apps
 // start in any order, but a server's TLS connection policies are the last
-// modules that it loads. So the hook rides in a temporary policy, which it
-// removes again.
+// modules that it loads. So the hook is a matcher in a temporary policy, which
+// it removes again.
 //
 // Wrapping the config's shared log cores would need no hook, but it would race
 // with health checks, which are running and logging by then.
@@ -39,7 +39,7 @@ func (hook) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return failure(err)
 	}
-	// Caddy is ranging over the old slice.
+	// Delete from a copy, because Caddy is in a loop over the slice.
 	server.TLSConnPolicies = slices.DeleteFunc(slices.Clone(server.TLSConnPolicies), carriesHook)
 	if len(server.TLSConnPolicies) == 0 {
 		server.TLSConnPolicies = nil
@@ -53,6 +53,7 @@ func (hook) Provision(ctx caddy.Context) error {
 // Match matches no connection.
 func (hook) Match(*tls.ClientHelloInfo) bool { return false }
 
+// armHook adds the temporary policy to a server, once.
 func armHook(server *caddyhttp.Server) {
 	if !slices.ContainsFunc(server.TLSConnPolicies, carriesHook) {
 		server.TLSConnPolicies = append(server.TLSConnPolicies, &caddytls.ConnectionPolicy{

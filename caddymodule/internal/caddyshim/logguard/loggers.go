@@ -45,7 +45,8 @@ func guardModule(module caddy.Module) error {
 		return guardField(module, "logger")
 	case *reverseproxy.Handler:
 		if transport, ok := module.Transport.(*fastcgi.Transport); ok {
-			// The one logger here that something other than a request may be using.
+			// Active health checks are already running and use the transport's logger,
+			// so changing it would be a data race.
 			if checks := module.HealthChecks; checks != nil && checks.Active != nil && checks.Active.IsEnabled() {
 				return errors.New("a fastcgi proxy with active health checks logs headers in a way that cannot be filtered: use passive health checks on it")
 			}
@@ -66,8 +67,9 @@ func guardField[Owner any](owner *Owner, name string) error {
 	return err
 }
 
-// guardDefaultLogger guards caddy.Log(), which every load replaces. It is in
-// use, and this pair of calls is the way to swap it under Caddy's own lock.
+// guardDefaultLogger guards caddy.Log(), which every load replaces. Other
+// goroutines are using it, and Caddy has no setter for it, but this pair of calls
+// swaps it under Caddy's own lock.
 func guardDefaultLogger() {
 	if !isGuarded(caddy.Log()) {
 		_, logger, _ := caddy.BufferedLog()

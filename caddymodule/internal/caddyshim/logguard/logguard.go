@@ -1,11 +1,15 @@
-// Package logguard keeps the values of secret headers out of Caddy's logs.
+// Package logguard keeps API keys out of Caddy's logs.
+//
+// Caddy redacts the Authorization header itself, and for most configs this package
+// does nothing. Where a key could be logged all the same, it installs a guard.
 //
 // Caddy copies each request for its logs before any handler runs, so a handler
-// cannot hide a header by deleting it. The guard instead sits in each logger
+// cannot hide a header by deleting it. The guard instead wraps each logger
 // through which Caddy writes headers: every server's access and error loggers,
 // those of reverse_proxy (and so forward_auth), fastcgi, rewrite and push, and
 // the default logger that the admin endpoint uses. It replaces values before an
-// encoder, filter or core sees them.
+// encoder, filter or core sees them. Most of those loggers are private fields,
+// which it reaches by reflection, so a new version of Caddy can break the guard.
 //
 // It does not reach what an operator logs on purpose with log_append, or a
 // third-party module's own logger.
@@ -20,10 +24,14 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
 
-// Redact makes every server of the config being provisioned log the named
-// headers as REDACTED, along with Authorization and X-API-Key and any header
-// beside them that repeats their secret. Call it from an HTTP handler's
+// Redact keeps the keys that arrive in the named headers out of the logs of every
+// server of the config being provisioned. Call it from an HTTP handler's
 // Provision, any number of times.
+//
+// It installs the guard only if a header other than Authorization is named, a
+// server has log_credentials, or a route reads the value of Authorization. The
+// guard logs the named headers as REDACTED, along with Authorization, X-API-Key
+// and any header beside them that repeats their secret.
 //
 // A name stays secret until the process ends, because clients go on sending
 // keys in a header after a reload stops reading it.
@@ -36,9 +44,13 @@ func Redact(ctx caddy.Context, headers ...string) error {
 		return failure(err)
 	}
 	secrets.add(headers)
+	if !secrets.beyondAuthorization() && !caddyMayLogAuthorization(app) {
+		return nil
+	}
 	guardDefaultLogger()
 	for _, server := range app.Servers {
-		// The http app gives a server its loggers when that server's turn comes.
+		// The http app provisions its servers one by one. A server without a logger
+		// is still to come, and the hook will guard it then.
 		logger, err := loggerIn(server, "errorLogger")
 		if err != nil {
 			return failure(err)

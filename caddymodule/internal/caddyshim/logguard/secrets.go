@@ -16,26 +16,38 @@ const (
 	// A shorter one would hide innocent values.
 	minTokenLength = 16
 
-	// maxTokens bounds that search for one set of headers.
+	// maxTokens is the most secrets that are looked for in one set of headers.
 	maxTokens = 8
 )
 
+// secrets is shared by all configs of the process.
 var secrets = secretHeaders{names: []string{"Authorization", "X-API-Key"}}
 
 // secretHeaders is a growing set of header names.
 type secretHeaders struct {
 	mu    sync.RWMutex
 	names []string
+	named bool // a config has named a header other than Authorization
 }
 
 func (s *secretHeaders) add(names []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range names {
-		if name != "" && !s.has(name) {
+		if !strings.EqualFold(name, "Authorization") {
+			s.named = true
+		}
+		if !s.has(name) {
 			s.names = append(s.names, name)
 		}
 	}
+}
+
+// beyondAuthorization reports whether clients may send keys in another header than Authorization.
+func (s *secretHeaders) beyondAuthorization() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.named
 }
 
 // has reports whether name is a secret header in any spelling that a client or
@@ -69,7 +81,7 @@ func (s *secretHeaders) redact(header http.Header) http.Header {
 		}
 		safe[name] = []string{placeholder}
 		for _, value := range values {
-			token := value[strings.LastIndexByte(value, ' ')+1:] // less any scheme
+			token := value[strings.LastIndexByte(value, ' ')+1:] // without a scheme such as Bearer
 			if len(token) >= minTokenLength && len(tokens) < maxTokens {
 				tokens = append(tokens, token)
 			}
