@@ -93,6 +93,10 @@ type Webhook struct {
 
 	// The signing secret: "whsec_" and base64. Give it as {env.NAME} or {file.PATH}.
 	Secret string `json:"secret"`
+
+	// Secrets that are being replaced. Each signs every message beside the present
+	// one, so that the receiver can change over at any time. Remove them afterwards.
+	OldSecrets []string `json:"old_secrets,omitempty"`
 }
 
 // CaddyModule returns the Caddy module information.
@@ -154,16 +158,34 @@ func (a *App) webhookSettings() (outbox.Settings, error) {
 	if a.Webhook == nil {
 		return settings, nil
 	}
-	given := *a.Webhook
-	err := expand(&given.URL, &given.Secret)
-	if err == nil {
-		err = webhook.CheckTrustedURL(given.URL)
+	settings.URL = a.Webhook.URL
+	if err := expand(&settings.URL); err != nil {
+		return settings, err
 	}
-	if err == nil {
-		settings.URL = given.URL
-		settings.Secret, err = webhook.ParseSecret(given.Secret)
+	if err := webhook.CheckTrustedURL(settings.URL); err != nil {
+		return settings, err
 	}
-	return settings, err
+	secret, err := readSecret(a.Webhook.Secret)
+	if err != nil {
+		return settings, err
+	}
+	settings.Secrets = []webhook.Secret{secret}
+	for i, text := range a.Webhook.OldSecrets {
+		old, err := readSecret(text)
+		if err != nil {
+			return settings, fmt.Errorf("old secret %d: %w", i+1, err)
+		}
+		settings.Secrets = append(settings.Secrets, old)
+	}
+	return settings, nil
+}
+
+// readSecret reads a webhook secret, which may be given as a placeholder.
+func readSecret(text string) (webhook.Secret, error) {
+	if err := expand(&text); err != nil {
+		return "", err
+	}
+	return webhook.ParseSecret(text)
 }
 
 // expand fills in placeholders such as {env.NAME}, none of which may be empty.

@@ -34,7 +34,7 @@ func init() {
 //		nats          <url>... { ... }
 //		retention     <duration> [<size>]
 //		plan          <name> { ... }
-//		webhook       <url> <secret>
+//		webhook       <url> <secret> [<old secret>...]
 //		webhook_allow <cidr>...
 //		spool_size    <size>
 //		job_space     <size>
@@ -66,8 +66,8 @@ func (a *App) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			a.Plans[args[0]] = new(Plan)
 			return a.Plans[args[0]].parse(d, args[0])
 		}},
-		"webhook": {usage: "URL SECRET", least: 2, most: 2, set: func(args []string) error {
-			a.Webhook = &Webhook{URL: args[0], Secret: args[1]}
+		"webhook": {usage: "URL SECRET [OLD_SECRET...]", least: 2, most: many, set: func(args []string) error {
+			a.Webhook = &Webhook{URL: args[0], Secret: args[1], OldSecrets: args[2:]}
 			return nil
 		}},
 		"webhook_allow": {usage: "CIDR...", least: 1, most: many, repeatable: true, set: a.allowRanges},

@@ -31,7 +31,7 @@ var (
 	nat64      = netip.MustParsePrefix("64:ff9b::/96")
 	sixToFour  = netip.MustParsePrefix("2002::/16")
 
-	// notPublic leaves out the IPv6 ranges that lie outside globalIPv6.
+	// notPublic are the ranges that are refused, beside all of IPv6 outside globalIPv6.
 	notPublic = []netip.Prefix{
 		netip.MustParsePrefix("0.0.0.0/8"),        // this network
 		netip.MustParsePrefix("10.0.0.0/8"),       // private
@@ -65,7 +65,8 @@ func (p Policy) Permits(addr netip.Addr) bool {
 		}
 		return r.Contains(addr)
 	}
-	switch b := addr.As16(); {
+	b := addr.As16()
+	switch {
 	case slices.ContainsFunc(p.Allow, contains):
 		return true
 	case nat64.Contains(addr):

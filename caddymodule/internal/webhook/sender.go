@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -77,15 +78,16 @@ func newSender(control func(network, address string, c syscall.RawConn) error) *
 	}
 }
 
-// Send signs a message and posts it once. It returns nil only for a 2xx answer.
+// Send signs a message with each of the secrets, so that a receiver that has any
+// of them can verify it, and posts it once. It returns nil only for a 2xx answer.
 // A user and password in the URL are sent as basic authentication.
 //
 // An error may wrap [ErrAddressRefused], a [StatusError] or the context's error.
 // Of the URL it holds only the host, since the rest often carries a token.
-func (s *Sender) Send(ctx context.Context, url string, secret Secret, m Message) error {
+func (s *Sender) Send(ctx context.Context, url string, secrets []Secret, m Message) error {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	req, err := s.request(ctx, url, secret, m)
+	req, err := s.request(ctx, url, secrets, m)
 	if err != nil {
 		return fmt.Errorf("webhook: %w", err)
 	}
@@ -101,7 +103,7 @@ func (s *Sender) Send(ctx context.Context, url string, secret Secret, m Message)
 	return nil
 }
 
-func (s *Sender) request(ctx context.Context, url string, secret Secret, m Message) (*http.Request, error) {
+func (s *Sender) request(ctx context.Context, url string, secrets []Secret, m Message) (*http.Request, error) {
 	u, err := parseURL(url)
 	if err != nil {
 		return nil, err
@@ -109,14 +111,10 @@ func (s *Sender) request(ctx context.Context, url string, secret Secret, m Messa
 	if m.ID == "" {
 		return nil, errors.New("the message has no id")
 	}
-	signer, err := standardwebhooks.NewWebhook(string(secret))
-	if err != nil {
-		return nil, fmt.Errorf("reading the secret: %w", err)
-	}
 	now := s.now()
-	signature, err := signer.Sign(m.ID, now, m.Body)
+	signatures, err := sign(m, now, secrets)
 	if err != nil {
-		return nil, fmt.Errorf("signing: %w", err)
+		return nil, err
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(m.Body))
 	if err != nil {
@@ -126,7 +124,7 @@ func (s *Sender) request(ctx context.Context, url string, secret Secret, m Messa
 	req.Header.Set("User-Agent", "Scanmeter")
 	req.Header.Set(standardwebhooks.HeaderWebhookID, m.ID)
 	req.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
-	req.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
+	req.Header.Set(standardwebhooks.HeaderWebhookSignature, signatures)
 	if u.User != nil {
 		password, _ := u.User.Password()
 		req.SetBasicAuth(u.User.Username(), password)
@@ -134,8 +132,24 @@ func (s *Sender) request(ctx context.Context, url string, secret Secret, m Messa
 	return req, nil
 }
 
-// safeCause keeps only errors whose text the receiver cannot fill with the URL:
-// net/http quotes a malformed answer, which may be an echo of the request.
+// sign returns the value of webhook-signature: a signature for each secret, separated by spaces.
+func sign(m Message, at time.Time, secrets []Secret) (string, error) {
+	signatures := make([]string, len(secrets))
+	for i, secret := range secrets {
+		signer, err := standardwebhooks.NewWebhook(string(secret))
+		if err != nil {
+			return "", fmt.Errorf("reading the secret: %w", err)
+		}
+		signatures[i], err = signer.Sign(m.ID, at, m.Body)
+		if err != nil {
+			return "", fmt.Errorf("signing: %w", err)
+		}
+	}
+	return strings.Join(signatures, " "), nil
+}
+
+// safeCause returns why an attempt failed, in words that are safe to log. Errors of
+// net/http may quote a malformed answer, which may echo the URL and a token in it.
 func safeCause(ctx context.Context, err error) error {
 	var network *net.OpError
 	var certificate *tls.CertificateVerificationError

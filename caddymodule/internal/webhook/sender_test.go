@@ -30,7 +30,7 @@ func serve(t *testing.T, h http.HandlerFunc) *httptest.Server {
 // that no error repeats it.
 func send(t *testing.T, s *Sender, base string) error {
 	t.Helper()
-	err := s.Send(t.Context(), strings.Replace(base, "://", "://token:token@", 1)+"/token?token", NewSecret(), message)
+	err := s.Send(t.Context(), strings.Replace(base, "://", "://token:token@", 1)+"/token?token", []Secret{NewSecret()}, message)
 	if err != nil && strings.Contains(err.Error(), "token") {
 		t.Errorf("the error repeats the URL: %v", err)
 	}
@@ -56,13 +56,15 @@ func TestAReceiverCanVerifyTheMessage(t *testing.T) {
 	})
 	url := strings.Replace(server.URL, "://", "://u:p@", 1) + "/hook?a=1"
 	for _, s := range []*Sender{NewTrustedSender(), NewSender(allowing("127.0.0.0/8", "::1/128"))} {
-		if err := s.Send(t.Context(), url, secret, message); err != nil {
-			t.Error(err)
+		for _, secrets := range [][]Secret{{secret}, {secret, NewSecret()}, {NewSecret(), NewSecret(), secret}} {
+			if err := s.Send(t.Context(), url, secrets, message); err != nil {
+				t.Errorf("with %d secrets: %v", len(secrets), err)
+			}
 		}
-		if err := s.Send(t.Context(), url, NewSecret(), message); !errors.Is(err, StatusError{http.StatusUnauthorized}) {
+		if err := s.Send(t.Context(), url, []Secret{NewSecret()}, message); !errors.Is(err, StatusError{http.StatusUnauthorized}) {
 			t.Errorf("with another secret: got %v", err)
 		}
-		if err := s.Send(t.Context(), url, "", message); !errors.Is(err, standardwebhooks.ErrEmptySecret) {
+		if err := s.Send(t.Context(), url, []Secret{""}, message); !errors.Is(err, standardwebhooks.ErrEmptySecret) {
 			t.Errorf("with no secret: got %v", err)
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook"
 )
 
 // changeWithin bounds the rewriting of one page.
@@ -19,10 +18,11 @@ const changeWithin = 10 * time.Second
 // Progress is told how many pages of a bulk change are done. It may be nil.
 type Progress func(done, total int)
 
-// change rewrites pages, and announces those that it wrote even if others failed.
+// change rewrites each of the pages with edit, and then has every node drop its
+// cached copies. It does so even if some of the pages failed.
 func (d *Directory) change(ctx context.Context, numbers []quota.Page, progress Progress, edit func(quota.Page, *page) error) error {
 	var mu sync.Mutex
-	var written []quota.Page
+	var touched []quota.Page
 	done := 0
 	err := eachPage(ctx, numbers, func(ctx context.Context, i int) error {
 		ctx, cancel := context.WithTimeout(ctx, changeWithin)
@@ -30,19 +30,23 @@ func (d *Directory) change(ctx context.Context, numbers []quota.Page, progress P
 		wrote, err := d.rewrite(ctx, numbers[i], func(p *page) error { return edit(numbers[i], p) })
 		mu.Lock()
 		defer mu.Unlock()
-		if wrote {
-			written = append(written, numbers[i])
+		// An unchanged page is announced too, so that repeating a command mends a
+		// crash between its write and its announcement.
+		if wrote || err == nil {
+			touched = append(touched, numbers[i])
 		}
-		if done++; progress != nil {
+		done++
+		if progress != nil {
 			progress(done, len(numbers))
 		}
 		return err
 	})
-	if len(written) == 0 {
+	if len(touched) == 0 {
 		return err
 	}
-	if late := d.announce(written); late != nil && err == nil {
-		return fmt.Errorf("the change is stored, but may take %v to reach every node: %w", pageTTL, late)
+	announceErr := d.announce(touched)
+	if err == nil && announceErr != nil {
+		return fmt.Errorf("the change is stored, but may take %v to reach every node: %w", pageTTL, announceErr)
 	}
 	return err
 }
@@ -78,7 +82,7 @@ func (d *Directory) ChangeAccounts(ctx context.Context, ids []quota.AccountID, p
 	})
 }
 
-// ChangeAccount is ChangeAccounts for one, and returns the record as it was stored.
+// ChangeAccount is ChangeAccounts for one account, and returns the record as it was stored.
 func (d *Directory) ChangeAccount(ctx context.Context, id quota.AccountID, edit func(record *Account, exists bool) error) (stored *Account, err error) {
 	err = d.ChangeAccounts(ctx, []quota.AccountID{id}, nil, func(record *Account, exists bool) error {
 		stored = record
@@ -87,15 +91,16 @@ func (d *Directory) ChangeAccount(ctx context.Context, id quota.AccountID, edit 
 	return stored, err
 }
 
-// ListKey notes a key in its account's record, which must be stored before the
-// key is, so that no key works that a listing would miss.
+// ListKey adds a key's id to the account's record. Store the record before the
+// key itself, so that a crash in between leaves no working key that "key list" would miss.
 func (a *Account) ListKey(hash KeyHash) {
 	if id := hash.ID(); !slices.Contains(a.Keys, id) {
 		a.Keys = append(a.Keys, id)
 	}
 }
 
-// AddKeys stores keys that their accounts list. One that is there already stays as it is, revoked or not.
+// AddKeys stores keys, which [Account.ListKey] must have added to their accounts.
+// A key that is stored already stays as it is, revoked or not.
 func (d *Directory) AddKeys(ctx context.Context, keys []*Key, progress Progress) error {
 	byPage := map[quota.Page][]*Key{}
 	for _, key := range keys {
@@ -113,7 +118,7 @@ func (d *Directory) AddKeys(ctx context.Context, keys []*Key, progress Progress)
 	})
 }
 
-// CreateKey makes a key for an account that has a record. A zero expires never comes.
+// CreateKey makes a key for an account that has a record. If expires is zero, the key does not expire.
 func (d *Directory) CreateKey(ctx context.Context, account quota.AccountID, name string, expires time.Time) (Secret, *Key, error) {
 	secret := NewSecret()
 	key := &Key{Hash: secret.Hash(), Account: account, Name: name, Created: time.Now().UTC().Truncate(time.Second), Expires: expires}
@@ -140,7 +145,8 @@ func (d *Directory) RevokeKey(ctx context.Context, id KeyID) (key *Key, err erro
 		return nil, err
 	}
 	err = d.change(ctx, []quota.Page{keyPage(prefix)}, nil, func(_ quota.Page, p *page) error {
-		if key = p.keyByID(prefix); key == nil {
+		key = p.keyByID(prefix)
+		if key == nil {
 			return fmt.Errorf("key %s: %w", id, ErrNotFound)
 		}
 		if key.Revoked.IsZero() {
@@ -149,33 +155,6 @@ func (d *Directory) RevokeKey(ctx context.Context, id KeyID) (key *Key, err erro
 		return nil
 	})
 	return key, err
-}
-
-// ChangeNotifications edits an account's webhook settings, giving it a secret if it has none.
-func (d *Directory) ChangeNotifications(ctx context.Context, id quota.AccountID, edit func(*Notifications)) (*Notifications, error) {
-	record, err := d.ChangeAccount(ctx, id, func(record *Account, _ bool) error {
-		if record.Notifications == nil {
-			record.Notifications = &Notifications{Secret: webhook.NewSecret()}
-		}
-		edit(record.Notifications)
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return record.Notifications, nil
-}
-
-// Notifications returns an account's webhook settings, giving it a secret if it has none.
-func (d *Directory) Notifications(ctx context.Context, id quota.AccountID) (*Notifications, error) {
-	record, err := d.Account(id, Soon())
-	if err != nil {
-		return nil, err
-	}
-	if record != nil && record.Notifications != nil {
-		return record.Notifications, nil
-	}
-	return d.ChangeNotifications(ctx, id, func(*Notifications) {})
 }
 
 // Replace makes the given records the whole directory.

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/dgraph-io/ristretto/v2"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
@@ -15,14 +16,21 @@ import (
 )
 
 const (
-	// pageTTL matters only when a node dies between changing a page and announcing it.
+	// pageTTL is how long a cached page is trusted. Every change is announced to all
+	// nodes, so this matters only when a node dies between a change and its announcement.
 	pageTTL = time.Minute
-	// pageGrace is how much longer a page is kept, so that one in use need not be decoded again.
+	// pageGrace is how long a page stays cached after pageTTL. If the store still has
+	// the same revision then, the page need not be decoded again.
 	pageGrace     = 15 * time.Second
 	pageCacheSize = 256 << 20
 	// LookupWithin bounds one look-up, in the store or at a verify URL.
 	LookupWithin = 3 * time.Second
-	attemptLimit = time.Second
+	// readWithin bounds one attempt to read a page, and readPause is the wait before the next.
+	readWithin = time.Second
+	readPause  = 100 * time.Millisecond
+	// fillWithin bounds the work behind a look-up. It is a little less than LookupWithin,
+	// so that the caller learns why the work failed, and not only that it was slow.
+	fillWithin = LookupWithin - 100*time.Millisecond
 	// parallelPages is how many pages a listing or a bulk change handles at once.
 	parallelPages = 8
 )
@@ -34,13 +42,15 @@ var (
 	ErrSlow = errors.New("the key source did not answer in time")
 )
 
-// Directory is safe for concurrent use.
+// Directory reads and changes the stored accounts and keys, and caches their
+// pages. It is safe for concurrent use.
 type Directory struct {
 	store    Store
 	announce func([]quota.Page) error
 
-	// A cached page counts only if it was read in its page's present
-	// generation. That closes the race between a fill and an eviction.
+	// generations counts each page's evictions. A cached page is used only if the
+	// count has not moved since its read began, so a slow read cannot put back a
+	// page that was evicted meanwhile.
 	generations [pageCount]atomic.Uint64
 	pages       *ristretto.Cache[uint64, *page]
 	fills       singleflight.Group
@@ -50,8 +60,9 @@ type Directory struct {
 	hits, misses atomic.Uint64
 }
 
-// New returns a directory on store. It calls announce after each change, which
-// must lead to Evict on every node, and return once it has on this one.
+// New returns a directory on store. The directory calls announce with the pages
+// that it has changed. announce must have every node call Evict with them, and
+// return once this node has.
 func New(store Store, announce func([]quota.Page) error) (*Directory, error) {
 	pages, err := ristretto.NewCache(&ristretto.Config[uint64, *page]{
 		NumCounters: 10 * pageCount, MaxCost: pageCacheSize, BufferItems: 64,
@@ -86,7 +97,8 @@ func (d *Directory) Evict(pages []quota.Page) {
 // CacheCounts returns how many look-ups the caches have answered, and how many they have not.
 func (d *Directory) CacheCounts() (hits, misses uint64) { return d.hits.Load(), d.misses.Load() }
 
-// cached returns a page, with one read in flight for it however many ask.
+// cached returns a page from the cache, or else from the store. Callers that want
+// the same page at the same time share one read.
 func (d *Directory) cached(number quota.Page, deadline time.Time) (*page, error) {
 	generation := d.generations[number].Load()
 	known, _ := d.pages.Get(uint64(number))
@@ -100,12 +112,12 @@ func (d *Directory) cached(number quota.Page, deadline time.Time) (*page, error)
 	d.misses.Add(1)
 	name := strconv.Itoa(int(number)) + "@" + strconv.FormatUint(generation, 10)
 	return share(d, name, deadline, func(ctx context.Context) (*page, error) {
-		p, err := d.readPatiently(ctx, number, known)
+		p, err := d.readWithRetries(ctx, number, known)
 		if err != nil {
 			return nil, err
 		}
 		p.generation, p.read = generation, time.Now()
-		d.remember(func() {
+		d.unlessClosed(func() {
 			d.pages.SetWithTTL(uint64(number), p, int64(p.size)+1, pageTTL+pageGrace)
 			d.pages.Wait()
 		})
@@ -113,28 +125,27 @@ func (d *Directory) cached(number quota.Page, deadline time.Time) (*page, error)
 	})
 }
 
-// readPatiently asks again where a request was lost, as it is during an election.
-func (d *Directory) readPatiently(ctx context.Context, number quota.Page, known *page) (*page, error) {
-	for {
-		attempt, cancel := context.WithTimeout(ctx, attemptLimit)
-		p, err := d.read(attempt, number, known)
-		cancel()
-		if err == nil || errors.Is(err, errUnreadable) {
-			return p, err
+// readWithRetries reads a page, and tries again until ctx ends: NATS loses requests
+// while it elects a leader.
+func (d *Directory) readWithRetries(ctx context.Context, number quota.Page, known *page) (*page, error) {
+	var lastErr error // says more than the context's error, which Retry would return
+	p, _ := backoff.Retry(ctx, func() (p *page, _ error) {
+		attempt, cancel := context.WithTimeout(ctx, readWithin)
+		defer cancel()
+		p, lastErr = d.read(attempt, number, known)
+		if errors.Is(lastErr, errUnreadable) {
+			return nil, backoff.Permanent(lastErr)
 		}
-		select {
-		case <-ctx.Done():
-			return nil, err
-		case <-time.After(attemptLimit / 10):
-		}
-	}
+		return p, lastErr
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(readPause)))
+	return p, lastErr
 }
 
-// share runs fill once for all who ask by the same name meanwhile. Each waits until its own deadline.
+// share runs fill and returns its result. A caller that gives the name of a fill
+// that is still running waits for that one. Each waits only until its own deadline.
 func share[T any](d *Directory, name string, deadline time.Time, fill func(context.Context) (T, error)) (value T, err error) {
 	shared := d.fills.DoChan(name, func() (any, error) {
-		// A little shorter than its first caller waits, so that this one learns the cause.
-		ctx, cancel := context.WithTimeout(context.Background(), LookupWithin-attemptLimit/10)
+		ctx, cancel := context.WithTimeout(context.Background(), fillWithin)
 		defer cancel()
 		return fill(ctx)
 	})
@@ -187,6 +198,7 @@ func (d *Directory) Keys(account *Account) ([]*Key, error) {
 	return keys, nil
 }
 
+// keyByID returns the page's key whose hash starts as prefix does, or nil.
 func (p *page) keyByID(prefix KeyHash) *Key {
 	for hash, key := range p.Keys {
 		if [keyIDBytes]byte(hash[:]) == [keyIDBytes]byte(prefix[:]) {
@@ -206,6 +218,7 @@ func (d *Directory) AllKeys(ctx context.Context) ([]*Key, error) {
 	return collect(ctx, d, pageRange(pagesPerKind, pageCount), func(p *page) map[KeyHash]*Key { return p.Keys })
 }
 
+// collect returns the records of the numbered pages.
 func collect[K comparable, V any](ctx context.Context, d *Directory, numbers []quota.Page, records func(*page) map[K]V) ([]V, error) {
 	pages := make([]*page, len(numbers))
 	err := eachPage(ctx, numbers, func(_ context.Context, i int) (err error) {
@@ -224,6 +237,7 @@ func collect[K comparable, V any](ctx context.Context, d *Directory, numbers []q
 	return all, nil
 }
 
+// eachPage calls do with each index of numbers, several at once, and stops at the first error.
 func eachPage(ctx context.Context, numbers []quota.Page, do func(ctx context.Context, i int) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelPages)

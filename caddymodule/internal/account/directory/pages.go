@@ -1,6 +1,7 @@
 package directory
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -9,11 +10,14 @@ import (
 	"hash/crc32"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
 const (
-	// pagesPerKind is part of the stored format.
+	// pagesPerKind is how many pages hold accounts, and how many hold keys. It is
+	// part of the stored format.
 	pagesPerKind = 1024
 	pageCount    = 2 * pagesPerKind
 	pageVersion  = 1
@@ -32,15 +36,15 @@ type Store interface {
 	Put(ctx context.Context, page quota.Page, data []byte, at Revision) error
 }
 
-// page holds either accounts or keys.
+// page is one stored value, in JSON. It holds either accounts or keys.
 type page struct {
 	Version  int                          `json:"version"`
 	Accounts map[quota.AccountID]*Account `json:"accounts,omitempty"`
 	Keys     map[KeyHash]*Key             `json:"keys,omitempty"`
 
 	revision   Revision
-	size       int
-	generation uint64
+	size       int    // of the stored value, in bytes
+	generation uint64 // see Directory.generations
 	read       time.Time
 }
 
@@ -63,7 +67,8 @@ func pageRange(from, to int) []quota.Page {
 // errUnreadable marks a fault of a stored page, which reading again will not mend.
 var errUnreadable = errors.New("cannot be read")
 
-// read shares the records of known, which may be nil, if the page has not changed since.
+// read fetches a page from the store. known is an earlier copy, or nil. If the
+// page has not changed since, its records are reused and nothing is decoded.
 func (d *Directory) read(ctx context.Context, number quota.Page, known *page) (*page, error) {
 	data, revision, err := d.store.Get(ctx, number)
 	if err != nil {
@@ -91,32 +96,39 @@ func (d *Directory) read(ctx context.Context, number quota.Page, known *page) (*
 // rewrite changes one page, starting over if another node changed it meanwhile.
 // It reports whether it wrote, or may have.
 func (d *Directory) rewrite(ctx context.Context, number quota.Page, change func(*page) error) (bool, error) {
-	for {
-		p, err := d.read(ctx, number, nil)
-		if err != nil {
+	return backoff.Retry(ctx, func() (bool, error) {
+		wrote, err := d.rewriteOnce(ctx, number, change)
+		if errors.Is(err, ErrStale) {
 			return false, err
 		}
-		before, err := json.Marshal(p)
-		if err != nil {
-			return false, err
-		}
-		if p.Accounts == nil {
-			p.Accounts = map[quota.AccountID]*Account{}
-		}
-		if p.Keys == nil {
-			p.Keys = map[KeyHash]*Key{}
-		}
-		if err := change(p); err != nil {
-			return false, err
-		}
-		after, err := json.Marshal(p)
-		if err != nil || string(after) == string(before) {
-			return false, err
-		}
-		if err = d.store.Put(ctx, number, after, p.revision); err == nil {
-			return true, nil
-		} else if !errors.Is(err, ErrStale) {
-			return true, fmt.Errorf("writing the directory: %w", err)
-		}
+		return wrote, backoff.Permanent(err)
+	}, backoff.WithBackOff(&backoff.ZeroBackOff{}))
+}
+
+func (d *Directory) rewriteOnce(ctx context.Context, number quota.Page, change func(*page) error) (bool, error) {
+	p, err := d.read(ctx, number, nil)
+	if err != nil {
+		return false, err
 	}
+	before, err := json.Marshal(p)
+	if err != nil {
+		return false, err
+	}
+	if p.Accounts == nil {
+		p.Accounts = map[quota.AccountID]*Account{}
+	}
+	if p.Keys == nil {
+		p.Keys = map[KeyHash]*Key{}
+	}
+	if err := change(p); err != nil {
+		return false, err
+	}
+	after, err := json.Marshal(p)
+	if err != nil || bytes.Equal(after, before) {
+		return false, err
+	}
+	if err := d.store.Put(ctx, number, after, p.revision); err != nil {
+		return true, fmt.Errorf("writing the directory: %w", err)
+	}
+	return true, nil
 }

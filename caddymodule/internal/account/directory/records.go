@@ -19,12 +19,14 @@ import (
 	"unicode/utf8"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook"
 )
 
 const (
 	// MaxAccountID is the longest account id, in bytes.
 	MaxAccountID = 256
+	// MinKey is the shortest stored key that is accepted from a client, in bytes.
+	// A shorter one could be guessed, and is more likely a spreadsheet's 0 or FALSE.
+	MinKey = 8
 	// MaxKey is the longest key, in bytes: room for a signed token.
 	MaxKey = 4096
 	// MaxKeys is the most keys of one account, revoked ones included.
@@ -45,15 +47,8 @@ type Account struct {
 	Scans         *quota.Scans    `json:"scans,omitempty"`
 	Suspended     bool            `json:"suspended,omitempty"`
 	Created       time.Time       `json:"created"`
-	Keys          []KeyID         `json:"keys,omitempty"` // may name keys that were never stored
+	Keys          []KeyID         `json:"keys,omitempty"` // after a crash, one may name a key that was not stored
 	Notifications *Notifications  `json:"notifications,omitempty"`
-}
-
-// Notifications are a customer's own webhook settings.
-type Notifications struct {
-	URL        string            `json:"url,omitempty"`
-	Thresholds []quota.Threshold `json:"thresholds,omitempty"`
-	Secret     webhook.Secret    `json:"secret"`
 }
 
 // Key is all that is stored of an API key.
@@ -84,7 +79,7 @@ func NewSecret() Secret {
 // Hash is what is stored in the key's place.
 func (s Secret) Hash() KeyHash { return sha256.Sum256([]byte(s)) }
 
-// Check says why no client could send this key. The error never holds it.
+// Check returns an error if no client could send this key. The error never repeats the key.
 func (s Secret) Check() error {
 	switch {
 	case s == "":
@@ -118,21 +113,22 @@ func (h *KeyHash) UnmarshalText(text []byte) error {
 // KeyID names a key without giving it away: the start of its hash.
 type KeyID string
 
-// prefix returns a hash that starts as the key's does.
+// prefix returns the start of the key's hash, filled up with zeros. That is enough to find its page.
 func (id KeyID) prefix() (hash KeyHash, err error) {
 	digits, ok := strings.CutPrefix(string(id), keyIDPrefix)
 	start, err := hex.DecodeString(digits)
 	if !ok || err != nil || len(start) != keyIDBytes {
-		// Not echoed: it may be the key itself, pasted by mistake.
+		// The error does not repeat the id, which may be the key itself, pasted by mistake.
 		return hash, fmt.Errorf("%w: a key id is %s and %d hexadecimal digits, as \"key list\" prints it", ErrNotFound, keyIDPrefix, 2*keyIDBytes)
 	}
 	copy(hash[:], start)
 	return hash, nil
 }
 
-// CheckAccountID says why a text cannot name an account.
+// CheckAccountID returns an error if a text cannot name an account.
 func CheckAccountID(id quota.AccountID) error {
-	switch text := string(id); {
+	text := string(id)
+	switch {
 	case text == "":
 		return errors.New("the account id is empty")
 	case len(text) > MaxAccountID:

@@ -29,24 +29,28 @@ type Resolver interface {
 	Resolve(credential Credential, deadline time.Time) (Identity, error)
 }
 
-// errUnlisted is the refusal of a key that the directory has never stored.
-var errUnlisted = fmt.Errorf("%w", ErrUnauthorized)
+// errNotOurKey is the refusal of a key about which the directory has nothing to
+// say. A [Verifier] asks its URL about such a key.
+var errNotOurKey = fmt.Errorf("%w", ErrUnauthorized)
 
 // Resolve accepts the directory's own keys.
 func (d *Directory) Resolve(credential Credential, deadline time.Time) (Identity, error) {
 	if credential.Key.Check() != nil {
 		return Identity{}, ErrUnauthorized
 	}
-	switch key, err := d.Key(credential.Key.Hash(), deadline); {
+	key, err := d.Key(credential.Key.Hash(), deadline)
+	switch {
 	case err != nil:
 		return Identity{}, err
 	case key == nil:
-		return Identity{}, errUnlisted
+		return Identity{}, errNotOurKey
 	case !key.Valid(time.Now()):
 		return Identity{}, ErrUnauthorized
-	default:
-		return Identity{Account: key.Account}, nil
+	case len(credential.Key) < MinKey:
+		// A key can be imported as a hash, so its length is first known here.
+		return Identity{}, errNotOurKey
 	}
+	return Identity{Account: key.Account}, nil
 }
 
 // Asserted is the resolver that trusts an earlier handler.

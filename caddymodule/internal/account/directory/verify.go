@@ -15,30 +15,34 @@ import (
 )
 
 const (
-	acceptedTTL     = 30 * time.Second
-	refusedTTL      = 5 * time.Second
-	maxVerdicts     = 200_000
-	maxVerifyCalls  = 64
+	// acceptedTTL and refusedTTL are how long a verify URL's answer about a key is trusted.
+	acceptedTTL = 30 * time.Second
+	refusedTTL  = 5 * time.Second
+	// maxVerdicts is how many such answers a node caches.
+	maxVerdicts = 200_000
+	// maxVerifyCalls is how many calls to verify URLs a node has in flight.
+	maxVerifyCalls = 64
+	// maxVerifyAnswer is how many bytes of an answer are read.
 	maxVerifyAnswer = 64 << 10
 
-	// A key that was accepted within knownTTL may use maxRechecks further calls,
-	// so that a flood of wrong keys does not lock customers out.
-	knownTTL    = 24 * time.Hour
+	// maxRechecks further calls are reserved for keys that were accepted within
+	// knownTTL, so that a flood of wrong keys does not lock customers out.
 	maxRechecks = 32
+	knownTTL    = 24 * time.Hour
 )
 
 // verification is what all verify URLs of a node share.
 type verification struct {
 	client   *http.Client
-	calls    chan struct{}
-	rechecks chan struct{}
+	calls    chan struct{} // has an element for each call in flight
+	rechecks chan struct{} // likewise, for the reserved calls
 	verdicts *ristretto.Cache[string, verdict]
 
 	closing sync.RWMutex
 	closed  bool
 }
 
-// verdict is an identity, or the zero one for a refusal.
+// verdict is a verify URL's answer about one key. For a refusal, identity is empty.
 type verdict struct {
 	name     string // what it is cached under, since the cache itself compares only hashes
 	identity Identity
@@ -49,7 +53,7 @@ func (v *verification) openVerification() (err error) {
 	v.calls, v.rechecks = make(chan struct{}, maxVerifyCalls), make(chan struct{}, maxRechecks)
 	v.client = &http.Client{
 		Transport: &http.Transport{MaxIdleConnsPerHost: maxVerifyCalls, IdleConnTimeout: time.Minute, ForceAttemptHTTP2: true},
-		// A login page behind a redirect answers 200 too.
+		// Redirects are not followed, because they may lead to a login page that answers 200.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	v.verdicts, err = ristretto.NewCache(&ristretto.Config[string, verdict]{
@@ -58,8 +62,9 @@ func (v *verification) openVerification() (err error) {
 	return err
 }
 
-// remember fills a cache unless it is closed: a shared look-up can outlive all who asked for it.
-func (v *verification) remember(fill func()) {
+// unlessClosed runs fill, which writes to a cache, unless the caches are closed. A
+// shared look-up can still be running after all of its callers have left.
+func (v *verification) unlessClosed(fill func()) {
 	v.closing.RLock()
 	defer v.closing.RUnlock()
 	if !v.closed {
@@ -85,7 +90,7 @@ type Verifier struct {
 // Resolve asks the URL, unless it has answered for this key a moment ago.
 func (v Verifier) Resolve(credential Credential, deadline time.Time) (Identity, error) {
 	d := v.Directory
-	if identity, err := d.Resolve(credential, deadline); !errors.Is(err, errUnlisted) {
+	if identity, err := d.Resolve(credential, deadline); !errors.Is(err, errNotOurKey) {
 		return identity, err
 	}
 	hash := credential.Key.Hash()
@@ -98,9 +103,10 @@ func (v Verifier) Resolve(credential Credential, deadline time.Time) (Identity, 
 		d.misses.Add(1)
 		known := ok && found.identity.Account != ""
 		var err error
-		if found, err = share(d, name, deadline, func(ctx context.Context) (verdict, error) {
+		found, err = share(d, name, deadline, func(ctx context.Context) (verdict, error) {
 			return v.refresh(ctx, name, credential.Key, known)
-		}); err != nil {
+		})
+		if err != nil {
 			return Identity{}, err
 		}
 	}
@@ -110,9 +116,11 @@ func (v Verifier) Resolve(credential Credential, deadline time.Time) (Identity, 
 	return found.identity, nil
 }
 
+// refresh asks the URL about a key and caches the answer under name. known says
+// that the key was accepted before, and so may use a reserved call.
 func (v Verifier) refresh(ctx context.Context, name string, key Secret, known bool) (verdict, error) {
 	d := v.Directory
-	var reserved chan struct{}
+	var reserved chan struct{} // while it is nil, select never chooses it
 	if known {
 		reserved = d.rechecks
 	}
@@ -132,14 +140,15 @@ func (v Verifier) refresh(ctx context.Context, name string, key Secret, known bo
 	if identity.Account == "" {
 		found.until, ttl = time.Now().Add(refusedTTL), refusedTTL
 	}
-	d.remember(func() {
+	d.unlessClosed(func() {
 		d.verdicts.SetWithTTL(name, found, 1, ttl)
 		d.verdicts.Wait()
 	})
 	return found, nil
 }
 
-// ask never puts the answer's text into an error: it may echo the key.
+// ask calls the URL, and returns an empty identity if it refuses the key. Errors
+// hold neither the URL nor the answer's text, since either may hold a secret.
 func (v Verifier) ask(ctx context.Context, key Secret) (Identity, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, v.URL, nil)
 	if err != nil {
@@ -147,9 +156,10 @@ func (v Verifier) ask(ctx context.Context, key Secret) (Identity, error) {
 	}
 	request.Header.Set("Authorization", "Bearer "+string(key))
 	answer, err := v.Directory.client.Do(request)
-	if failure := new(url.Error); errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return Identity{}, failure.Err
-	} else if err != nil {
+	}
+	if err != nil {
 		return Identity{}, err
 	}
 	defer answer.Body.Close()

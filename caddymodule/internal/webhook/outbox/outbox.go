@@ -22,14 +22,18 @@ import (
 )
 
 const (
+	// maxSending is how many webhooks a node sends at once.
 	maxSending = 64
-	// maxPerLane keeps one customer's dead receiver from holding up the others.
+	// maxPerLane is how many of them may be of one lane, so that one customer's
+	// dead receiver does not hold up the others.
 	maxPerLane = 4
-	// searchPause spaces the searches for due webhooks, each of which holds up the ledger.
+	// searchPause is the least time between two searches for due webhooks. The
+	// ledger applies no command while one runs.
 	searchPause = 20 * time.Millisecond
 )
 
-// lane is the webhooks that wait for each other: an account's own, or the operator's about it.
+// lane is a group of webhooks that share maxPerLane: those to one account, or
+// those to the operator about that account.
 type lane struct {
 	account    quota.AccountID
 	toOperator bool
@@ -37,16 +41,17 @@ type lane struct {
 
 func laneOf(d *quota.Delivery) lane { return lane{d.Account, d.Kind == quota.AlertToOperator} }
 
-// Settings are the operator's.
+// Settings are what the operator has configured for webhooks.
 type Settings struct {
-	// URL and Secret are where alerts go, if anywhere.
-	URL    string
-	Secret webhook.Secret
+	// URL is where the operator's alerts go, or "".
+	URL string
+	// Secrets each sign those alerts: the present secret, then any old ones.
+	Secrets []webhook.Secret
 	// Policy limits where customers' URLs may lead.
 	Policy webhook.Policy
 }
 
-// Outbox is one node's sender.
+// Outbox sends due webhooks from one node.
 type Outbox struct {
 	Ledger    *ledger.Ledger
 	Directory *directory.Directory
@@ -59,8 +64,8 @@ type Outbox struct {
 	sending map[quota.DeliveryID]lane
 }
 
-// errMoot means that there is nothing left to send, or nobody to send it to.
-var errMoot = errors.New("the webhook is no longer wanted")
+// errUnwanted means that there is nothing left to send, or nobody to send it to.
+var errUnwanted = errors.New("the webhook is no longer wanted")
 
 // Run sends until ctx ends.
 func (o *Outbox) Run(ctx context.Context) {
@@ -76,14 +81,15 @@ func (o *Outbox) Run(ctx context.Context) {
 		case <-o.Wake:
 		case <-ticker.C:
 		}
-		for _, d := range o.due() {
-			senders.Go(func() { o.done(d.ID, o.dispatch(ctx, &d)) })
+		for _, d := range o.takeDue() {
+			senders.Go(func() { o.finish(d.ID, o.dispatch(ctx, &d)) })
 		}
 		time.Sleep(searchPause)
 	}
 }
 
-func (o *Outbox) due() (due []quota.Delivery) {
+// takeDue returns the due webhooks for which there is room, and counts them as being sent.
+func (o *Outbox) takeDue() []quota.Delivery {
 	if o.Ledger.Ready() != nil {
 		return nil
 	}
@@ -93,14 +99,12 @@ func (o *Outbox) due() (due []quota.Delivery) {
 	for _, taken := range o.sending {
 		busy[taken]++
 	}
-	o.Ledger.View(func(s *quota.State, ahead time.Duration) {
-		due = s.Due(ahead, maxSending-len(o.sending), func(d *quota.Delivery) bool {
-			if _, ours := o.sending[d.ID]; ours || busy[laneOf(d)] >= maxPerLane {
-				return false
-			}
-			busy[laneOf(d)]++
-			return true
-		})
+	due := o.Ledger.DueWebhooks(maxSending-len(o.sending), func(d quota.Delivery) bool {
+		if _, ours := o.sending[d.ID]; ours || busy[laneOf(&d)] >= maxPerLane {
+			return false
+		}
+		busy[laneOf(&d)]++
+		return true
 	})
 	for _, d := range due {
 		o.sending[d.ID] = laneOf(&d)
@@ -108,7 +112,9 @@ func (o *Outbox) due() (due []quota.Delivery) {
 	return due
 }
 
-func (o *Outbox) done(id quota.DeliveryID, tried bool) {
+// finish frees a webhook's place. If an attempt was made, another webhook of its
+// lane may be waiting, so Run is woken.
+func (o *Outbox) finish(id quota.DeliveryID, tried bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	delete(o.sending, id)
@@ -120,16 +126,18 @@ func (o *Outbox) done(id quota.DeliveryID, tried bool) {
 	}
 }
 
-// dispatch makes the next attempt, if this node wins it.
+// dispatch claims the next attempt in the ledger, makes it, and records how it
+// went. It returns false if the claim failed, as when another node was first.
 func (o *Outbox) dispatch(ctx context.Context, d *quota.Delivery) bool {
 	attempt := d.Attempts + 1
-	if won, _ := o.Ledger.Do(&quota.Dispatch{Delivery: d.ID, Attempt: attempt}, ledger.AdmitWithin); won.Outcome != quota.Done {
+	claim, err := o.Ledger.Do(&quota.Dispatch{Delivery: d.ID, Attempt: attempt}, ledger.AdmitWithin)
+	if err != nil || claim.Outcome != quota.Done {
 		return false
 	}
-	err := o.send(ctx, d)
+	err = o.send(ctx, d)
 	var status webhook.StatusError
 	gone := errors.As(err, &status) && status.Status == http.StatusGone
-	retry := err != nil && !gone && !errors.Is(err, errMoot)
+	retry := err != nil && !gone && !errors.Is(err, errUnwanted)
 	if retry {
 		o.Logger.Warn("a webhook was not delivered", zap.String("account", string(d.Account)),
 			zap.Int("attempt", attempt), zap.Bool("last", attempt >= quota.MaxDispatches), zap.Error(err))
@@ -155,7 +163,7 @@ func (o *Outbox) send(ctx context.Context, d *quota.Delivery) error {
 		if settings.URL == "" {
 			return errors.New("this node has no webhook configured")
 		}
-		return webhook.NewTrustedSender().Send(ctx, settings.URL, settings.Secret, message)
+		return webhook.NewTrustedSender().Send(ctx, settings.URL, settings.Secrets, message)
 	}
 	customer, err := o.Directory.Notifications(ctx, d.Account)
 	if err != nil {
@@ -165,9 +173,9 @@ func (o *Outbox) send(ctx context.Context, d *quota.Delivery) error {
 		url = customer.URL
 	}
 	if url == "" {
-		return errMoot
+		return errUnwanted
 	}
-	return webhook.NewSender(settings.Policy).Send(ctx, url, customer.Secret, message)
+	return webhook.NewSender(settings.Policy).Send(ctx, url, customer.SigningSecrets(time.Now()), message)
 }
 
 // compose returns the message and, for a job, its URL.
@@ -177,11 +185,9 @@ func (o *Outbox) compose(d *quota.Delivery) (message webhook.Message, url string
 		message.Body, err = json.Marshal(events.From(&d.Alert))
 		return message, "", err
 	}
-	var job quota.JobView
-	var kept bool
-	o.Ledger.View(func(s *quota.State, _ time.Duration) { job, kept = s.Job(d.Job) })
+	job, kept := o.Ledger.Job(d.Job)
 	if !kept {
-		return message, "", errMoot
+		return message, "", errUnwanted
 	}
 	status := jobs.StatusOf(&job)
 	message.ID = "job_" + job.ID.String()
