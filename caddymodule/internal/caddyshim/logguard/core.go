@@ -55,33 +55,40 @@ func (c core) Write(entry zapcore.Entry, fields []zapcore.Field) error {
 // redactFields returns a copy of fields without secrets. Requests and headers
 // keep their Go types, which operators' filters and cores may rely on.
 func redactFields(fields []zapcore.Field) []zapcore.Field {
-	fields = slices.Clone(fields)
-	var requestHeader http.Header
+	safe := slices.Clone(fields)
 	for i, field := range fields {
 		switch value := field.Interface.(type) {
 		case caddyhttp.LoggableHTTPRequest:
 			request := *value.Request
-			requestHeader = request.Header
 			request.Header = secrets.redact(request.Header)
 			value.Request = &request
-			fields[i].Interface = value
+			safe[i].Interface = value
 		case caddyhttp.LoggableHTTPHeader:
 			value.Header = secrets.redact(value.Header)
-			fields[i].Interface = value
+			safe[i].Interface = value
 		case zapcore.ObjectMarshaler:
 			if field.Key == "env" {
-				fields[i].Interface = environment{value, requestHeader}
+				safe[i].Interface = environment{value, requestHeader(fields)}
 			}
 		}
 	}
-	return fields
+	return safe
+}
+
+// requestHeader returns the header of the request among fields, or nil.
+func requestHeader(fields []zapcore.Field) http.Header {
+	for _, field := range fields {
+		if request, ok := field.Interface.(caddyhttp.LoggableHTTPRequest); ok {
+			return request.Header
+		}
+	}
+	return nil
 }
 
 // environment is fastcgi's variables, where each header is repeated as HTTP_NAME.
 type environment struct {
 	variables zapcore.ObjectMarshaler
-	// header is the request's, which fastcgi logs in an earlier field.
-	header http.Header
+	header    http.Header // of the request that they were made from
 }
 
 func (e environment) MarshalLogObject(encoder zapcore.ObjectEncoder) error {
