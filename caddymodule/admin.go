@@ -20,13 +20,23 @@ func (adminAPI) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "admin.api.scanmeter", New: func() caddy.Module { return new(adminAPI) }}
 }
 
-// Routes returns one route for all. It writes its own errors, which Caddy would log with what they quote.
+// Routes returns one route for all paths under /scanmeter/. Its handler writes errors itself
+// and returns none: Caddy would log them, and they may quote an account's id.
 func (adminAPI) Routes() []caddy.AdminRoute {
-	handler := admin.Handler{Enter: enterCurrentNode}
+	handler := admin.Handler{Enter: enterAdmin}
 	return []caddy.AdminRoute{{Pattern: admin.Prefix, Handler: caddy.AdminHandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
 		handler.ServeHTTP(w, r)
 		return nil
 	})}}
+}
+
+// enterAdmin returns the admin service of the running configuration's node, which stays open until leave is called.
+func enterAdmin() (service *admin.Service, leave func(), err error) {
+	shared, leave, err := enterCurrentNode()
+	if err != nil {
+		return nil, nil, err
+	}
+	return shared.Admin(), leave, nil
 }
 
 // Interface guard.

@@ -2,6 +2,7 @@ package caddymodule
 
 import (
 	"encoding/json"
+	"errors"
 	"net/http"
 	"path/filepath"
 	"time"
@@ -15,21 +16,31 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/filestorage"
 	"github.com/caddyserver/caddy/v2/modules/logging"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/cli"
 )
 
+// sandboxReadyWithin is how long the node of "try" gets to start. It allows for a slow disk.
+const sandboxReadyWithin = 30 * time.Second
+
 // launchSandbox is the [cli.Launch] of "try".
-func launchSandbox(box cli.Sandbox) (*node.Node, func() error, error) {
+func launchSandbox(box cli.Sandbox) (*admin.Service, func() error, error) {
 	if err := caddy.Run(sandboxConfig(box)); err != nil {
 		return nil, nil, err
 	}
-	n, leave, err := enterCurrentNode()
-	return n, func() error {
+	shared, leave, err := enterCurrentNode()
+	if err != nil {
+		return nil, nil, err
+	}
+	stop := func() error {
 		leave()
 		defer closeNodes() // which waits, as the store's folder is about to be removed
 		return caddy.Stop()
-	}, err
+	}
+	if err := shared.AwaitReady(sandboxReadyWithin); err != nil {
+		return nil, nil, errors.Join(err, stop())
+	}
+	return shared.Admin(), stop, nil
 }
 
 func sandboxConfig(box cli.Sandbox) *caddy.Config {

@@ -80,7 +80,7 @@ func (c *Console) Provision(ctx caddy.Context) (err error) {
 		return err
 	}
 	c.app, err = scanmeterApp(ctx)
-	c.console = sync.OnceValue(func() *console.Console { return console.New(c.app.shared.Node, c.app.settings) })
+	c.console = sync.OnceValue(func() *console.Console { return c.app.shared.Console(c.app.settings) })
 	return err
 }
 

@@ -19,8 +19,11 @@ import (
 // exitWithin is how long an exit waits for requests that Caddy's grace period has given up on.
 const exitWithin = 2 * time.Second
 
-// sharedNode is a node that lasts while any configuration or request uses it.
-// caddy.UsagePool counts only under a lock, and cannot make an opening wait for a closing.
+// sharedNode is a node that stays open while any configuration or request uses it.
+// Each user calls enter and then leave, and the last to leave closes it.
+//
+// caddy.UsagePool does not fit: it takes a lock for every request, and cannot make
+// a node wait to open until the last one on the same store has closed.
 type sharedNode struct {
 	*node.Node
 	store   natsstore.Config
@@ -29,7 +32,7 @@ type sharedNode struct {
 	closed  chan struct{}
 }
 
-// nodes is the process's. There is more than one only while a reload changes the store.
+// nodes are all the nodes of this process. There is more than one only while a reload changes the store.
 var nodes struct {
 	sync.Mutex
 	open  []*sharedNode
@@ -44,10 +47,11 @@ func shareNode(store natsstore.Config, logger *zap.Logger) (*sharedNode, bool, e
 		if !reflect.DeepEqual(shared.store, store) {
 			continue
 		}
-		if shared.enter() {
+		entered := shared.enter()
+		if entered {
 			return shared, false, nil
 		}
-		<-shared.closed
+		<-shared.closed // it is closing, and must let go of the store first
 	}
 	nodes.open = slices.DeleteFunc(nodes.open, func(shared *sharedNode) bool {
 		select {
@@ -67,16 +71,23 @@ func shareNode(store natsstore.Config, logger *zap.Logger) (*sharedNode, bool, e
 	return shared, true, nil
 }
 
-// enterCurrentNode enters the node of the running configuration. The admin API
-// goes by this, since after a failed reload its modules are those of the one that failed.
-func enterCurrentNode() (n *node.Node, leave func(), err error) {
+// enterCurrentNode enters the node of the running configuration. It stays open until leave is called.
+//
+// The admin API finds its node this way and not through its own module, because after
+// a failed reload Caddy keeps the admin modules of the configuration that failed.
+func enterCurrentNode() (shared *sharedNode, leave func(), err error) {
 	nodes.Lock()
 	defer nodes.Unlock()
-	if len(nodes.inUse) == 0 || !nodes.inUse[len(nodes.inUse)-1].enter() {
-		return nil, nil, errors.New("the running configuration has no scanmeter app")
+	errNoApp := errors.New("the running configuration has no scanmeter app")
+	if len(nodes.inUse) == 0 {
+		return nil, nil, errNoApp
 	}
-	shared := nodes.inUse[len(nodes.inUse)-1]
-	return shared.Node, shared.leave, nil
+	shared = nodes.inUse[len(nodes.inUse)-1]
+	entered := shared.enter()
+	if !entered {
+		return nil, nil, errNoApp
+	}
+	return shared, shared.leave, nil
 }
 
 // use puts a configuration's settings in force until release is called.
@@ -94,21 +105,24 @@ func (s *sharedNode) use(settings *node.Settings) (release func()) {
 	}
 }
 
-// enter fails once the node has begun to close.
+// enter counts one more user. It returns false, and counts none, if the node has begun to close.
 func (s *sharedNode) enter() bool {
 	for {
 		users := s.users.Load()
 		if users == 0 {
 			return false
 		}
-		if s.users.CompareAndSwap(users, users+1) {
+		swapped := s.users.CompareAndSwap(users, users+1)
+		if swapped {
 			return true
 		}
 	}
 }
 
+// leave counts one user less. After the last, the node closes in the background.
 func (s *sharedNode) leave() {
-	if s.users.Add(-1) == 0 {
+	left := s.users.Add(-1)
+	if left == 0 {
 		go s.close()
 	}
 }
@@ -122,7 +136,8 @@ func (s *sharedNode) close() {
 
 // leaveConfig is leave, but when the process is about to end it waits for the nodes to close.
 func (s *sharedNode) leaveConfig(exiting bool) {
-	if s.leave(); exiting {
+	s.leave()
+	if exiting {
 		closeNodes()
 	}
 }
@@ -132,7 +147,8 @@ func init() {
 	caddy.OnExit(func(context.Context) { closeNodes() })
 }
 
-// closeNodes includes those that a reload to another store has left to their requests and jobs.
+// closeNodes waits for every node to close, and closes those that are still in use after exitWithin.
+// That includes a node that still finishes its requests and jobs after a reload to another store.
 func closeNodes() {
 	nodes.Lock()
 	open := slices.Clone(nodes.open)

@@ -228,7 +228,8 @@ func (n *node) submit(timeout time.Duration) quota.RequestID {
 }
 
 func (n *node) job(id quota.RequestID) quota.Job {
-	return ledger.Query(n.store.Ledger, func(s *quota.State) quota.Job { view, _ := s.Job(id); return view.Job })
+	view, _ := n.store.Ledger.Job(id)
+	return view.Job
 }
 
 // expect lets time pass, and then checks how a job stands.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -46,7 +47,8 @@ type Runner struct {
 	avoided  map[quota.Route]time.Time // until when
 	running  sync.WaitGroup
 	stopping atomic.Bool
-	stranded backend.Throttle
+	// strandedWarning spaces the warnings about jobs that no node serves.
+	strandedWarning rate.Sometimes
 }
 
 var (
@@ -57,6 +59,7 @@ var (
 // Run claims jobs until ctx ends, and returns once those that it runs have ended or been handed back.
 func (r *Runner) Run(ctx context.Context) {
 	r.attempts, r.avoided = map[quota.RequestID]*attempt{}, map[quota.Route]time.Time{}
+	r.strandedWarning.Interval = time.Minute
 	work, stop := context.WithCancelCause(context.Background())
 	defer stop(nil)
 	ticker := time.NewTicker(time.Second)
@@ -75,7 +78,8 @@ func (r *Runner) Run(ctx context.Context) {
 	r.running.Wait()
 }
 
-// claim asks for runnable jobs in their order. Other nodes do too, and the log picks one.
+// claim asks the ledger for the runnable jobs that this node can serve, and runs those that
+// it gets. Other nodes ask too: the claim that reaches the log first wins.
 func (r *Runner) claim(ctx context.Context) {
 	backends, l := r.Backends(), r.Store.Ledger
 	if l.Ready() != nil {
@@ -83,25 +87,20 @@ func (r *Runner) claim(ctx context.Context) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var wanted []quota.Job
 	var stranded quota.Route
-	now := time.Now()
-	l.View(func(state *quota.State, _ time.Duration) {
-		for job := range state.Runnable() {
-			if len(r.attempts)+len(wanted) >= MaxRunning {
-				break
-			}
-			if backends[job.Route] == nil && state.Now().Time().Sub(job.Created.Time()) > strandedAfter {
-				stranded = job.Route
-			}
-			if backends[job.Route] != nil && r.attempts[job.ID] == nil && now.After(r.avoided[job.Route]) {
-				wanted = append(wanted, job)
-			}
+	now, logNow := time.Now(), l.Now()
+	wanted := l.RunnableJobs(MaxRunning-len(r.attempts), func(job quota.Job) bool {
+		served := backends[job.Route] != nil
+		if !served && time.Duration(logNow-job.Created) > strandedAfter {
+			stranded = job.Route
 		}
+		return served && r.attempts[job.ID] == nil && now.After(r.avoided[job.Route])
 	})
-	if stranded != "" && r.stranded.Allow(time.Minute) {
-		r.Store.Logger.Warn(`a job waits for a route that this node does not serve, and holds a place of its account; `+
-			`if the route was moved, keep its name with "jobs NEW_PATH NAME"`, zap.String("name", string(stranded)))
+	if stranded != "" {
+		r.strandedWarning.Do(func() {
+			r.Store.Logger.Warn(`a job waits for a route that this node does not serve, and holds a place of its account; `+
+				`if the route was moved, keep its name with "jobs NEW_PATH NAME"`, zap.String("name", string(stranded)))
+		})
 	}
 	for _, job := range wanted {
 		ctx, cancel := context.WithCancelCause(ctx)
@@ -110,7 +109,8 @@ func (r *Runner) claim(ctx context.Context) {
 		claim := l.Submit(&quota.Claim{Job: job.ID}, ledger.Options{})
 		r.running.Go(func() {
 			defer r.forget(a)
-			if result, ok := await(ctx, claim, 0); ok && result.Outcome == quota.Done {
+			result, ok := await(ctx, claim, 0)
+			if ok && result.Outcome == quota.Done {
 				a.number.Store(int64(result.Attempt))
 				a.run(ctx)
 			}
@@ -118,7 +118,7 @@ func (r *Runner) claim(ctx context.Context) {
 	}
 }
 
-// await waits for a call until grace after ctx has ended.
+// await waits for a call's result. It gives up, and returns false, when grace has passed since ctx ended.
 func await(ctx context.Context, call *ledger.Call, grace time.Duration) (quota.Result, bool) {
 	select {
 	case <-call.Done():
@@ -133,12 +133,14 @@ func await(ctx context.Context, call *ledger.Call, grace time.Duration) (quota.R
 	}
 }
 
+// avoid makes this node leave a route's jobs to other nodes for a while.
 func (r *Runner) avoid(route quota.Route) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.avoided[route] = time.Now().Add(avoidFor)
 }
 
+// forget drops an attempt that has ended, and wakes the runner to fill its place.
 func (r *Runner) forget(a *attempt) {
 	a.cancel(nil)
 	r.mu.Lock()
@@ -150,18 +152,15 @@ func (r *Runner) forget(a *attempt) {
 	}
 }
 
-// cancelSuperseded stops the calls of attempts that this node lost while it was paused or cut off.
+// cancelSuperseded stops the backend calls of jobs that have gone to another node, as
+// happens when this one was paused or cut off from NATS.
 func (r *Runner) cancelSuperseded() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.attempts) == 0 {
-		return
-	}
-	r.Store.Ledger.View(func(state *quota.State, _ time.Duration) {
-		for id, a := range r.attempts {
-			if number := int(a.number.Load()); number != 0 && !state.Attempting(id, number) {
-				a.cancel(errSuperseded)
-			}
+	for id, a := range r.attempts {
+		number := int(a.number.Load()) // 0 until the claim is won
+		if number != 0 && !r.Store.Ledger.Attempting(id, number) {
+			a.cancel(errSuperseded)
 		}
-	})
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
@@ -28,16 +29,16 @@ var (
 	errOversized = errors.New("with it, its account would hold more than half of job_space")
 )
 
-// Store keeps jobs' files for exactly as long as the ledger needs them. A file
-// is only written for a job that the ledger has, so one that it does not need is garbage.
+// Store keeps jobs' uploads and results for as long as the ledger needs them. A file is
+// only written for a job that the ledger already has, so a file without a job can be deleted.
 type Store struct {
 	Files  Files
 	Ledger *ledger.Ledger
 	Logger *zap.Logger
 }
 
-// SaveUpload stores the request of a job that has its hold. It fails with ErrFull
-// while the last eighth of the space is still free, which is for the results of accepted jobs.
+// SaveUpload stores the request of a job that has its hold. The last eighth of the space is
+// kept for the results of accepted jobs, so it fails with ErrFull if the upload would reach into that.
 func (s *Store) SaveUpload(ctx context.Context, id quota.RequestID, head Head, body io.Reader, size int64) error {
 	used, limit, err := s.Files.Space(ctx)
 	if err != nil {
@@ -50,16 +51,20 @@ func (s *Store) SaveUpload(ctx context.Context, id quota.RequestID, head Head, b
 	return err
 }
 
-// saveResult writes only what has room, so as not to crowd out others with a part.
-// accountsBytes is what the job's account holds with it, and with others that are being saved.
-// A repeat clears what the failure left, and reads back, as a piece of that may yet arrive.
+// saveResult stores a job's answer and returns its size. It first checks that all of it fits,
+// because a half-written file would take room from other jobs. accountsBytes is the size of
+// the account's files once this one, and any others now being saved, are stored.
+//
+// repeat says that an earlier try failed. What that left is deleted first, and the new file is
+// read back, because a piece from the failed try may arrive late and spoil it.
 func (s *Store) saveResult(ctx context.Context, name string, head Head, body *spool.Buffer, accountsBytes int64, repeat bool) (int64, error) {
 	if repeat {
 		if err := s.Files.Delete(ctx, name); err != nil {
 			return 0, err
 		}
 	}
-	switch used, limit, err := s.Files.Space(ctx); {
+	used, limit, err := s.Files.Space(ctx)
+	switch {
 	case err != nil:
 		return 0, err
 	case limit > 0 && accountsBytes > limit/2:
@@ -83,20 +88,28 @@ func (s *Store) OpenResult(ctx context.Context, job *quota.Job) (*File, error) {
 	return open(ctx, s.Files, resultName(job.ID, job.Attempt))
 }
 
-// DropUpload deletes a job's upload if the ledger is done with it. What it cannot, a sweep will.
+// DropUpload deletes a job's upload if the ledger is done with it. If that fails, a later sweep deletes it.
 func (s *Store) DropUpload(id quota.RequestID) { s.drop(context.Background(), uploadName(id)) }
 
-// garbage is only true of a file that was written before the last command of this node.
+// garbage reports whether the ledger has no use for a file. The answer can be trusted
+// only if the file was written before this node's last command: else the node may not yet know its job.
 func (s *Store) garbage(name string) bool {
+	// A restore stores the files first and their jobs last, so this is asked before the job is looked up.
+	if s.Ledger.Restoring() {
+		return false
+	}
 	prefix, _, _ := strings.Cut(name, "_")
 	id, _ := uuid.Parse(prefix)
-	return ledger.Query(s.Ledger, func(state *quota.State) bool {
-		job, kept := state.Job(id)
-		running := kept && job.Status == quota.JobProcessing && name == resultName(id, job.Attempt)
-		return !state.Pinned() && !state.Restoring() && !running && (!kept || name != FileOf(&job.Job))
-	})
+	job, kept := s.Ledger.Job(id)
+	beingWritten := kept && job.Status == quota.JobProcessing && name == resultName(id, job.Attempt)
+	if beingWritten || kept && name == FileOf(&job.Job) {
+		return false
+	}
+	// A backup may need the file of a job that has ended since it began, so this is asked last.
+	return !s.Ledger.Pinned()
 }
 
+// drop deletes those of the files that are garbage. It stops at the first failure.
 func (s *Store) drop(ctx context.Context, names ...string) {
 	for _, name := range names {
 		if !s.garbage(name) {
@@ -118,8 +131,8 @@ func (s *Store) Sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A pin that its backup never lifted ends only when an entry moves the clock.
-	pinned := ledger.Query(s.Ledger, (*quota.State).Pinned)
+	// A backup's pin runs out by the log's clock, which only an entry moves. The barrier below is such an entry.
+	pinned := s.Ledger.Pinned()
 	if len(names) == 0 || !pinned && !slices.ContainsFunc(names, s.garbage) {
 		return nil
 	}
@@ -132,14 +145,19 @@ func (s *Store) Sweep(ctx context.Context) error {
 
 // Run sweeps until ctx ends, first as soon as the ledger is ready.
 func (s *Store) Run(ctx context.Context) {
-	for pause := time.Second; ; {
+	sweepIfReady := func() (struct{}, error) {
+		if err := s.Ledger.Ready(); err != nil {
+			return struct{}{}, err
+		}
+		return struct{}{}, s.Sweep(ctx)
+	}
+	for pause := time.Second; ; pause = sweepEvery {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
-		if pause = time.Second; s.Ledger.Ready() == nil && s.Sweep(ctx) == nil {
-			pause = sweepEvery
-		}
+		// With no limit on its time, Retry fails only once ctx has ended.
+		_, _ = backoff.Retry(ctx, sweepIfReady, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(0))
 	}
 }

@@ -140,7 +140,7 @@ func BenchmarkDecisionsAgainstCompareAndSwap(b *testing.B) {
 		}))
 		decisions = append(decisions, rate(func(int64) int64 { return chargeOnce(b, n.Ledger, "one") }))
 		ratios = append(ratios, decisions[i]/swaps[i])
-		must(b, events.AwaitPublished(ctx, n.Ledger, ledger.Query(n.Ledger, (*quota.State).LastEvent)))
+		must(b, events.AwaitPublished(ctx, n.Ledger, n.Ledger.LastEvent()))
 	}
 	b.Logf("report: KV get and compare-and-swap  %s decisions/s", middle(swaps))
 	b.Logf("report: ledger, with its events      %s decisions/s", middle(decisions))
@@ -175,7 +175,7 @@ func BenchmarkRestart(b *testing.B) {
 			made += crowd(256, func(done int64) bool { return made+done >= target }, func(done int64) int64 {
 				return chargeOnce(b, n.Ledger, quota.AccountID("customer-"+strconv.FormatInt(done/2%1000, 10)+"@example.com"))
 			})
-			must(b, events.AwaitPublished(context.Background(), n.Ledger, ledger.Query(n.Ledger, (*quota.State).LastEvent)))
+			must(b, events.AwaitPublished(context.Background(), n.Ledger, n.Ledger.LastEvent()))
 			n.Close()
 			begun := time.Now()
 			n = openReady(b, config)

@@ -6,8 +6,8 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-// followingCore logs through the configuration that is in force. A node outlives
-// the one that opened it, whose log may since have been moved or closed.
+// followingCore is a zap core that writes to the log of the configuration in force. A node
+// outlives the configuration that opened it, whose log may since have been moved or closed.
 type followingCore struct {
 	current func() zapcore.Core
 	fields  []zapcore.Field

@@ -1,77 +1,59 @@
-// Package node puts one process's parts together: the store, the ledger, the
-// directory and the workers behind them. A node outlives the configurations that use it.
+// Package node builds one process's parts (the store, the ledger, the directory
+// and the workers behind them) and hands each the others that it needs. A node
+// lasts through reloads, so it outlives the configurations that use it.
 package node
 
 import (
 	"context"
 	"math"
-	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/health"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/web/console"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook/outbox"
 )
 
-// Settings are what a configuration gives a node. They are not changed once in use.
-type Settings struct {
-	Plans plan.Set
-	// OutsideIdentities says that some handler takes accounts from verify or a
-	// placeholder, so that an account may exist without a record.
-	OutsideIdentities bool
-	// DefaultPlan is the first default_plan of any handler, or "".
-	DefaultPlan quota.PlanName
-
-	Limits     natsstore.Limits
-	SpoolBytes int64
-	JobsKept   int
-	Webhooks   outbox.Settings
-	Backends   map[quota.Route]jobs.Backend
-	// Log, if set, replaces that of the logger which the node was opened with.
-	Log zapcore.Core
-	// Exiting, if set, reports that the process is draining its requests, and should start no job.
-	Exiting func() bool
-}
-
-// Node is safe for concurrent use.
+// Node is the parts of one running Scanmeter. It is safe for concurrent use.
 type Node struct {
 	Store     *natsstore.Store
 	Ledger    *ledger.Ledger
 	Directory *directory.Directory
 	Receipts  *events.Receipts
 	Jobs      *jobs.Store
-	// Uploads, Answers and the uploads of running jobs each have room of their
-	// own, so that new work cannot cost accepted or finished work its place.
+	// Uploads, Answers and jobUploads are room for bodies. Each has a limit of its own,
+	// so that new uploads cannot use up the room that accepted jobs or finished answers need.
 	Uploads *spool.Space
 	Answers *spool.Space
 	Metrics *metrics.Metrics
 	Logger  *zap.Logger
 
-	jobUploads *spool.Space // bounded by the space for jobs
+	jobUploads *spool.Space // of running jobs; job_space bounds them
 	publisher  *events.Publisher
+	health     *health.Monitor
 	stopJobs   func()
 	stopRest   func()
 
 	mu       sync.Mutex
-	uses     []*Settings // oldest first
-	settings atomic.Pointer[Settings]
-	upkeep
+	inUse    []*Settings              // oldest first
+	settings atomic.Pointer[Settings] // the newest of them
+	storage
 }
 
-// worker runs loops until the function that it returns is called, which waits for them.
-func worker(loops ...func(context.Context)) (stop func()) {
+// startLoops runs each loop in a goroutine. stop cancels their context and waits for them.
+func startLoops(loops ...func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	for _, loop := range loops {
@@ -83,7 +65,7 @@ func worker(loops ...func(context.Context)) (stop func()) {
 	}
 }
 
-// Open returns at once if NATS is unreachable; the node joins when it can.
+// Open starts a node. It does not wait for an unreachable NATS: the node joins the log when it can.
 func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	n := &Node{Uploads: spool.NewSpace("", 0), Answers: spool.NewSpace("", 0), jobUploads: spool.NewSpace("", math.MaxInt64)}
 	n.settings.Store(&Settings{})
@@ -100,7 +82,8 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 		return nil, err
 	}
 	n.Store, n.Logger = store, logger
-	if n.Directory, err = directory.New(store.Directory(), func(pages []quota.Page) error { return n.Ledger.Announce(pages) }); err != nil {
+	n.Directory, err = directory.New(store.Directory(), func(pages []quota.Page) error { return n.Ledger.Announce(pages) })
+	if err != nil {
 		store.Close()
 		return nil, err
 	}
@@ -117,6 +100,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 			}
 		},
 	})
+	n.health = &health.Monitor{Ledger: n.Ledger, Store: store, SpoolBytes: n.spoolBytes, Warnings: n.warnings}
 	n.Metrics = metrics.New(n.reading)
 	n.Receipts = events.NewReceipts(n.Ledger, store.Usage())
 	n.Jobs = &jobs.Store{Files: store.JobFiles(), Ledger: n.Ledger, Logger: logger.Named("jobs")}
@@ -130,49 +114,24 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 		Ledger: n.Ledger, Directory: n.Directory, Logger: logger.Named("webhooks"), Wake: wakeOutbox,
 		Settings: func() outbox.Settings { return n.Settings().Webhooks },
 	}
-	n.stopJobs = worker(runner.Run)
-	n.stopRest = worker(n.publisher.Run, sender.Run, n.Jobs.Run, n.keepUp)
+	n.stopJobs = startLoops(runner.Run)
+	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, n.tendStorage)
 	return n, nil
 }
 
-func (n *Node) backends() map[quota.Route]jobs.Backend {
-	if settings := n.Settings(); settings.Exiting == nil || !settings.Exiting() {
-		return settings.Backends
-	}
-	return nil
-}
-
-// AwaitReady waits for the ledger, and returns why it is not ready if that takes too long.
-func (n *Node) AwaitReady(within time.Duration) error {
-	for deadline := time.Now().Add(within); ; time.Sleep(2 * time.Millisecond) {
-		if err := n.Ledger.Ready(); err == nil || time.Now().After(deadline) {
-			return err
-		}
+// Admin returns what carries out an operator's commands, under the settings now in force.
+func (n *Node) Admin() *admin.Service {
+	settings := n.Settings()
+	return &admin.Service{
+		Ledger: n.Ledger, Directory: n.Directory, Receipts: n.Receipts, Store: n.Store, Health: n.health,
+		Plans: settings.plans(), Retention: settings.Limits.Retention,
 	}
 }
 
-// Use puts settings in force until release is called. Of several, the newest
-// applies, so that a reload which fails leaves the earlier ones in force.
-func (n *Node) Use(settings *Settings) (release func()) {
-	n.changeUses(func() { n.uses = append(n.uses, settings) })
-	return func() {
-		n.changeUses(func() { n.uses = slices.DeleteFunc(n.uses, func(s *Settings) bool { return s == settings }) })
-	}
+// Console returns an operators' page that shows accounts by the plans in settings.
+func (n *Node) Console(settings *Settings) *console.Console {
+	return console.New(console.Config{Ledger: n.Ledger, Directory: n.Directory, Receipts: n.Receipts, Health: n.health, Plans: settings.plans()})
 }
-
-func (n *Node) changeUses(change func()) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if change(); len(n.uses) > 0 {
-		newest := n.uses[len(n.uses)-1]
-		n.settings.Store(newest)
-		n.Uploads.SetLimit(newest.SpoolBytes)
-		n.Answers.SetLimit(newest.SpoolBytes)
-	}
-}
-
-// Settings returns those in force.
-func (n *Node) Settings() *Settings { return n.settings.Load() }
 
 // Close lets running jobs end, publishes what it can, and stops. No request may be running.
 func (n *Node) Close() {

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 )
 
@@ -27,7 +25,7 @@ func TestAnEmbeddedNodeStopsOnASnapshotAndStartsFromIt(t *testing.T) {
 	if len(snapshots) == 0 || slices.Max(snapshots) < applied {
 		t.Errorf("the snapshots are %v, and the node had applied entry %d", snapshots, applied)
 	}
-	if used := ledger.Query(n.Ledger, func(s *quota.State) quota.Scans { return s.Books("acme")[0].Used }); used != charges {
-		t.Errorf("used is %d, want %d", used, charges)
+	if books, _ := n.Ledger.Books("acme"); books[0].Used != charges {
+		t.Errorf("used is %d, want %d", books[0].Used, charges)
 	}
 }

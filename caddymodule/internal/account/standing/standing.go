@@ -20,9 +20,11 @@ type Standing struct {
 	quota.Usage
 
 	Suspended bool
-	// Problem, if not nil, says why the account has no plan to go by. Its
-	// requests then get 503, and Terms set no limit.
+	// Problem, if not nil, says why the account has no plan to go by. Terms then set no limit.
 	Problem error
+	// awaitsPlan marks the one harmless Problem: the account is identified outside
+	// Scanmeter, and its first request will name its plan.
+	awaitsPlan bool
 }
 
 // Of returns the standing that a command's result shows. terms are those that the command was sent with.

@@ -21,23 +21,16 @@ func (l *Ledger) Now() quota.Instant {
 	return l.replica.State().Now().Add(l.replica.Ahead(l.now()))
 }
 
-// KnownAccount is an account that the ledger has a record of.
-type KnownAccount struct {
-	ID quota.AccountID
-	// Plan is the plan that the account's last command named.
-	Plan quota.PlanName
-}
-
 // Accounts lists every account that the ledger knows.
-func (l *Ledger) Accounts() []KnownAccount {
+func (l *Ledger) Accounts() []quota.AccountID {
 	// The list is made before the lock is taken for the copy, with room for a few newcomers.
-	known := make([]KnownAccount, 0, l.Status().Totals.Accounts+64)
+	ids := make([]quota.AccountID, 0, l.Status().Totals.Accounts+64)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for id, plan := range l.replica.State().Accounts() {
-		known = append(known, KnownAccount{ID: id, Plan: plan})
+	for id := range l.replica.State().Accounts() {
+		ids = append(ids, id)
 	}
-	return known
+	return ids
 }
 
 // Plan is the plan that the account's last command named, or "" if the ledger has no such account.

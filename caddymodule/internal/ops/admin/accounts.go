@@ -7,10 +7,9 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 )
 
 // AccountName names an account.
@@ -18,7 +17,7 @@ type AccountName struct {
 	Account quota.AccountID `json:"account"`
 }
 
-// Setting is one that an account can have of its own.
+// Setting names something that can be set on one account, and cleared again.
 type Setting string
 
 // The settings that can be cleared.
@@ -28,7 +27,7 @@ const (
 	SettingScans Setting = "scans"
 )
 
-// AccountChange leaves what it does not name as it is.
+// AccountChange creates or changes an account. A nil field stays as it is.
 type AccountChange struct {
 	Account   quota.AccountID `json:"account"`
 	Plan      *quota.PlanName `json:"plan,omitempty"`
@@ -38,7 +37,7 @@ type AccountChange struct {
 	Clear     []Setting       `json:"clear,omitempty"`
 }
 
-// Account is an account's settings and its standing in the present period. A nil limit is none.
+// Account is an account's settings and its standing in the present period. A limit that does not exist is nil.
 type Account struct {
 	ID        quota.AccountID `json:"id"`
 	Plan      quota.PlanName  `json:"plan"`
@@ -50,25 +49,23 @@ type Account struct {
 	// Problem says why the account has no limits to go by, and so gets 503.
 	Problem string `json:"problem,omitempty"`
 
-	Rate          *int64       `json:"rate"`
-	WindowSeconds float64      `json:"window_seconds,omitempty"`
-	Period        quota.Month  `json:"period"`
-	Trial         bool         `json:"trial"`
-	Included      *quota.Scans `json:"included"`
-	Granted       quota.Scans  `json:"granted"`
-	Limit         *quota.Scans `json:"effective_limit"`
-	Used          quota.Scans  `json:"used"`
-	Held          quota.Scans  `json:"in_flight"`
-	Remaining     *quota.Scans `json:"remaining"`
+	State standing.State `json:"state"`
+
+	Rate          *int64      `json:"rate"`
+	WindowSeconds float64     `json:"window_seconds,omitempty"`
+	Period        quota.Month `json:"period"`
+	Trial         bool        `json:"trial"`
+	standing.Figures
+	Granted quota.Scans `json:"granted"`
 }
 
-func (c *AccountChange) check(settings *node.Settings) error {
+func (c *AccountChange) check(plans standing.Plans) error {
 	if err := directory.CheckAccountID(c.Account); err != nil {
 		return invalid("%w", err)
 	}
 	if c.Plan != nil {
-		if _, ok := settings.Plans[*c.Plan]; !ok {
-			return invalid("plan %.80q is not in the configuration, which has %q", *c.Plan, settings.Plans.Names())
+		if _, ok := plans.Set[*c.Plan]; !ok {
+			return invalid("plan %.80q is not in the configuration, which has %q", *c.Plan, plans.Set.Names())
 		}
 	}
 	if c.Rate != nil && (*c.Rate < 1 || *c.Rate > plan.MaxRate) {
@@ -79,12 +76,13 @@ func (c *AccountChange) check(settings *node.Settings) error {
 	}
 	given := map[Setting]bool{SettingPlan: c.Plan != nil, SettingRate: c.Rate != nil, SettingScans: c.Scans != nil}
 	for _, setting := range c.Clear {
-		switch set, known := given[setting]; {
+		set, known := given[setting]
+		switch {
 		case !known:
 			return invalid("%.80q cannot be cleared; rate, scans and plan can", setting)
 		case set:
 			return invalid("%s cannot be both set and cleared", setting)
-		case setting == SettingPlan && !settings.OutsideIdentities:
+		case setting == SettingPlan && !plans.OutsideIdentities:
 			return invalid("the plan can be cleared only where verify or an account placeholder gives one")
 		}
 	}
@@ -92,8 +90,12 @@ func (c *AccountChange) check(settings *node.Settings) error {
 }
 
 func (c *AccountChange) applyTo(record *directory.Account) {
-	record.Plan = *cmp.Or(c.Plan, &record.Plan)
-	record.Suspended = *cmp.Or(c.Suspended, &record.Suspended)
+	if c.Plan != nil {
+		record.Plan = *c.Plan
+	}
+	if c.Suspended != nil {
+		record.Suspended = *c.Suspended
+	}
 	record.Rate, record.Scans = cmp.Or(c.Rate, record.Rate), cmp.Or(c.Scans, record.Scans)
 	for _, setting := range c.Clear {
 		switch setting {
@@ -107,11 +109,11 @@ func (c *AccountChange) applyTo(record *directory.Account) {
 	}
 }
 
-func createAccount(ctx context.Context, n *node.Node, c AccountChange) (Account, error) {
+func (s *Service) createAccount(ctx context.Context, c AccountChange) (Account, error) {
 	if c.Plan == nil {
-		return Account{}, invalid("an account needs a plan; the configuration has %q", n.Settings().Plans.Names())
+		return Account{}, invalid("an account needs a plan; the configuration has %q", s.Plans.Set.Names())
 	}
-	return changeAccount(ctx, n, c, func(exists bool) error {
+	return s.changeAccount(ctx, c, func(exists bool) error {
 		if exists {
 			return conflict(`account %q exists already; "account set" changes it`, c.Account)
 		}
@@ -119,38 +121,40 @@ func createAccount(ctx context.Context, n *node.Node, c AccountChange) (Account,
 	})
 }
 
-func setAccount(ctx context.Context, n *node.Node, c AccountChange) (Account, error) {
+func (s *Service) setAccount(ctx context.Context, c AccountChange) (Account, error) {
 	if c.Plan == nil && c.Rate == nil && c.Scans == nil && c.Suspended == nil && len(c.Clear) == 0 {
 		return Account{}, invalid("nothing to set; give plan, rate, scans, suspended or clear")
 	}
-	return changeAccount(ctx, n, c, func(exists bool) error {
-		if !exists && !livesOutside(n, c.Account) {
+	return s.changeAccount(ctx, c, func(exists bool) error {
+		if !exists && !s.needsNoRecord(c.Account) {
 			return noAccount(c.Account)
 		}
 		return nil
 	})
 }
 
-func changeAccount(ctx context.Context, n *node.Node, c AccountChange, allow func(exists bool) error) (Account, error) {
-	if err := c.check(n.Settings()); err != nil {
+// changeAccount stores a change, unless allow refuses it. allow is told whether the account has a record.
+func (s *Service) changeAccount(ctx context.Context, c AccountChange, allow func(exists bool) error) (Account, error) {
+	if err := c.check(s.Plans); err != nil {
 		return Account{}, err
 	}
-	if err := catchUp(n); err != nil {
+	if err := s.catchUp(); err != nil {
 		return Account{}, err
 	}
-	record, err := n.Directory.ChangeAccount(ctx, c.Account, func(record *directory.Account, exists bool) error {
+	record, err := s.Directory.ChangeAccount(ctx, c.Account, func(record *directory.Account, exists bool) error {
 		c.applyTo(record)
 		return allow(exists)
 	})
 	if err != nil {
 		return Account{}, err
 	}
-	return describe(n, c.Account, record), nil
+	return s.describe(c.Account, record), nil
 }
 
-// livesOutside reports whether an account without a record may be more than a typing error.
-func livesOutside(n *node.Node, id quota.AccountID) bool {
-	return n.Settings().OutsideIdentities || ledger.Query(n.Ledger, func(s *quota.State) bool { return s.Plan(id) != "" })
+// needsNoRecord reports whether an account may exist though the directory has no record of it:
+// accounts can be identified outside Scanmeter, or the ledger has seen this one.
+func (s *Service) needsNoRecord(id quota.AccountID) bool {
+	return s.Plans.OutsideIdentities || s.Ledger.Plan(id) != ""
 }
 
 func noAccount(id quota.AccountID) error {
@@ -158,82 +162,74 @@ func noAccount(id quota.AccountID) error {
 }
 
 // findAccount brings the node up to date and returns an account's record, or nil for one that needs none.
-func findAccount(n *node.Node, id quota.AccountID) (*directory.Account, error) {
+func (s *Service) findAccount(id quota.AccountID) (*directory.Account, error) {
 	if err := directory.CheckAccountID(id); err != nil {
 		return nil, invalid("%w", err)
 	}
-	if err := catchUp(n); err != nil {
+	if err := s.catchUp(); err != nil {
 		return nil, err
 	}
-	record, err := n.Directory.Account(id, directory.Soon())
-	if err == nil && record == nil && !livesOutside(n, id) {
+	record, err := s.Directory.Account(id, directory.Soon())
+	if err == nil && record == nil && !s.needsNoRecord(id) {
 		err = noAccount(id)
 	}
 	return record, err
 }
 
-// outsidePlan is the best that the node knows of the plan that an outside identity names.
-func outsidePlan(n *node.Node, id quota.AccountID) quota.PlanName {
-	return cmp.Or(ledger.Query(n.Ledger, func(s *quota.State) quota.PlanName { return s.Plan(id) }), n.Settings().DefaultPlan)
+// standingOf returns an account's standing in the present period. record may be nil.
+func (s *Service) standingOf(id quota.AccountID, record *directory.Account) standing.Standing {
+	return s.Plans.Read(s.Ledger, id, record, s.Ledger.Now().Month())
 }
 
-func describe(n *node.Node, id quota.AccountID, record *directory.Account) Account {
-	record = cmp.Or(record, &directory.Account{})
+// describe returns an account as the routes answer with it. record may be nil.
+func (s *Service) describe(id quota.AccountID, record *directory.Account) Account {
+	now := s.standingOf(id, record)
 	a := Account{
-		ID: id, Plan: cmp.Or(record.Plan, outsidePlan(n, id)), Suspended: record.Suspended, Created: record.Created, Overrides: []Setting{},
+		ID: id, Plan: now.Terms.Plan, Suspended: now.Suspended, Overrides: []Setting{}, State: now.State(),
+		Period: now.Month, Trial: now.Trial, Figures: now.Figures(),
 	}
+	if now.Limited() {
+		a.Granted = now.Limit - now.Included - now.Terms.Overage
+	}
+	if now.Problem != nil {
+		a.Problem = now.Problem.Error()
+	}
+	if rate := now.Terms.Rate; rate.Limit > 0 {
+		a.Rate, a.WindowSeconds = new(rate.Limit), rate.Per.Seconds()
+	}
+	if record == nil {
+		return a
+	}
+	a.Created = record.Created
 	if record.Rate != nil {
 		a.Overrides = append(a.Overrides, SettingRate)
 	}
 	if record.Scans != nil {
 		a.Overrides = append(a.Overrides, SettingScans)
 	}
-	terms := &quota.Terms{Included: quota.Unlimited}
-	if p, err := directory.PlanOf(n.Settings().Plans, record, a.Plan); err != nil {
-		a.Problem = err.Error()
-	} else {
-		terms = p.Terms
-	}
-	if terms.Rate.Limit > 0 {
-		a.Rate, a.WindowSeconds = new(terms.Rate.Limit), terms.Rate.Per.Seconds()
-	}
-	u := ledger.Query(n.Ledger, func(s *quota.State) quota.Usage { return s.Usage(id, s.Now().Month(), terms) })
-	a.Period, a.Trial, a.Used, a.Held = u.Month, u.Trial, u.Used, u.Held
-	if u.Limited() {
-		a.Included, a.Limit, a.Remaining = &u.Included, &u.Limit, new(u.Remaining())
-		a.Granted = u.Limit - u.Included - terms.Overage
-	}
 	return a
 }
 
-func showAccount(_ context.Context, n *node.Node, name AccountName) (Account, error) {
-	record, err := findAccount(n, name.Account)
+func (s *Service) showAccount(_ context.Context, name AccountName) (Account, error) {
+	record, err := s.findAccount(name.Account)
 	if err != nil {
 		return Account{}, err
 	}
-	return describe(n, name.Account, record), nil
+	return s.describe(name.Account, record), nil
 }
 
-func listAccounts(ctx context.Context, n *node.Node, _ None) ([]Account, error) {
-	if err := catchUp(n); err != nil {
+func (s *Service) listAccounts(ctx context.Context, _ None) ([]Account, error) {
+	if err := s.catchUp(); err != nil {
 		return nil, err
 	}
-	stored, err := n.Directory.AllAccounts(ctx)
+	stored, err := s.Directory.AllAccounts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	records := make(map[quota.AccountID]*directory.Account, len(stored))
-	n.Ledger.View(func(s *quota.State, _ time.Duration) {
-		for id := range s.Accounts() {
-			records[id] = nil
-		}
-	})
-	for _, record := range stored {
-		records[record.ID] = record
-	}
-	all := make([]Account, 0, len(records))
-	for id, record := range records {
-		all = append(all, describe(n, id, record))
+	known := standing.Merge(stored, s.Ledger.Accounts())
+	all := make([]Account, len(known))
+	for i, account := range known {
+		all[i] = s.describe(account.ID, account.Record)
 	}
 	slices.SortFunc(all, func(a, b Account) int { return cmp.Compare(a.ID, b.ID) })
 	return all, nil

@@ -14,24 +14,29 @@ import (
 const (
 	routeBackup  = "backup"
 	routeRestore = "restore"
-	// errorTrailer says why a backup broke off.
+	// errorTrailer is the HTTP trailer that says why a backup broke off.
 	errorTrailer = "Scanmeter-Error"
 	// MaxRestore is the size of the largest file that can be restored.
 	MaxRestore = 256 << 30
 )
 
-// restoring lets one restore at a time into a process, so that a repeat waits for one that was interrupted to stop.
+// restoring is a lock that lets one restore run at a time. A restore that is run again
+// after an interruption thus waits until the first has stopped.
 var restoring = make(chan struct{}, 1)
+
+func (s *Service) backupParts() backup.Parts {
+	return backup.Parts{Ledger: s.Ledger, Directory: s.Directory, Store: s.Store}
+}
 
 func takeBackup(x *exchange) error {
 	if _, err := receive[None](x); err != nil {
 		return err
 	}
-	if err := catchUp(x.node); err != nil {
+	if err := x.service.catchUp(); err != nil {
 		return err
 	}
 	x.w.Header().Set("Content-Type", "application/gzip")
-	err := backup.Take(x.request.Context(), x.node, x)
+	err := x.service.backupParts().Take(x.request.Context(), x)
 	if err != nil {
 		x.w.Header().Set(http.TrailerPrefix+errorTrailer, err.Error())
 	}
@@ -61,10 +66,10 @@ func restore(ctx context.Context, x *exchange, report *reporter[None]) (backup.S
 	case <-ctx.Done():
 		return backup.Summary{}, ctx.Err()
 	}
-	if err := barrier(x.node); err != nil {
+	if err := x.service.barrier(); err != nil {
 		return backup.Summary{}, err
 	}
-	if err := backup.CheckEmpty(ctx, x.node); errors.Is(err, backup.ErrNotEmpty) {
+	if err := x.service.backupParts().CheckEmpty(ctx); errors.Is(err, backup.ErrNotEmpty) {
 		return backup.Summary{}, conflict("nothing was changed: %w", err)
 	} else if err != nil {
 		return backup.Summary{}, err
@@ -78,10 +83,10 @@ func restore(ctx context.Context, x *exchange, report *reporter[None]) (backup.S
 	if _, err := backup.Verify(io.TeeReader(x, held), during("verifying ")); err != nil {
 		return backup.Summary{}, invalid("nothing was changed: %w", err)
 	}
-	if err := barrier(x.node); err != nil {
+	if err := x.service.barrier(); err != nil {
 		return backup.Summary{}, err
 	}
-	summary, err := backup.Restore(ctx, x.node, held.Reader(), during("restoring "))
+	summary, err := x.service.backupParts().Restore(ctx, held.Reader(), x.service.Plans.Set, during("restoring "))
 	if errors.Is(err, backup.ErrNotEmpty) {
 		err = fmt.Errorf("nothing was changed: %w", err)
 	}

@@ -4,16 +4,14 @@ import (
 	"context"
 	"errors"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/billing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
 const (
 	routeAudit = "audit"
-	// capSlack is how far below its cap a stream can be just after it has dropped a message.
+	// capSlack is how near its cap in bytes a stream counts as full. Having just dropped a message, it is a little below.
 	capSlack = 512 << 10
 )
 
@@ -35,24 +33,24 @@ type AuditQuery struct {
 	Since quota.Month `json:"since,omitzero"`
 }
 
-// openBooks returns the books of an account, or with "" of all, as they are now.
-func openBooks(n *node.Node, account quota.AccountID, progress func(done, total int)) (books billing.Books, source *billing.Source, err error) {
+// openBooks returns a copy of the books of one account, or of all if account is "", and where their events are read.
+func (s *Service) openBooks(account quota.AccountID, progress func(done, total int)) (books billing.Books, source *billing.Source, err error) {
 	if account == "" {
-		err = catchUp(n)
+		err = s.catchUp()
 	} else {
-		_, err = findAccount(n, account)
+		_, err = s.findAccount(account)
 	}
 	if err != nil {
 		return books, nil, err
 	}
 	source = &billing.Source{
-		Stream: n.Store.Usage(), Retention: n.Settings().Limits.Retention, Progress: progress,
+		Stream: s.Store.Usage(), Retention: s.Retention, Progress: progress,
 		Await: func(ctx context.Context, through quota.EventNumber) error {
-			return events.AwaitPublished(ctx, n.Ledger, through)
+			return events.AwaitPublished(ctx, s.Ledger, through)
 		},
 		Full: func(ctx context.Context) (bool, error) {
-			health, err := n.Store.Health(ctx)
-			for _, stream := range health.Streams {
+			nats, err := s.Store.Health(ctx)
+			for _, stream := range nats.Streams {
 				if stream.Role == "usage" {
 					return stream.Limit > 0 && stream.Bytes+capSlack >= stream.Limit, nil
 				}
@@ -60,7 +58,7 @@ func openBooks(n *node.Node, account quota.AccountID, progress func(done, total 
 			return false, err
 		},
 	}
-	return ledger.Query(n.Ledger, func(s *quota.State) billing.Books { return billing.CopyBooks(s, account) }), source, nil
+	return billing.CopyBooks(s.Ledger, account), source, nil
 }
 
 func (s Statement[Row]) run(ctx context.Context, x *exchange, report *reporter[Row]) (None, error) {
@@ -71,14 +69,15 @@ func (s Statement[Row]) run(ctx context.Context, x *exchange, report *reporter[R
 	if q.Month == 0 {
 		return None{}, invalid("a month is required, as YYYY-MM")
 	}
-	books, source, err := openBooks(x.node, q.Account, report.during("reading events"))
+	books, source, err := x.service.openBooks(q.Account, report.during("reading events"))
 	if err != nil {
 		return None{}, err
 	}
 	if q.Month > books.Now.Month() {
 		return None{}, invalid("%s has not begun; in UTC it is %s", q.Month, books.Now.Month())
 	}
-	if err = s.emit(ctx, books, source, q, report.row); errors.Is(err, billing.ErrIncomplete) {
+	err = s.emit(ctx, books, source, q, report.row)
+	if errors.Is(err, billing.ErrIncomplete) {
 		err = conflict("%w", err)
 	}
 	return None{}, err
@@ -98,7 +97,7 @@ func audit(ctx context.Context, x *exchange, report *reporter[None]) (billing.Re
 	if err != nil {
 		return billing.Report{}, err
 	}
-	books, source, err := openBooks(x.node, "", report.during("reading events"))
+	books, source, err := x.service.openBooks("", report.during("reading events"))
 	if err != nil {
 		return billing.Report{}, err
 	}

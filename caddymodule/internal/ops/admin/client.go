@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// answerWithin bounds a route that answers at once, which has shorter limits of its own.
+// answerWithin is how long a client waits for a [Route]. The node's own time limits are shorter.
 const answerWithin = 2 * time.Minute
 
 var errBrokeOff = errors.New("the node's answer did not arrive whole")
@@ -23,6 +23,7 @@ type Client struct {
 	Network, Address string
 }
 
+// post returns a response with status 200, or else the error that the node gave.
 func (c Client) post(ctx context.Context, route string, body io.Reader) (*http.Response, error) {
 	// Caddy checks the host and origin of TCP requests against its own address.
 	origin := "http://127.0.0.1"
@@ -53,7 +54,8 @@ func (c Client) post(ctx context.Context, route string, body io.Reader) (*http.R
 	}
 	defer answer.Body.Close()
 	var said failure
-	if json.NewDecoder(io.LimitReader(answer.Body, 1<<20)).Decode(&said) != nil || said.Error == "" {
+	err = json.NewDecoder(io.LimitReader(answer.Body, 1<<20)).Decode(&said)
+	if err != nil || said.Error == "" {
 		return nil, fmt.Errorf("%s answered %s: it is not the admin API of a Caddy with Scanmeter", c.Address, answer.Status)
 	}
 	return nil, errors.New(said.Error)
@@ -67,6 +69,7 @@ func (c Client) postJSON(ctx context.Context, route string, request any) (*http.
 	return c.post(ctx, route, bytes.NewReader(body))
 }
 
+// brokeOff is the error for an answer that ended early or never came.
 func brokeOff(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
@@ -74,7 +77,7 @@ func brokeOff(ctx context.Context, err error) error {
 	return fmt.Errorf("%w (%w)", errBrokeOff, err)
 }
 
-// unsure adds to an answer that broke off how to learn what became of the change.
+// unsure extends the error of an answer that broke off: the change may have been made, and check says how to find out.
 func unsure(err error, check string) error {
 	if check == "" || !errors.Is(err, errBrokeOff) {
 		return err
@@ -82,7 +85,7 @@ func unsure(err error, check string) error {
 	return fmt.Errorf("the outcome is unknown: %w; %s", err, check)
 }
 
-// Call asks a node.
+// Call sends the request to a node, and returns its answer.
 func (r Route[Request, Answer]) Call(ctx context.Context, c Client, request Request) (answer Answer, err error) {
 	ctx, cancel := context.WithTimeout(ctx, answerWithin)
 	defer cancel()

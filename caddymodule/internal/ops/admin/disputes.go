@@ -6,9 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
@@ -47,11 +45,11 @@ func checkReason(reason quota.Reason) error {
 	return checkText("reason", string(reason), MaxReason)
 }
 
-func findReceipt(ctx context.Context, n *node.Node, q ReceiptQuery) (Receipt, error) {
-	if err := catchUp(n); err != nil {
+func (s *Service) findReceipt(ctx context.Context, q ReceiptQuery) (Receipt, error) {
+	if err := s.catchUp(); err != nil {
 		return Receipt{}, err
 	}
-	receipt, err := n.Receipts.Find(ctx, q.Account, q.ID, q.At)
+	receipt, err := s.Receipts.Find(ctx, q.Account, q.ID, q.At)
 	if errors.Is(err, events.ErrNoReceipt) {
 		err = missing("no receipt has that id. A request that was refused, or is older than the retention, has none, " +
 			"and a client's own id is looked for in the last hour unless --at gives its time")
@@ -59,11 +57,11 @@ func findReceipt(ctx context.Context, n *node.Node, q ReceiptQuery) (Receipt, er
 	return receipt, err
 }
 
-func refund(ctx context.Context, n *node.Node, o RefundOrder) (Receipt, error) {
+func (s *Service) refund(ctx context.Context, o RefundOrder) (Receipt, error) {
 	if err := checkReason(o.Reason); err != nil {
 		return Receipt{}, err
 	}
-	receipt, err := findReceipt(ctx, n, o.ReceiptQuery)
+	receipt, err := s.findReceipt(ctx, o.ReceiptQuery)
 	if err != nil {
 		return Receipt{}, err
 	}
@@ -76,7 +74,8 @@ func refund(ctx context.Context, n *node.Node, o RefundOrder) (Receipt, error) {
 	case receipt.Outcome != events.OutcomeCharged:
 		return Receipt{}, conflict("request %s has no charge to refund: it is %s (%s)", id, receipt.Outcome, receipt.Reason)
 	}
-	switch outcome, err := order(n, &quota.Refund{Request: id, Charge: receipt.Charge, Reason: o.Reason}, checkRefund); {
+	outcome, err := s.order(&quota.Refund{Request: id, Charge: receipt.Charge, Reason: o.Reason}, checkRefund)
+	switch {
 	case err != nil:
 		return Receipt{}, err
 	case outcome == quota.Gone:
@@ -85,37 +84,35 @@ func refund(ctx context.Context, n *node.Node, o RefundOrder) (Receipt, error) {
 		return Receipt{}, conflict("request %s was refunded already", id)
 	}
 	receipt.Outcome, receipt.Scans, receipt.RefundedScans, receipt.Reason = events.OutcomeRefunded, 0, receipt.Scans, o.Reason
-	n.Ledger.View(func(s *quota.State, _ time.Duration) {
-		refunded, _ := s.Refund(receipt.Account, id)
-		receipt.Time = refunded.At.Time()
-	})
+	refunded, _ := s.Ledger.Refund(receipt.Account, id)
+	receipt.Time = refunded.At.Time()
 	return receipt, nil
 }
 
-func grant(_ context.Context, n *node.Node, o GrantOrder) (Account, error) {
+func (s *Service) grant(_ context.Context, o GrantOrder) (Account, error) {
 	if o.Scans < 1 || o.Scans > quota.MaxScans {
 		return Account{}, invalid("a grant must be from 1 to %d scans", quota.MaxScans)
 	}
 	if err := checkReason(o.Reason); err != nil {
 		return Account{}, err
 	}
-	record, err := findAccount(n, o.Account)
+	record, err := s.findAccount(o.Account)
 	if err != nil {
 		return Account{}, err
 	}
-	p, err := directory.PlanOf(n.Settings().Plans, record, outsidePlan(n, o.Account))
-	if err != nil {
-		return Account{}, conflict("%w", err)
+	before := s.standingOf(o.Account, record)
+	if before.Problem != nil {
+		return Account{}, conflict("%w", before.Problem)
 	}
-	if p.Terms.Included == quota.Unlimited {
+	if !before.Limited() {
 		return Account{}, conflict("account %q has no limit on scans to raise", o.Account)
 	}
-	command := &quota.Grant{Account: o.Account, Terms: p.Terms, Scans: o.Scans, Reason: o.Reason}
-	switch outcome, err := order(n, command, checkGrant); {
+	outcome, err := s.order(&quota.Grant{Account: o.Account, Terms: before.Terms, Scans: o.Scans, Reason: o.Reason}, checkGrant)
+	switch {
 	case err != nil:
 		return Account{}, err
 	case outcome != quota.Done:
 		return Account{}, conflict("the ledger refused the grant: %s", outcome)
 	}
-	return describe(n, o.Account, record), nil
+	return s.describe(o.Account, record), nil
 }

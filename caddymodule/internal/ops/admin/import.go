@@ -12,7 +12,6 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/importfile"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
@@ -59,7 +58,7 @@ type ImportSummary struct {
 
 // importPlan is a file, checked against the store.
 type importPlan struct {
-	node     *node.Node
+	service  *Service
 	summary  ImportSummary
 	problems importfile.Problems
 
@@ -71,7 +70,7 @@ type importPlan struct {
 
 func importer(dryRun bool) func(context.Context, *exchange, *reporter[ImportChange]) (ImportSummary, error) {
 	return func(ctx context.Context, x *exchange, report *reporter[ImportChange]) (ImportSummary, error) {
-		p, err := planImport(ctx, x.node, x, report.during("checking"))
+		p, err := planImport(ctx, x.service, x, report.during("checking"))
 		if problems, ok := errors.AsType[importfile.Problems](err); ok {
 			return ImportSummary{}, invalid("nothing was imported:\n%w", problems)
 		} else if err != nil {
@@ -90,8 +89,8 @@ func importer(dryRun bool) func(context.Context, *exchange, *reporter[ImportChan
 	}
 }
 
-func planImport(ctx context.Context, n *node.Node, source io.Reader, progress func(done, total int)) (*importPlan, error) {
-	plans := n.Settings().Plans
+func planImport(ctx context.Context, s *Service, source io.Reader, progress func(done, total int)) (*importPlan, error) {
+	plans := s.Plans.Set
 	// No check repeats its value, which may be a key in the wrong column.
 	file, err := importfile.Parse(source, importfile.Checks{
 		Account: func(id string) error {
@@ -111,11 +110,11 @@ func planImport(ctx context.Context, n *node.Node, source io.Reader, progress fu
 	if err != nil {
 		return nil, err
 	}
-	if err := catchUp(n); err != nil {
+	if err := s.catchUp(); err != nil {
 		return nil, err
 	}
-	p := &importPlan{node: n, records: map[quota.AccountID]*importfile.Account{}, summary: ImportSummary{
-		Period: ledger.Query(n.Ledger, (*quota.State).Now).Month(), Accounts: len(file.Accounts), Ignored: append([]string{}, file.Ignored...),
+	p := &importPlan{service: s, records: map[quota.AccountID]*importfile.Account{}, summary: ImportSummary{
+		Period: s.Ledger.Now().Month(), Accounts: len(file.Accounts), Ignored: append([]string{}, file.Ignored...),
 	}}
 	for i := range file.Accounts {
 		if i%balancesAtOnce == 0 {
@@ -134,7 +133,7 @@ func planImport(ctx context.Context, n *node.Node, source io.Reader, progress fu
 
 func (p *importPlan) add(row *importfile.Account) error {
 	change := ImportChange{Account: quota.AccountID(row.ID), Plan: quota.PlanName(row.Plan)}
-	stored, err := p.node.Directory.Account(change.Account, directory.Soon())
+	stored, err := p.service.Directory.Account(change.Account, directory.Soon())
 	if err != nil {
 		return err
 	}
@@ -164,7 +163,7 @@ func (p *importPlan) addKeys(row *importfile.Account, record *directory.Account,
 	listed, now := len(record.Keys), time.Now().UTC().Truncate(time.Second)
 	for _, key := range row.Keys {
 		hash := directory.KeyHash(key.Hash)
-		switch stored, err := p.node.Directory.Key(hash, directory.Soon()); {
+		switch stored, err := p.service.Directory.Key(hash, directory.Soon()); {
 		case err != nil:
 			return err
 		case stored == nil:
@@ -186,15 +185,12 @@ func (p *importPlan) addKeys(row *importfile.Account, record *directory.Account,
 }
 
 func (p *importPlan) addBalance(row *importfile.Account, record *directory.Account, change *ImportChange) error {
-	found, err := directory.PlanOf(p.node.Settings().Plans, record, "")
+	found, err := directory.PlanOf(p.service.Plans.Set, record, "")
 	if err != nil {
 		return err
 	}
-	var usage quota.Usage
-	p.node.Ledger.View(func(s *quota.State, _ time.Duration) {
-		change.BalanceBefore = s.Imported(change.Account, p.summary.Period, found.Terms.Once)
-		usage = s.Usage(change.Account, p.summary.Period, found.Terms)
-	})
+	change.BalanceBefore = p.service.Ledger.Imported(change.Account, p.summary.Period, found.Terms.Once)
+	usage := p.service.Ledger.Usage(change.Account, p.summary.Period, found.Terms)
 	if row.Used == nil || quota.Scans(*row.Used) == change.BalanceBefore {
 		return nil
 	}
@@ -212,7 +208,7 @@ func (p *importPlan) apply(ctx context.Context, report *reporter[ImportChange]) 
 	for id := range p.records {
 		ids = append(ids, id)
 	}
-	err := p.node.Directory.ChangeAccounts(ctx, ids, report.during("storing accounts"), func(record *directory.Account, _ bool) error {
+	err := p.service.Directory.ChangeAccounts(ctx, ids, report.during("storing accounts"), func(record *directory.Account, _ bool) error {
 		row := p.records[record.ID]
 		record.Plan = quota.PlanName(row.Plan)
 		for _, key := range row.Keys {
@@ -231,17 +227,17 @@ func (p *importPlan) apply(ctx context.Context, report *reporter[ImportChange]) 
 		}
 		done += len(some)
 	}
-	return p.node.Directory.AddKeys(ctx, p.keys, report.during("storing keys"))
+	return p.service.Directory.AddKeys(ctx, p.keys, report.during("storing keys"))
 }
 
 func (p *importPlan) setBalances(ctx context.Context, balances []*quota.Import) error {
-	last := ledger.Query(p.node.Ledger, (*quota.State).LastEvent)
-	if err := cmp.Or(ctx.Err(), events.AwaitPublished(ctx, p.node.Ledger, last-min(last, importBacklog))); err != nil {
+	last := p.service.Ledger.LastEvent()
+	if err := cmp.Or(ctx.Err(), events.AwaitPublished(ctx, p.service.Ledger, last-min(last, importBacklog))); err != nil {
 		return err
 	}
 	calls := make([]*ledger.Call, len(balances))
 	for i, balance := range balances {
-		calls[i] = p.node.Ledger.Submit(balance, ledger.Options{Within: ledger.SettleWithin})
+		calls[i] = p.service.Ledger.Submit(balance, ledger.Options{Within: ledger.SettleWithin})
 	}
 	for i, call := range calls {
 		if outcome := call.Result().Outcome; outcome == quota.Unknown {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 )
 
 // MaxKeyName is the longest name of a key, in bytes.
@@ -57,7 +56,7 @@ func describeKey(stored *directory.Key) Key {
 	return key
 }
 
-// checkText bounds an operator's free text and keeps it to one line.
+// checkText refuses an operator's free text if it is longer than limit bytes, or more than one line.
 func checkText(what, text string, limit int) error {
 	if len(text) > limit {
 		return invalid("the %s has %d bytes; the limit is %d", what, len(text), limit)
@@ -68,14 +67,15 @@ func checkText(what, text string, limit int) error {
 	return nil
 }
 
-func createKey(ctx context.Context, n *node.Node, wanted NewKey) (Key, error) {
+func (s *Service) createKey(ctx context.Context, wanted NewKey) (Key, error) {
 	if err := checkText("name", wanted.Name, MaxKeyName); err != nil {
 		return Key{}, err
 	}
 	if !wanted.Expires.IsZero() && !wanted.Expires.After(time.Now()) {
 		return Key{}, invalid("the key would expire at %s, which is past", wanted.Expires.UTC().Format(time.RFC3339))
 	}
-	switch record, err := findAccount(n, wanted.Account); {
+	record, err := s.findAccount(wanted.Account)
+	switch {
 	case err != nil:
 		return Key{}, err
 	case record == nil:
@@ -83,7 +83,7 @@ func createKey(ctx context.Context, n *node.Node, wanted NewKey) (Key, error) {
 	case len(record.Keys) >= directory.MaxKeys:
 		return Key{}, conflict("account %q has %d keys, revoked ones included, which is the limit", wanted.Account, directory.MaxKeys)
 	}
-	secret, stored, err := n.Directory.CreateKey(ctx, wanted.Account, wanted.Name, wanted.Expires.UTC())
+	secret, stored, err := s.Directory.CreateKey(ctx, wanted.Account, wanted.Name, wanted.Expires.UTC())
 	if err != nil {
 		return Key{}, err
 	}
@@ -92,24 +92,24 @@ func createKey(ctx context.Context, n *node.Node, wanted NewKey) (Key, error) {
 	return key, nil
 }
 
-func listKeys(_ context.Context, n *node.Node, name AccountName) ([]Key, error) {
+func (s *Service) listKeys(_ context.Context, name AccountName) ([]Key, error) {
 	keys := []Key{}
-	record, err := findAccount(n, name.Account)
+	record, err := s.findAccount(name.Account)
 	if err != nil || record == nil {
 		return keys, err
 	}
-	stored, err := n.Directory.Keys(record)
+	stored, err := s.Directory.Keys(record)
 	for _, key := range stored {
 		keys = append(keys, describeKey(key))
 	}
 	return keys, err
 }
 
-func revokeKey(ctx context.Context, n *node.Node, name KeyName) (Key, error) {
-	if err := catchUp(n); err != nil {
+func (s *Service) revokeKey(ctx context.Context, name KeyName) (Key, error) {
+	if err := s.catchUp(); err != nil {
 		return Key{}, err
 	}
-	stored, err := n.Directory.RevokeKey(ctx, name.ID)
+	stored, err := s.Directory.RevokeKey(ctx, name.ID)
 	if errors.Is(err, directory.ErrNotFound) {
 		return Key{}, missing("%w", err)
 	} else if err != nil {

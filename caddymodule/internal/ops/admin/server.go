@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"strings"
 	"time"
-
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 )
 
 const (
@@ -42,8 +40,8 @@ var handlers = map[string]func(*exchange) error{
 
 // Handler serves the routes.
 type Handler struct {
-	// Enter returns the node that is in use, which lasts until leave is called.
-	Enter func() (n *node.Node, leave func(), err error)
+	// Enter returns the service of the running node. The node stays open until leave is called.
+	Enter func() (service *Service, leave func(), err error)
 }
 
 // failure is the body of an error, in the shape of Caddy's own.
@@ -53,7 +51,7 @@ type failure struct {
 
 func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{request: r, w: w, control: http.NewResponseController(w)}
-	// Progress is reported while an upload is read. HTTP/2 needs no telling.
+	// Progress is reported while an upload is still being read. This fails on HTTP/2, which allows that anyway.
 	_ = x.control.EnableFullDuplex()
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
@@ -63,7 +61,7 @@ func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(statusOf(err))
 		_ = x.send(failure{err.Error()})
 	}
-	// Closing under a client that still sends could cost it the answer.
+	// Read the rest of the body: a client that is cut off while it sends may never see the answer.
 	_ = x.control.Flush()
 	_, _ = io.Copy(io.Discard, x)
 }
@@ -77,28 +75,28 @@ func (h Handler) serve(x *exchange) error {
 		x.w.Header().Set("Allow", http.MethodPost)
 		return refusal{http.StatusMethodNotAllowed, errors.New("every route takes POST")}
 	}
-	n, leave, err := h.Enter()
+	service, leave, err := h.Enter()
 	if err != nil {
 		return err
 	}
 	defer leave()
-	x.node = n
+	x.service = service
 	return serve(x)
 }
 
-// exchange is one request with its answer. Its reads and writes put a limit on
-// stalls in place of the admin server's ten seconds for the whole request.
+// exchange is one request with its answer. Caddy's admin server allows ten seconds for a whole
+// request, too few for a backup. So each Read and Write sets its own deadline, of stallLimit.
 type exchange struct {
-	node    *node.Node
+	service *Service
 	request *http.Request
 	w       http.ResponseWriter
 	control *http.ResponseController
-	begun   bool // the status has gone out
+	begun   bool // the HTTP status has been sent, and can no longer report an error
 }
 
 func (x *exchange) Read(p []byte) (int, error) {
 	_ = x.control.SetReadDeadline(time.Now().Add(stallLimit))
-	// Left in force, it would cancel the request's context in the middle of long work.
+	// Left in force, the deadline would cancel the request's context in the middle of long work.
 	defer func() { _ = x.control.SetReadDeadline(time.Time{}) }()
 	return x.request.Body.Read(p)
 }
@@ -111,7 +109,7 @@ func (x *exchange) Write(p []byte) (int, error) {
 
 func (x *exchange) send(value any) error { return json.NewEncoder(x).Encode(value) }
 
-// receive takes an empty body for an empty object.
+// receive decodes the request's JSON body. An empty body counts as an empty object.
 func receive[Request any](x *exchange) (request Request, err error) {
 	decoder := json.NewDecoder(http.MaxBytesReader(nil, io.NopCloser(x), maxRequestBytes))
 	decoder.DisallowUnknownFields()
@@ -127,7 +125,7 @@ func (r Route[Request, Answer]) serve(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	answer, err := r.Run(x.request.Context(), x.node, request)
+	answer, err := r.Run(x.service, x.request.Context(), request)
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ type frame[Row, Result any] struct {
 	Error    string  `json:"error,omitempty"`
 }
 
-// reporter writes frames. It is safe for concurrent use.
+// reporter sends a long operation's progress and rows to its client. It is safe for concurrent use.
 type reporter[Row any] struct {
 	x *exchange
 
@@ -37,7 +37,7 @@ type reporter[Row any] struct {
 	reported time.Time
 }
 
-// during returns what a stage tells its progress to.
+// during returns the function that a stage calls with its progress.
 func (r *reporter[Row]) during(stage string) func(done, total int) {
 	return func(done, total int) {
 		r.mu.Lock()
@@ -46,10 +46,9 @@ func (r *reporter[Row]) during(stage string) func(done, total int) {
 			return
 		}
 		r.stage, r.reported = stage, time.Now()
-		// A client that has left cancels the context, which ends the work.
-		if r.x.send(frame[Row, None]{Progress: &Step{Stage: stage, Done: done, Total: total}}) == nil {
-			_ = r.x.control.Flush()
-		}
+		// These fail only if the client has left. That cancels the context, which ends the work.
+		_ = r.x.send(frame[Row, None]{Progress: &Step{Stage: stage, Done: done, Total: total}})
+		_ = r.x.control.Flush()
 	}
 }
 
@@ -59,7 +58,7 @@ func (r *reporter[Row]) row(row Row) error {
 	return r.x.send(frame[Row, None]{Row: &row})
 }
 
-// task serves a long operation as lines of JSON.
+// task makes the handler of a long operation. Its answer is lines of JSON, each a frame.
 func task[Row, Result any](run func(context.Context, *exchange, *reporter[Row]) (Result, error)) func(*exchange) error {
 	return func(x *exchange) error {
 		x.w.Header().Set("Content-Type", "application/x-ndjson")
@@ -74,12 +73,14 @@ func task[Row, Result any](run func(context.Context, *exchange, *reporter[Row]) 
 	}
 }
 
-// follow reads a task's answer to its end.
+// follow is the client's side of a task. It passes on progress and rows, and returns the result.
 func follow[Row, Result any](ctx context.Context, response *http.Response, progress func(Step), row func(Row) error) (result Result, err error) {
 	defer response.Body.Close()
-	for decoder := json.NewDecoder(response.Body); ; {
+	decoder := json.NewDecoder(response.Body)
+	for {
 		var f frame[Row, Result]
-		switch err := decoder.Decode(&f); {
+		err := decoder.Decode(&f)
+		switch {
 		case errors.Is(err, io.EOF):
 			return result, brokeOff(ctx, io.ErrUnexpectedEOF)
 		case err != nil:

@@ -11,20 +11,24 @@ import (
 // packedBytes is the size at which a shard's batch is full.
 const packedBytes = 256 << 10
 
-// packer cuts the usage stream off where a snapshot stands, and joins its messages into
-// larger ones. A quiet node writes a message for each event, and a restore syncs for each message.
+// packer prepares the usage stream for a backup. It drops the events that are newer than the
+// backup's snapshot, and joins small messages into large ones: a quiet node writes a message
+// for each event, and a restore waits for the disk once for each message.
+//
+// It collects a batch for each shard. When one is full it emits them all, which is a round.
 type packer struct {
 	emit func(events.Message) error
-	// last, now and settled are the snapshot's: no mark may say more than it knew.
+	// The snapshot's last event, its time, and the time of its oldest open hold.
+	// The marks of the emitted messages go no further than these.
 	last         quota.EventNumber
 	now, settled quota.Instant
 
-	count   int
-	begun   bool
-	written events.Mark // of the last message emitted
-	open    bool        // a round has begun
-	round   events.Mark // what holds once all of the round is emitted
-	batches [events.Shards][]byte
+	count   int                   // events taken
+	begun   bool                  // the first message has been added
+	written events.Mark           // of the last message emitted
+	open    bool                  // a round has begun
+	round   events.Mark           // the mark that is true once the whole round is emitted
+	batches [events.Shards][]byte // each event's JSON, after a comma
 }
 
 func newPacker(s *quota.State, emit func(events.Message) error) *packer {
@@ -46,7 +50,7 @@ func (p *packer) add(m *events.Message) error {
 		}
 	}
 	if !p.begun {
-		// The first mark covers what retention has dropped, and an audit goes by that.
+		// An audit learns from the first mark which events retention has dropped, so that mark is kept.
 		for shard, through := range m.Mark.Through {
 			p.written.Through[shard] = min(through, p.last)
 		}
@@ -65,7 +69,8 @@ func (p *packer) add(m *events.Message) error {
 
 // cut returns a message's events up to the snapshot's last.
 func (p *packer) cut(m *events.Message) (batch []json.RawMessage, err error) {
-	if m.Shard < 0 || m.Shard >= events.Shards || json.Unmarshal(m.Data, &batch) != nil {
+	err = json.Unmarshal(m.Data, &batch)
+	if err != nil || m.Shard < 0 || m.Shard >= events.Shards {
 		return nil, fmt.Errorf("message %d of the usage stream is no batch of events", m.Seq)
 	}
 	if m.Mark.Through[m.Shard] <= p.last {
@@ -87,7 +92,8 @@ func (p *packer) flush() error {
 		if len(batch) == 0 {
 			continue
 		}
-		batch[0], p.batches[shard], p.written.Through[shard] = '[', nil, p.round.Through[shard]
+		batch[0] = '[' // in place of the first comma
+		p.batches[shard], p.written.Through[shard] = nil, p.round.Through[shard]
 		if err := p.emit(events.Message{Shard: events.Shard(shard), Mark: p.written, Data: append(batch, ']')}); err != nil {
 			return err
 		}

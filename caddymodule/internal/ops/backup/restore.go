@@ -11,8 +11,8 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
@@ -28,25 +28,25 @@ var (
 
 // CheckEmpty fails with ErrNotEmpty unless the store is unused, or holds only an unfinished restore.
 // The caller first brings the ledger up to date.
-func CheckEmpty(ctx context.Context, n *node.Node) error {
-	if ledger.Query(n.Ledger, (*quota.State).Restoring) {
+func (p Parts) CheckEmpty(ctx context.Context) error {
+	if p.Ledger.Restoring() {
 		return nil
 	}
-	if !ledger.Query(n.Ledger, (*quota.State).Unused) {
+	if !p.Ledger.Unused() {
 		return fmt.Errorf("this store has usage; %w", ErrNotEmpty)
 	}
-	accounts, err := n.Directory.AllAccounts(ctx)
+	accounts, err := p.Directory.AllAccounts(ctx)
 	if err == nil && len(accounts) > 0 {
 		err = fmt.Errorf("this store has accounts; %w", ErrNotEmpty)
 	}
 	return err
 }
 
-// restore is one attempt, and the sink that its backup is read into.
+// restore is one attempt to restore. The reader of the backup hands it each file, account, key and message.
 type restore struct {
+	Parts
 	ctx   context.Context
-	node  *node.Node
-	epoch quota.Nonce
+	epoch quota.Nonce // names this attempt in the log
 
 	allAccounts       []*directory.Account
 	allKeys           []*directory.Key
@@ -55,11 +55,12 @@ type restore struct {
 
 // Restore fills an empty store from a backup that has passed [Verify]. From its first
 // change until its last no node admits a request, and if it fails it can be run again.
-func Restore(ctx context.Context, n *node.Node, verified io.Reader, progress Progress) (Summary, error) {
-	if err := CheckEmpty(ctx, n); err != nil {
+// The summary warns of accounts whose plan is not among plans.
+func (p Parts) Restore(ctx context.Context, verified io.Reader, plans plan.Set, progress Progress) (Summary, error) {
+	if err := p.CheckEmpty(ctx); err != nil {
 		return Summary{}, err
 	}
-	r := &restore{ctx: ctx, node: n, epoch: ledger.NewNonce()}
+	r := &restore{Parts: p, ctx: ctx, epoch: ledger.NewNonce()}
 	if err := r.step(quota.RestoreBegin, nil); errors.Is(err, errReplaced) {
 		return Summary{}, fmt.Errorf("this store has usage; %w", ErrNotEmpty)
 	} else if err != nil {
@@ -74,7 +75,7 @@ func Restore(ctx context.Context, n *node.Node, verified io.Reader, progress Pro
 	} else if err != nil {
 		return Summary{}, fmt.Errorf(`it is unknown whether the restore's last step took effect (%w); if "status" says that it is unfinished, run it again`, err)
 	}
-	summary.Warnings = append(summary.Warnings, r.warnings()...)
+	summary.Warnings = append(summary.Warnings, r.warnings(plans)...)
 	return summary, nil
 }
 
@@ -82,20 +83,22 @@ func unfinished(cause error) error {
 	return fmt.Errorf("the restore did not finish, and requests get 503 until it is run again: %w", cause)
 }
 
+// step sends one step of the restore through the log. It fails with errReplaced if the ledger refuses it.
 func (r *restore) step(step quota.RestoreStep, data []byte) error {
-	result, err := r.node.Ledger.Do(&quota.Restore{Step: step, Epoch: r.epoch, Data: data}, ledger.SettleWithin)
+	result, err := r.Ledger.Do(&quota.Restore{Step: step, Epoch: r.epoch, Data: data}, ledger.SettleWithin)
 	if err == nil && result.Outcome != quota.Done {
 		return errReplaced
 	}
 	return err
 }
 
+// fill stores all of the backup, and sends the ledger's snapshot in pieces. Only the commit is left.
 func (r *restore) fill(verified io.Reader, progress Progress) (Summary, error) {
 	if err := r.clear(); err != nil {
 		return Summary{}, err
 	}
 	snapshot, summary, err := read(verified, r, func(stage string) func(done, total int) {
-		if stage == ledgerStage { // it is only read here, and restored last
+		if stage == ledgerStage { // the snapshot is only read here; its progress is reported as it is sent
 			return func(int, int) {}
 		}
 		return progress(stage)
@@ -103,11 +106,11 @@ func (r *restore) fill(verified io.Reader, progress Progress) (Summary, error) {
 	if err != nil {
 		return Summary{}, err
 	}
-	// An empty piece asks whether the store is still this attempt's to overwrite.
+	// Sending no data checks that no other restore has begun, before the directory is overwritten.
 	if err := r.step(quota.RestoreData, nil); err != nil {
 		return Summary{}, err
 	}
-	if err := r.node.Directory.Replace(r.ctx, r.allAccounts, r.allKeys, progress("accounts and keys")); err != nil {
+	if err := r.Directory.Replace(r.ctx, r.allAccounts, r.allKeys, progress("accounts and keys")); err != nil {
 		return Summary{}, err
 	}
 	sent := 0
@@ -123,7 +126,7 @@ func (r *restore) fill(verified io.Reader, progress Progress) (Summary, error) {
 
 // clear removes what an earlier attempt has left.
 func (r *restore) clear() error {
-	files, stream := r.node.Store.JobFiles(), r.node.Store.Usage()
+	files, stream := r.Store.JobFiles(), r.Store.Usage()
 	names, err := files.List(r.ctx)
 	if err != nil {
 		return err
@@ -141,7 +144,7 @@ func (r *restore) clear() error {
 }
 
 func (r *restore) file(name string, content io.Reader) error {
-	if _, err := r.node.Store.JobFiles().Put(r.ctx, name, content); err != nil {
+	if _, err := r.Store.JobFiles().Put(r.ctx, name, content); err != nil {
 		return fmt.Errorf("storing a job's file (is job_space large enough?): %w", err)
 	}
 	return nil
@@ -154,7 +157,8 @@ func (r *restore) keys(some []*directory.Key) { r.allKeys = append(r.allKeys, so
 func (r *restore) message(m events.Message) (err error) {
 	ctx, cancel := context.WithTimeout(r.ctx, ledger.SettleWithin)
 	defer cancel()
-	if r.lastSeq, err = r.node.Store.Usage().Append(ctx, m, r.lastSeq); err != nil {
+	r.lastSeq, err = r.Store.Usage().Append(ctx, m, r.lastSeq)
+	if err != nil {
 		return fmt.Errorf("storing usage events: %w", err)
 	}
 	r.firstSeq = cmp.Or(r.firstSeq, r.lastSeq)
@@ -162,17 +166,17 @@ func (r *restore) message(m events.Message) (err error) {
 }
 
 // warnings name where this node's configuration falls short of the backup.
-func (r *restore) warnings() (warnings []string) {
+func (r *restore) warnings(plans plan.Set) (warnings []string) {
 	lacking := map[quota.PlanName]bool{}
 	for _, account := range r.allAccounts {
-		if _, ok := r.node.Settings().Plans[account.Plan]; !ok && account.Plan != "" {
+		if _, ok := plans[account.Plan]; !ok && account.Plan != "" {
 			lacking[account.Plan] = true
 		}
 	}
-	if len(lacking) > 0 {
-		warnings = append(warnings, fmt.Sprintf("the configuration lacks the plans %q, so their accounts get 503", slices.Sorted(maps.Keys(lacking))))
+	for _, name := range slices.Sorted(maps.Keys(lacking)) {
+		warnings = append(warnings, fmt.Sprintf("the configuration lacks the plan %q, so the accounts on it get 503", name))
 	}
-	if first, _, err := r.node.Store.Usage().Bounds(r.ctx); err == nil && r.firstSeq != 0 && first > r.firstSeq {
+	if first, _, err := r.Store.Usage().Bounds(r.ctx); err == nil && r.firstSeq != 0 && first > r.firstSeq {
 		warnings = append(warnings, "the usage events exceed the size that retention allows here, so the oldest were dropped")
 	}
 	return warnings

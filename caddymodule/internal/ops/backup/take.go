@@ -12,24 +12,23 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
 const (
-	// pinFor leaves room for a renewal that waits out an election.
+	// pinFor is how long one pin lasts: long enough that its renewal can wait for NATS to elect a leader.
 	pinFor     = 45 * time.Second
 	renewEvery = 10 * time.Second
 )
 
-// Take writes a backup of a node that goes on serving. After an error, what it wrote will not verify.
-func Take(ctx context.Context, n *node.Node, out io.Writer) error {
-	pinned, unpin, err := pin(ctx, n.Ledger)
+// Take writes a backup while the node goes on serving. After an error, what it wrote does not pass [Verify].
+func (p Parts) Take(ctx context.Context, out io.Writer) error {
+	pinned, unpin, err := pin(ctx, p.Ledger)
 	if err != nil {
 		return err
 	}
 	defer unpin()
-	snapshot := ledger.Query(n.Ledger, (*quota.State).Snapshot)
+	snapshot := p.Ledger.Snapshot()
 	state, err := quota.DecodeSnapshot(snapshot)
 	if err != nil {
 		return fmt.Errorf("the ledger's snapshot: %w", err)
@@ -39,21 +38,21 @@ func Take(ctx context.Context, n *node.Node, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := takeFiles(pinned, w, n.Store.JobFiles(), filesOf(state.Jobs()), &summary); err != nil {
+	if err := takeFiles(pinned, w, p.Store.JobFiles(), filesOf(state.Jobs()), &summary); err != nil {
 		return fmt.Errorf("copying jobs' files: %w", err)
 	}
 	unpin()
-	if err := takeDirectory(ctx, w, n, &summary); err != nil {
+	if err := p.takeDirectory(ctx, w, &summary); err != nil {
 		return fmt.Errorf("copying accounts and keys: %w", err)
 	}
-	if err := takeEvents(ctx, w, n, state, &summary); err != nil {
+	if err := p.takeEvents(ctx, w, state, &summary); err != nil {
 		return fmt.Errorf("copying usage events: %w", err)
 	}
 	return w.finish(summary)
 }
 
 // pin keeps jobs' files from being deleted for as long as the context that it returns lasts.
-// The pin is left to run out, since another backup may rely on it.
+// unpin only stops renewing the pin and lets it run out, since another backup may rely on it.
 func pin(ctx context.Context, l *ledger.Ledger) (pinned context.Context, unpin func(), err error) {
 	if _, err := l.Do(&quota.Pin{For: pinFor}, ledger.SettleWithin); err != nil {
 		return nil, nil, err
@@ -78,7 +77,8 @@ func pin(ctx context.Context, l *ledger.Ledger) (pinned context.Context, unpin f
 	}, nil
 }
 
-// filesOf leaves out a job whose upload is still being stored: no client knows of it, and a restore releases it.
+// filesOf names the jobs' uploads and results. It leaves out a job whose upload is still
+// being stored: no client knows of it, and a restore releases it.
 func filesOf(all []quota.Job) (names []string) {
 	for i := range all {
 		if name := jobs.FileOf(&all[i]); name != "" && all[i].Status != quota.JobStoring {
@@ -93,7 +93,7 @@ func takeFiles(ctx context.Context, w *writer, files jobs.Files, names []string,
 	for _, name := range names {
 		content, size, err := files.Open(ctx, name)
 		if errors.Is(err, jobs.ErrNoFile) {
-			continue // a lost file must not cost the books their backup
+			continue // one lost file is no reason to have no backup; the summary warns of it
 		}
 		if err == nil {
 			err = w.add(jobsName+"/"+name, size, content)
@@ -111,16 +111,17 @@ func takeFiles(ctx context.Context, w *writer, files jobs.Files, names []string,
 	return nil
 }
 
-// takeDirectory reads the keys first. An account lists a key before it is stored, so none is copied unlisted.
-func takeDirectory(ctx context.Context, w *writer, n *node.Node, summary *Summary) error {
-	keys, err := n.Directory.AllKeys(ctx)
+// takeDirectory copies the accounts and keys. It reads the keys first: a new key is listed in
+// its account before it is stored, so every key in the copy is listed in its account there.
+func (p Parts) takeDirectory(ctx context.Context, w *writer, summary *Summary) error {
+	keys, err := p.Directory.AllKeys(ctx)
 	if err != nil {
 		return err
 	}
-	if err := n.Ledger.Barrier(); err != nil {
+	if err := p.Ledger.Barrier(); err != nil {
 		return err
 	}
-	accounts, err := n.Directory.AllAccounts(ctx)
+	accounts, err := p.Directory.AllAccounts(ctx)
 	if err != nil {
 		return err
 	}
@@ -135,35 +136,38 @@ func takeDirectory(ctx context.Context, w *writer, n *node.Node, summary *Summar
 	return addRecords(w, keysName, records)
 }
 
-func takeEvents(ctx context.Context, w *writer, n *node.Node, state *quota.State, summary *Summary) error {
-	if err := events.AwaitPublished(ctx, n.Ledger, state.LastEvent()); err != nil {
+// takeEvents copies the usage events up to the last one of state, which is the backup's own copy of the ledger.
+func (p Parts) takeEvents(ctx context.Context, w *writer, state *quota.State, summary *Summary) error {
+	if err := events.AwaitPublished(ctx, p.Ledger, state.LastEvent()); err != nil {
 		return err
 	}
-	stream := n.Store.Usage()
+	stream := p.Store.Usage()
 	_, end, err := stream.Bounds(ctx)
 	if err != nil {
 		return err
 	}
-	p, members := newPacker(state, w.addMessage), w.members
+	packed, members := newPacker(state, w.addMessage), w.members
 	var previous uint64
 	err = events.Walk(ctx, stream, events.AnyShard, 1, func(m *events.Message) (bool, error) {
 		if previous != 0 && m.Seq != previous+1 {
-			// Retention may have overtaken the reading, which would leave a gap in the copy.
-			switch first, _, err := stream.Bounds(ctx); {
+			// Messages are missing. If retention dropped them while we read, the copy would have a
+			// gap, so it starts again from here. That works only while nothing has been written.
+			first, _, err := stream.Bounds(ctx)
+			switch {
 			case err != nil:
 				return false, err
 			case first >= m.Seq && w.members > members:
 				return false, errors.New("they were dropped faster than they were read; try again")
 			case first >= m.Seq:
-				p = newPacker(state, w.addMessage)
+				packed = newPacker(state, w.addMessage)
 			}
 		}
 		previous = m.Seq
-		return m.Seq < end, p.add(m)
+		return m.Seq < end, packed.add(m)
 	})
 	if err != nil {
 		return err
 	}
-	summary.Events = p.count
-	return p.flush()
+	summary.Events = packed.count
+	return packed.flush()
 }

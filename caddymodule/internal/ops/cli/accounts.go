@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 )
@@ -65,11 +66,12 @@ func accountList() *cobra.Command {
 	})
 }
 
+// accountState says whether the account may send requests at all.
 func accountState(a admin.Account) string {
-	switch {
-	case a.Suspended:
+	switch a.State {
+	case standing.StateSuspended:
 		return "suspended"
-	case a.Problem != "":
+	case standing.StateNoPlan:
 		return "no plan"
 	}
 	return "active"
@@ -101,5 +103,5 @@ func printAccount(p *page, a admin.Account) {
 	if a.Limit != nil {
 		p.line("granted\t%d\neffective limit\t%d", a.Granted, *a.Limit)
 	}
-	p.line("used\t%d\nin flight\t%d\nremaining\t%s", a.Used, a.Held, limit(a.Remaining))
+	p.line("used\t%d\nin flight\t%d\nremaining\t%s", a.Used, a.InFlight, limit(a.Remaining))
 }

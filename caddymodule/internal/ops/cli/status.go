@@ -8,8 +8,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/health"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 )
 
@@ -53,7 +53,7 @@ func fill(f natsstore.Fill) string {
 	return text
 }
 
-func printStatus(p *page, s node.Status) {
+func printStatus(p *page, s health.Status) {
 	if s.Ready {
 		p.line("ready\tyes")
 	} else {

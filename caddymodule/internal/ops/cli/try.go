@@ -19,7 +19,6 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 )
@@ -27,8 +26,6 @@ import (
 const (
 	tryAccount = "demo"
 	tryListen  = "127.0.0.1:8080"
-	// tryReadyWithin allows for a slow disk.
-	tryReadyWithin = 30 * time.Second
 )
 
 // Sandbox is the node that "try" asks for. It has no admin API and saves nothing outside Dir.
@@ -43,8 +40,8 @@ type Sandbox struct {
 	Rate, Scans int64
 }
 
-// Launch runs Caddy in this process, until stop is called.
-type Launch func(Sandbox) (n *node.Node, stop func() error, err error)
+// Launch runs Caddy in this process until stop is called. It returns once the node is ready.
+type Launch func(Sandbox) (service *admin.Service, stop func() error, err error)
 
 // tour is what "try" tells its user.
 type tour struct {
@@ -163,18 +160,15 @@ func (s *session) try(launch Launch, box Sandbox, path string) (err error) {
 		box.Backend = &url.URL{Scheme: "http", Host: listener.Addr().String()}
 	}
 
-	n, stop, err := launch(box)
+	service, stop, err := launch(box)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, stop()) }()
-	if err := n.AwaitReady(tryReadyWithin); err != nil {
+	if _, err := admin.CreateAccount.Run(service, s.cmd.Context(), admin.AccountChange{Account: tryAccount, Plan: &box.Plan}); err != nil {
 		return err
 	}
-	if _, err := admin.CreateAccount.Run(s.cmd.Context(), n, admin.AccountChange{Account: tryAccount, Plan: &box.Plan}); err != nil {
-		return err
-	}
-	key, err := admin.CreateKey.Run(s.cmd.Context(), n, admin.NewKey{Account: tryAccount})
+	key, err := admin.CreateKey.Run(service, s.cmd.Context(), admin.NewKey{Account: tryAccount})
 	if err != nil {
 		return err
 	}

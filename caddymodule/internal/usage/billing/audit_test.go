@@ -91,7 +91,7 @@ func TestAudit(t *testing.T) {
 			if c.since != "" {
 				since = h.month(c.since)
 			}
-			report, err := Audit(t.Context(), CopyBooks(h.state, ""), h.source(), since)
+			report, err := Audit(t.Context(), CopyBooks(h, ""), h.source(), since)
 			var findings []string
 			for _, month := range report.Months {
 				findings = append(findings, string(month.Finding))
@@ -106,7 +106,7 @@ func TestAudit(t *testing.T) {
 
 func TestAuditStopsAtTheBooksLastEvent(t *testing.T) {
 	h := threeMonths(t)
-	books := CopyBooks(h.state, "")
+	books := CopyBooks(h, "")
 	h.charge("account 5", starter, 1)
 	if report, err := Audit(t.Context(), books, h.source(), 0); err != nil || !report.OK || report.Events != 6 {
 		t.Errorf("got %+v, %v", report, err)
@@ -116,7 +116,7 @@ func TestAuditStopsAtTheBooksLastEvent(t *testing.T) {
 func TestAuditPassesOverBooksThatTheLedgerHasDropped(t *testing.T) {
 	h := longHistory(t)
 	for range 2 {
-		if report, err := Audit(t.Context(), CopyBooks(h.state, ""), h.source(), 0); err != nil || !report.OK {
+		if report, err := Audit(t.Context(), CopyBooks(h, ""), h.source(), 0); err != nil || !report.OK {
 			t.Errorf("got %+v, %v", report, err)
 		}
 		h.expire()

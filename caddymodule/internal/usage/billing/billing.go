@@ -11,24 +11,48 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-// Books is a copy of the ledger's books as they stood at one event.
-type Books struct {
-	Now       quota.Instant
-	LastEvent quota.EventNumber
-	accounts  map[quota.AccountID][]quota.Book
+// Ledger is the part of the ledger that books are copied from.
+type Ledger interface {
+	Now() quota.Instant
+	LastEvent() quota.EventNumber
+	Accounts() []quota.AccountID
+	Books(quota.AccountID) (books []quota.Book, through quota.EventNumber)
 }
 
-// CopyBooks copies one account's books, or with "" those of all.
-func CopyBooks(s *quota.State, only quota.AccountID) Books {
-	b := Books{Now: s.Now(), LastEvent: s.LastEvent(), accounts: map[quota.AccountID][]quota.Book{}}
-	if only != "" {
-		b.accounts[only] = s.Books(only)
-		return b
+// Books is a copy of the ledger's books.
+//
+// Accounts are copied one at a time, so that requests need not wait for the whole
+// copy. Each account's books are exact as of its own moment, and [Books.includes]
+// tells which events came before that.
+type Books struct {
+	// Now and LastEvent are the ledger's once the last account was copied.
+	Now       quota.Instant
+	LastEvent quota.EventNumber
+
+	accounts map[quota.AccountID][]quota.Book
+	// through is the ledger's last event when each account was copied, and before is that when the copy began.
+	through map[quota.AccountID]quota.EventNumber
+	before  quota.EventNumber
+}
+
+// CopyBooks copies the books of one account, or of all if only is "".
+func CopyBooks(l Ledger, only quota.AccountID) Books {
+	b := Books{before: l.LastEvent(), accounts: map[quota.AccountID][]quota.Book{}, through: map[quota.AccountID]quota.EventNumber{}}
+	ids := []quota.AccountID{only}
+	if only == "" {
+		ids = l.Accounts()
 	}
-	for id := range s.Accounts() {
-		b.accounts[id] = s.Books(id)
+	for _, id := range ids {
+		b.accounts[id], b.through[id] = l.Books(id)
 	}
+	b.LastEvent, b.Now = l.LastEvent(), l.Now()
 	return b
+}
+
+// includes reports whether the copy includes what an event did. Of an account that
+// first appeared while the copy was made, it includes nothing.
+func (b Books) includes(e *events.Event) bool {
+	return e.Number() <= max(b.before, b.through[e.Subject])
 }
 
 // forgot reports whether an account's books may have lost that of a month to newer ones.

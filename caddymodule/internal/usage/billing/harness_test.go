@@ -133,7 +133,7 @@ func (h *history) month(text string) quota.Month {
 }
 
 func collect[R Row](h *history, statement func(context.Context, Books, *Source, Query, func(R) error) error, month string) (rows []R, err error) {
-	err = statement(h.t.Context(), CopyBooks(h.state, ""), h.source(), Query{Month: h.month(month)}, func(row R) error {
+	err = statement(h.t.Context(), CopyBooks(h, ""), h.source(), Query{Month: h.month(month)}, func(row R) error {
 		rows = append(rows, row)
 		return nil
 	})
@@ -145,3 +145,19 @@ var (
 	trial   = &quota.Terms{Plan: "trial", Included: 5, Overage: 5, Once: true}
 	open    = &quota.Terms{Plan: "open", Included: quota.Unlimited}
 )
+
+// A history is also the [Ledger] that books are copied from.
+
+func (h *history) Now() quota.Instant           { return h.state.Now() }
+func (h *history) LastEvent() quota.EventNumber { return h.state.LastEvent() }
+
+func (h *history) Accounts() (ids []quota.AccountID) {
+	for id := range h.state.Accounts() {
+		ids = append(ids, id)
+	}
+	return ids
+}
+
+func (h *history) Books(id quota.AccountID) ([]quota.Book, quota.EventNumber) {
+	return h.state.Books(id), h.state.LastEvent()
+}

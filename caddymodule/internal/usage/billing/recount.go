@@ -120,7 +120,9 @@ func (s *Source) recount(ctx context.Context, books Books, since quota.Month) (*
 				r.repeats.note(number)
 			default:
 				seen.add(number)
-				r.add(&batch[i])
+				if books.includes(&batch[i]) {
+					r.add(&batch[i])
+				}
 			}
 		}
 		return err

@@ -133,7 +133,7 @@ func Entries(ctx context.Context, books Books, source *Source, q Query, emit fun
 		batch, err := m.Events()
 		for i := 0; i < len(batch) && err == nil; i++ {
 			e, name := &batch[i], bookOf(&batch[i])
-			if sum := running[name]; sum != nil && e.Number() <= books.LastEvent && e.Type != events.Released && e.Type != events.Alert {
+			if sum := running[name]; sum != nil && books.includes(e) && e.Type != events.Released && e.Type != events.Alert {
 				enter(sum, e)
 				err = emit(entryOf(e))
 			}

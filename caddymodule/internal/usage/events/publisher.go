@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
@@ -58,11 +59,11 @@ func (p *Publisher) Run(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		before := published
-		published = ledger.Query(p.Ledger, (*quota.State).PublishedThrough)
+		published = p.Ledger.PublishedThrough()
 		err := ErrOvertaken
 		if published == before {
 			err = p.Publish(ctx)
-			published = ledger.Query(p.Ledger, (*quota.State).PublishedThrough)
+			published = p.Ledger.PublishedThrough()
 		}
 		pause = publishEvery
 		if errors.Is(err, ErrOvertaken) {
@@ -78,7 +79,7 @@ func (p *Publisher) Run(ctx context.Context) {
 // Publish publishes all that is unpublished. It must not run beside Run.
 func (p *Publisher) Publish(ctx context.Context) error {
 	for {
-		if ledger.Query(p.Ledger, func(s *quota.State) bool { return len(s.Unpublished()) == 0 }) {
+		if len(p.Ledger.Unpublished()) == 0 {
 			return nil
 		}
 		more, err := p.round(ctx)
@@ -97,15 +98,9 @@ func (p *Publisher) round(ctx context.Context) (more bool, err error) {
 			return false, err
 		}
 	}
-	var round []quota.Event
-	var settled quota.Instant
-	p.Ledger.View(func(s *quota.State, _ time.Duration) {
-		round, settled = s.Unpublished(), s.Now()
-		s.Holds(func(h quota.Hold) bool {
-			settled = min(settled, h.Admitted)
-			return false
-		})
-	})
+	// In this order, a hold that ends between the two calls is counted by both.
+	settled := p.Ledger.OldestHold()
+	round := p.Ledger.Unpublished()
 	if len(round) == 0 {
 		return false, nil
 	}
@@ -143,7 +138,7 @@ func (p *Publisher) locate(ctx context.Context) error {
 	if err := p.Ledger.Barrier(); err != nil {
 		return err
 	}
-	if newest, have := m.Mark.newest(), ledger.Query(p.Ledger, (*quota.State).LastEvent); newest > have {
+	if newest, have := m.Mark.newest(), p.Ledger.LastEvent(); newest > have {
 		return fmt.Errorf("the usage stream has event %d, but the ledger only %d: they are not of one history", newest, have)
 	}
 	p.known, p.seq, p.mark = true, m.Seq, m.Mark
@@ -170,12 +165,14 @@ func (p *Publisher) send(ctx context.Context, shard Shard, batch []*quota.Event)
 func AwaitPublished(ctx context.Context, l *ledger.Ledger, through quota.EventNumber) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, errors.New(`they are held up; "status" says why`))
 	defer cancel()
-	for ledger.Query(l, (*quota.State).PublishedThrough) < through {
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for usage events to be published: %w", context.Cause(ctx))
-		case <-time.After(publishEvery / 10):
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		if l.PublishedThrough() < through {
+			return struct{}{}, errors.New("not yet")
 		}
+		return struct{}{}, nil
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(publishEvery/10)))
+	if err != nil {
+		return fmt.Errorf("waiting for usage events to be published: %w", err)
 	}
 	return nil
 }

@@ -97,7 +97,7 @@ func (s *site) wantEachOnce() (messages int) {
 		}
 		return true, err
 	}))
-	equal(s.t, "events", quota.EventNumber(len(seen)), ledger.Query(s.ledger, (*quota.State).LastEvent))
+	equal(s.t, "events", quota.EventNumber(len(seen)), s.ledger.LastEvent())
 	return messages
 }
 
@@ -169,7 +169,7 @@ func TestRunningNodesPublishByThemselvesAndOneTakesOver(t *testing.T) {
 		for _, stop := range stops {
 			s.chargeMany(20, 5, "")
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-			must(t, events.AwaitPublished(ctx, s.ledger, ledger.Query(s.ledger, (*quota.State).LastEvent)))
+			must(t, events.AwaitPublished(ctx, s.ledger, s.ledger.LastEvent()))
 			cancel()
 			stop()
 		}
@@ -203,6 +203,6 @@ func TestAStreamOfAnotherHistoryIsNotContinued(t *testing.T) {
 		if err := s.publisher.Publish(t.Context()); err == nil || !strings.Contains(err.Error(), "not of one history") {
 			t.Errorf("publishing gave %v", err)
 		}
-		equal(t, "published", ledger.Query(s.ledger, (*quota.State).PublishedThrough), 0)
+		equal(t, "published", s.ledger.PublishedThrough(), 0)
 	})
 }

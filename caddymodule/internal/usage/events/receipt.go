@@ -76,11 +76,3 @@ func (e *Event) receipt() Receipt {
 	}
 	return r
 }
-
-// noteRefund brings the receipt of a charge up to date.
-func (r *Receipt) noteRefund(s *quota.State) {
-	if refund, ok := s.Refund(r.Account, r.Request); ok && r.Outcome == OutcomeCharged {
-		r.Outcome, r.Scans, r.RefundedScans = OutcomeRefunded, 0, r.Scans
-		r.Reason, r.Time = refund.Reason, refund.At.Time()
-	}
-}

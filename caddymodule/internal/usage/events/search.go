@@ -71,7 +71,7 @@ func (r *Receipts) Find(ctx context.Context, account quota.AccountID, id string,
 func (r *Receipts) Recent(ctx context.Context, account quota.AccountID, limit int) ([]Receipt, error) {
 	q := query{account: account, needle: needle(string(account)), keep: limit, match: func(quota.RequestID, string, time.Time, time.Time) bool { return true }}
 	r.inLedger(&q)
-	books := ledger.Query(r.ledger, func(s *quota.State) []quota.Book { return s.Books(account) })
+	books, _ := r.ledger.Books(account)
 	if q.satisfied() || len(books) == 0 {
 		return r.noteRefunds(q.found), nil
 	}
@@ -104,12 +104,15 @@ func lastActiveDay(books []quota.Book) (last time.Time) {
 	return last
 }
 
+// noteRefunds updates, in place, the receipts of charges that have been refunded since.
 func (r *Receipts) noteRefunds(found []Receipt) []Receipt {
-	r.ledger.View(func(s *quota.State, _ time.Duration) {
-		for i := range found {
-			found[i].noteRefund(s)
+	for i := range found {
+		receipt := &found[i]
+		if refund, ok := r.ledger.Refund(receipt.Account, receipt.Request); ok && receipt.Outcome == OutcomeCharged {
+			receipt.Outcome, receipt.Scans, receipt.RefundedScans = OutcomeRefunded, 0, receipt.Scans
+			receipt.Reason, receipt.Time = refund.Reason, refund.At.Time()
 		}
-	})
+	}
 	return found
 }
 
@@ -136,7 +139,7 @@ func (r *Receipts) byRequest(ctx context.Context, account quota.AccountID, reque
 // byClientID looks for the request that was admitted last. A client that retries
 // under one id may see its first attempt end last, when a dead node's lease runs out.
 func (r *Receipts) byClientID(ctx context.Context, account quota.AccountID, clientID string, at time.Time) ([]Receipt, error) {
-	now := ledger.Query(r.ledger, (*quota.State).Now).Time()
+	now := r.ledger.Now().Time()
 	from, to := now.Add(-clientIDSpan), now.Add(ClockSlack)
 	if !at.IsZero() {
 		from, to = at.Add(-clientIDSpan/2), at.Add(clientIDSpan/2)
@@ -169,14 +172,11 @@ func (r *Receipts) byClientID(ctx context.Context, account quota.AccountID, clie
 
 // inLedger searches the open holds and the unpublished events.
 func (r *Receipts) inLedger(q *query) {
-	var holds []quota.Hold
-	var unpublished []quota.Event
-	r.ledger.View(func(s *quota.State, _ time.Duration) {
-		unpublished = s.Unpublished()
-		holds = s.Holds(func(h quota.Hold) bool {
-			return q.covers(h.Account) && q.match(h.Request, h.ClientID, h.Admitted.Time(), s.Now().Time())
-		})
+	now := r.ledger.Now().Time()
+	holds := r.ledger.Holds(func(h quota.Hold) bool {
+		return q.covers(h.Account) && q.match(h.Request, h.ClientID, h.Admitted.Time(), now)
 	})
+	unpublished := r.ledger.Unpublished() // after the holds, so that one which ends meanwhile is found here
 	for _, h := range holds {
 		q.add(pendingReceipt(h))
 	}

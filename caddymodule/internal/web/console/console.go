@@ -12,8 +12,9 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/health"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/web/pages"
@@ -30,19 +31,36 @@ const (
 // readWithin bounds the reading of one view.
 const readWithin = 20 * time.Second
 
-// Console is safe for concurrent use.
+// Ledger is the part of the ledger that the console reads.
+type Ledger interface {
+	standing.Ledger
+	summary.Ledger
+	Ready() error
+	Now() quota.Instant
+	Accounts() []quota.AccountID
+}
+
+// Config is what a Console reads from.
+type Config struct {
+	Ledger    Ledger
+	Directory *directory.Directory
+	Receipts  *events.Receipts
+	Health    *health.Monitor
+	Plans     standing.Plans
+}
+
+// Console serves the page and its data. It is safe for concurrent use.
 type Console struct {
-	node     *node.Node
-	settings *node.Settings
+	Config
 	rankings rankings
 }
 
-// New returns a console that judges accounts by the plans in settings.
-func New(n *node.Node, settings *node.Settings) *Console {
-	return &Console{node: n, settings: settings, rankings: rankings{turn: make(chan struct{}, 1)}}
+// New returns a console.
+func New(config Config) *Console {
+	return &Console{Config: config, rankings: rankings{turn: make(chan struct{}, 1)}}
 }
 
-// refusal is a fault of the request.
+// refusal is an error in the request, with its HTTP status. Any other error is answered with 503.
 type refusal struct {
 	status int
 	detail string
@@ -60,7 +78,8 @@ func (c *Console) Serve(w http.ResponseWriter, r *http.Request, user string) {
 	defer cancel()
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	var err error
-	switch view := pages.ViewOf(r); {
+	view := pages.ViewOf(r)
+	switch {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		w.Header().Set("Allow", "GET, HEAD")
 		err = refuse(http.StatusMethodNotAllowed, `The console only reads. Make changes with "caddy scanmeter".`)
@@ -71,11 +90,11 @@ func (c *Console) Serve(w http.ResponseWriter, r *http.Request, user string) {
 	case view == accountView:
 		err = c.sendAccount(ctx, w, quota.AccountID(r.URL.Query().Get("id")))
 	case view == healthView:
-		dialect.WriteJSON(w, http.StatusOK, c.node.Status(ctx))
+		dialect.WriteJSON(w, http.StatusOK, c.Health.Status(ctx))
 	default:
 		err = refuse(http.StatusNotFound, "The console has no such view.")
 	}
-	if refused := new(refusal); errors.As(err, &refused) {
+	if refused, ok := errors.AsType[*refusal](err); ok {
 		http.Error(w, refused.detail, refused.status)
 	} else if err != nil {
 		http.Error(w, fmt.Sprintf("Accounts cannot be read just now: %v.", err), http.StatusServiceUnavailable)
@@ -95,22 +114,23 @@ func (c *Console) sendAccounts(ctx context.Context, w http.ResponseWriter, query
 	return nil
 }
 
-// rank needs a ledger that is up to date, since one that is not may be empty.
+// rank makes a new ranking. It fails unless the ledger is ready: one that has not caught up would show too little usage.
 func (c *Console) rank(ctx context.Context) (*ranking, error) {
-	if err := c.node.Ledger.Ready(); err != nil {
+	if err := c.Ledger.Ready(); err != nil {
 		return nil, err
 	}
-	records, err := c.node.Directory.AllAccounts(ctx)
+	records, err := c.Directory.AllAccounts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return rank(c.node.Ledger.View, records, c.settings), nil
+	return rank(c.Ledger, records, c.Plans), nil
 }
 
-// accountBody names each thing that is shown, so that no secret of a stored record can follow.
+// accountBody is the data of one account's page. It and keyBody copy field by field, so
+// that a secret in a stored record cannot reach the browser.
 type accountBody struct {
 	Usage      summary.Summary   `json:"usage"`
-	State      state             `json:"state"`
+	State      standing.State    `json:"state"`
 	Created    time.Time         `json:"created,omitzero"`
 	Overrides  []string          `json:"overrides"`
 	Thresholds []quota.Threshold `json:"thresholds"`
@@ -132,37 +152,35 @@ func (c *Console) sendAccount(ctx context.Context, w http.ResponseWriter, id quo
 	if err := directory.CheckAccountID(id); err != nil {
 		return refuse(http.StatusBadRequest, "There is no such account: %v.", err)
 	}
-	if err := c.node.Ledger.Ready(); err != nil {
+	if err := c.Ledger.Ready(); err != nil {
 		return err
 	}
-	record, err := c.node.Directory.Account(id, directory.Soon())
+	record, err := c.Directory.Account(id, directory.Soon())
 	if err != nil {
 		return err
 	}
-	body := accountBody{Overrides: []string{}, Thresholds: []quota.Threshold{}, Keys: []keyBody{}}
-	known := true
-	c.node.Ledger.View(func(s *quota.State, ahead time.Duration) {
-		now, m := s.Now().Add(ahead), member{id: id, lastPlan: s.Plan(id), record: record}
-		m.findTerms(c.settings)
-		known = record != nil || m.lastPlan != ""
-		body.Usage, body.State = summary.Of(s, id, m.terms, now), m.stateAt(s.Usage(id, now.Month(), m.terms))
-		for _, threshold := range slices.Concat(m.terms.Alerts, m.terms.OwnAlerts) {
-			if !slices.Contains(body.Thresholds, threshold) {
-				body.Thresholds = append(body.Thresholds, threshold)
-			}
-		}
-	})
-	if !known {
+	if record == nil && c.Ledger.Plan(id) == "" {
 		return refuse(http.StatusNotFound, "There is no account %q.", id)
 	}
+	now := c.Ledger.Now()
+	s := c.Plans.Read(c.Ledger, id, record, now.Month())
+	body := accountBody{
+		Usage: summary.Read(c.Ledger, s, now), State: s.State(),
+		Overrides: []string{}, Thresholds: []quota.Threshold{}, Keys: []keyBody{},
+	}
+	for _, threshold := range slices.Concat(s.Terms.Alerts, s.Terms.OwnAlerts) {
+		if !slices.Contains(body.Thresholds, threshold) {
+			body.Thresholds = append(body.Thresholds, threshold)
+		}
+	}
 	if record != nil {
-		keys, err := c.node.Directory.Keys(record)
+		keys, err := c.Directory.Keys(record)
 		if err != nil {
 			return err
 		}
 		body.describe(record, keys)
 	}
-	if receipts, err := c.node.Receipts.Recent(ctx, id, summary.Receipts); err == nil {
+	if receipts, err := c.Receipts.Recent(ctx, id, summary.Receipts); err == nil {
 		body.Receipts = append([]events.Receipt{}, receipts...)
 	}
 	dialect.WriteJSON(w, http.StatusOK, body)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
@@ -19,10 +20,10 @@ const (
 	mostNearest = 6
 )
 
-// filter selects a page of accounts. What it leaves empty selects all.
+// filter selects a page of accounts. An empty field matches every account.
 type filter struct {
 	text    string // in lower case
-	state   state
+	state   standing.State
 	plan    quota.PlanName
 	byShare bool
 	page    int // from 1
@@ -31,12 +32,12 @@ type filter struct {
 func parseFilter(query url.Values) (filter, error) {
 	text, sort := strings.TrimSpace(query.Get("q")), cmp.Or(query.Get("sort"), "used")
 	page, badPage := strconv.Atoi(cmp.Or(query.Get("page"), "1"))
-	f := filter{text: strings.ToLower(text), state: state(query.Get("state")), plan: quota.PlanName(query.Get("plan")), byShare: sort == "share", page: page}
+	f := filter{text: strings.ToLower(text), state: standing.State(query.Get("state")), plan: quota.PlanName(query.Get("plan")), byShare: sort == "share", page: page}
 	switch {
 	case len(text) > directory.MaxAccountID:
 		return f, refuse(http.StatusBadRequest, "The search has %d bytes; no account id has more than %d.", len(text), directory.MaxAccountID)
-	case f.state != "" && !slices.Contains(states, f.state):
-		return f, refuse(http.StatusBadRequest, "The state must be one of %s.", states)
+	case f.state != "" && !slices.Contains(standing.States, f.state):
+		return f, refuse(http.StatusBadRequest, "The state must be one of %s.", standing.States)
 	case sort != "used" && !f.byShare:
 		return f, refuse(http.StatusBadRequest, "The sort must be used or share.")
 	case badPage != nil || page < 1:
@@ -49,6 +50,7 @@ func (f *filter) selects(r *row) bool {
 	return (f.state == "" || r.State == f.state) && (f.plan == "" || r.Plan == f.plan) && strings.Contains(r.folded, f.text)
 }
 
+// listing is the data of the console's overview.
 type listing struct {
 	AsOf    time.Time        `json:"as_of"`
 	Plans   []quota.PlanName `json:"plans"`
@@ -61,14 +63,15 @@ type listing struct {
 	Rows     []*row `json:"rows"`
 }
 
-// list gives the last page for one past the end, since a listing may shrink between two clicks.
+// list returns the page that f selects. For a page past the end it returns the last,
+// since a listing may shrink between two clicks.
 func (r *ranking) list(f filter) listing {
 	l := listing{AsOf: r.at, Plans: r.plans, Totals: r.totals, Nearest: []*row{}, Page: 1, PageSize: pageSize, Rows: []*row{}}
 	for _, candidate := range r.byShare {
 		if len(l.Nearest) == min(mostNearest, r.totals.Near) {
 			break
 		}
-		if candidate.State == stateNear {
+		if candidate.State == standing.StateNear {
 			l.Nearest = append(l.Nearest, candidate)
 		}
 	}
@@ -81,7 +84,9 @@ func (r *ranking) list(f filter) listing {
 		if !f.selects(candidate) {
 			continue
 		}
-		if l.Matches++; len(l.Rows) == pageSize && l.Page < f.page {
+		l.Matches++
+		// Rows holds the last page begun so far, until the wanted one is reached.
+		if len(l.Rows) == pageSize && l.Page < f.page {
 			l.Rows, l.Page = l.Rows[:0], l.Page+1
 		}
 		if len(l.Rows) < pageSize {

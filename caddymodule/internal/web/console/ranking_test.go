@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 )
 
-var settings = &node.Settings{Plans: plan.Set{
+var plans = standing.Plans{Set: plan.Set{
 	"starter": {Terms: &quota.Terms{Plan: "starter", Included: 100}},
 	"elastic": {Terms: &quota.Terms{Plan: "elastic", Included: 100, Overage: 900}},
 	"open":    {Terms: &quota.Terms{Plan: "open", Included: quota.Unlimited}},
@@ -26,7 +26,23 @@ func opening(id quota.AccountID, on quota.PlanName, used quota.Scans) quota.Comm
 	return &quota.Import{Account: id, Terms: &quota.Terms{Plan: on}, Scans: used}
 }
 
-func viewOf(t testing.TB, commands []quota.Command) viewer {
+// fixedLedger is a ledger's state at one moment.
+type fixedLedger struct{ *quota.State }
+
+func (fixedLedger) Ready() error { return nil }
+
+func (l fixedLedger) Accounts() (ids []quota.AccountID) {
+	for id := range l.State.Accounts() {
+		ids = append(ids, id)
+	}
+	return ids
+}
+
+func (l fixedLedger) Books(id quota.AccountID) ([]quota.Book, quota.EventNumber) {
+	return l.State.Books(id), l.LastEvent()
+}
+
+func viewOf(t testing.TB, commands []quota.Command) Ledger {
 	t.Helper()
 	state := quota.New()
 	entries := []quota.Entry{{Open: 1}}
@@ -38,10 +54,10 @@ func viewOf(t testing.TB, commands []quota.Command) viewer {
 			t.Fatal(err)
 		}
 	}
-	return func(read func(*quota.State, time.Duration)) { read(state, 0) }
+	return fixedLedger{state}
 }
 
-func crowd(t testing.TB, count int) (viewer, []*directory.Account) {
+func crowd(t testing.TB, count int) (Ledger, []*directory.Account) {
 	var commands []quota.Command
 	var records []*directory.Account
 	for i := range count {
@@ -67,7 +83,7 @@ func TestEveryAccountIsListedOnceWithItsState(t *testing.T) {
 	ranked := rank(view, []*directory.Account{
 		{ID: "calm", Plan: "starter"}, {ID: "full", Plan: "starter"}, {ID: "moved", Plan: "elastic"}, {ID: "idle", Plan: "starter"},
 		{ID: "raised", Plan: "starter", Scans: new(quota.Scans(200))}, {ID: "barred", Plan: "starter", Suspended: true},
-	}, settings)
+	}, plans)
 	if want := (totals{Accounts: 9, Active: 8, Scans: 5652, Near: 2, Exhausted: 1}); ranked.totals != want {
 		t.Errorf("totals: got %+v, want %+v", ranked.totals, want)
 	}
@@ -91,9 +107,9 @@ func TestEveryAccountIsListedOnceWithItsState(t *testing.T) {
 }
 
 func TestPagesHoldEachAccountOnceAndEndAtTheLast(t *testing.T) {
-	for _, count := range []int{0, 1, pageSize, pageSize + 1, 2*perView + 7} {
+	for _, count := range []int{0, 1, pageSize, pageSize + 1, 100*pageSize + 7} {
 		view, records := crowd(t, count)
-		ranked, last := rank(view, records, settings), max(1, (count+pageSize-1)/pageSize)
+		ranked, last := rank(view, records, plans), max(1, (count+pageSize-1)/pageSize)
 		var seen []*row
 		for page := 1; page <= last; page++ {
 			seen = append(seen, ranked.list(filter{page: page}).Rows...)
@@ -131,20 +147,11 @@ func TestARankingIsKeptInProportionToItsCost(t *testing.T) {
 
 func BenchmarkHundredThousandAccounts(b *testing.B) {
 	view, records := crowd(b, 100_000)
-	ranked := rank(view, records, settings)
+	ranked := rank(view, records, plans)
 	b.Run("rank", func(b *testing.B) {
-		var longest []time.Duration
 		for b.Loop() {
-			var held time.Duration
-			rank(func(read func(*quota.State, time.Duration)) {
-				begun := time.Now()
-				view(read)
-				held = max(held, time.Since(begun))
-			}, records, settings)
-			longest = append(longest, held)
+			rank(view, records, plans)
 		}
-		slices.Sort(longest)
-		b.ReportMetric(longest[len(longest)/2].Seconds()*1000, "ms-longest-lock")
 	})
 	b.Run("search", func(b *testing.B) {
 		for b.Loop() {

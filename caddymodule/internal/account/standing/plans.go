@@ -1,0 +1,72 @@
+package standing
+
+import (
+	"cmp"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// Plans is what the configuration says about the plans that accounts are on.
+type Plans struct {
+	Set plan.Set
+	// Default is the plan of an account that nothing gives one, or "".
+	Default quota.PlanName
+	// OutsideIdentities says that some handler takes accounts from verify or a
+	// placeholder, so that an account may exist without a record in the directory.
+	OutsideIdentities bool
+}
+
+// Ledger is the part of the ledger that a standing is read from.
+type Ledger interface {
+	Plan(quota.AccountID) quota.PlanName
+	Usage(quota.AccountID, quota.Month, *quota.Terms) quota.Usage
+}
+
+// Read returns an account's standing in a month, for a caller that has no
+// request of the account in hand. record is nil if the directory has none.
+//
+// The account's plan is the one in its record, else the one that its last
+// request named, else the default.
+func (p Plans) Read(l Ledger, id quota.AccountID, record *directory.Account, month quota.Month) Standing {
+	s := Standing{Account: id}
+	var name quota.PlanName
+	if record != nil {
+		name, s.Suspended = record.Plan, record.Suspended
+	}
+	if name == "" {
+		name = cmp.Or(l.Plan(id), p.Default)
+	}
+	found, err := directory.PlanOf(p.Set, record, name)
+	s.Terms = found.Terms
+	if err != nil {
+		s.Terms = &quota.Terms{Plan: name, Included: quota.Unlimited}
+		s.Problem, s.awaitsPlan = err, name == "" && p.OutsideIdentities
+	}
+	s.Usage = l.Usage(id, month, s.Terms)
+	return s
+}
+
+// Known is an account that the directory, the ledger or both know.
+type Known struct {
+	ID quota.AccountID
+	// Record is nil for an account that is identified outside Scanmeter and has no settings of its own.
+	Record *directory.Account
+}
+
+// Merge lists each account of the directory or the ledger once.
+func Merge(records []*directory.Account, inLedger []quota.AccountID) []Known {
+	all := make([]Known, 0, max(len(records), len(inLedger)))
+	listed := make(map[quota.AccountID]bool, len(records))
+	for _, record := range records {
+		all = append(all, Known{ID: record.ID, Record: record})
+		listed[record.ID] = true
+	}
+	for _, id := range inLedger {
+		if !listed[id] {
+			all = append(all, Known{ID: id})
+		}
+	}
+	return all
+}

@@ -1,0 +1,43 @@
+package standing
+
+// State is the one thing that an operator should know of an account first.
+type State string
+
+// The states. An account has the first that applies, in this order.
+const (
+	// StateSuspended is an account that an operator has suspended.
+	StateSuspended State = "suspended"
+	// StateNoPlan is an account whose plan is not in the configuration.
+	StateNoPlan State = "no_plan"
+	// StateExhausted is an account with no scan left.
+	StateExhausted State = "exhausted"
+	// StateNear is an account that has used 80% of its effective limit, or more.
+	StateNear State = "near"
+	// StateOverage is an account that has been charged overage in this period.
+	StateOverage State = "overage"
+	// StateOK is any other account.
+	StateOK State = "ok"
+)
+
+// States lists every state.
+var States = []State{StateOK, StateOverage, StateNear, StateExhausted, StateSuspended, StateNoPlan}
+
+// nearLimit is the share of its effective limit from which an account is near it.
+const nearLimit = 0.8
+
+// State sums the standing up in a word.
+func (s Standing) State() State {
+	switch {
+	case s.Suspended:
+		return StateSuspended
+	case s.Problem != nil && !s.awaitsPlan:
+		return StateNoPlan
+	case s.Limited() && s.Remaining() == 0:
+		return StateExhausted
+	case s.Limited() && s.Share() >= nearLimit:
+		return StateNear
+	case s.Limited() && s.Remaining() < s.Terms.Overage:
+		return StateOverage
+	}
+	return StateOK
+}

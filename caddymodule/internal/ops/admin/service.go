@@ -1,0 +1,89 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/backup"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/health"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+)
+
+// Store is the part of the store that the routes use.
+type Store interface {
+	health.Store
+	backup.Store
+}
+
+// Service carries out the routes on one node, under one configuration.
+type Service struct {
+	Ledger    *ledger.Ledger
+	Directory *directory.Directory
+	Receipts  *events.Receipts
+	Store     Store
+	Health    *health.Monitor
+
+	Plans standing.Plans
+	// Retention is the age at which usage events are dropped.
+	Retention time.Duration
+}
+
+// barrier returns once this node has applied all that any node has done. If the ledger
+// seems well, it waits long enough for NATS to elect a leader; if not, it gives up sooner.
+func (s *Service) barrier() error {
+	within := ledger.SettleWithin
+	if s.Ledger.Ready() != nil {
+		within = ledger.AdmitWithin
+	}
+	if _, err := s.Ledger.Do(&quota.Announce{}, within); err != nil {
+		return fmt.Errorf("nothing was done: %w", err)
+	}
+	return nil
+}
+
+// catchUp is barrier, but it also fails during a restore, when the half-filled store
+// must be neither read nor changed. Nearly every route starts with it.
+func (s *Service) catchUp() error {
+	if err := s.barrier(); err != nil {
+		return err
+	}
+	if s.Ledger.Restoring() {
+		return conflict("a restore has begun and not finished; if it was interrupted, run it again")
+	}
+	return nil
+}
+
+// order sends a command that cannot be taken back. If no result comes in time the
+// command may still take effect, so the error ends with check, which says how to find out.
+func (s *Service) order(command quota.Command, check string) (quota.Outcome, error) {
+	result, err := s.Ledger.Do(command, ledger.SettleWithin)
+	if err != nil {
+		return quota.Unknown, fmt.Errorf("the outcome is unknown, and it may yet take effect (%w); %s", err, check)
+	}
+	return result.Outcome, nil
+}
+
+// Maintenance is the switch that makes every node refuse requests.
+type Maintenance struct {
+	On *bool `json:"on"`
+}
+
+func (s *Service) maintain(_ context.Context, m Maintenance) (Maintenance, error) {
+	if m.On == nil {
+		return m, invalid(`"on" must be true or false`)
+	}
+	if err := s.barrier(); err != nil {
+		return m, err
+	}
+	_, err := s.order(&quota.SetMaintenance{On: *m.On}, checkMaintenance)
+	return m, err
+}
+
+func (s *Service) status(ctx context.Context, _ None) (health.Status, error) {
+	return s.Health.Status(ctx), nil
+}

@@ -1,0 +1,111 @@
+// Package health tells whether a node can serve, and what an operator should
+// look at. The readiness endpoint, "caddy scanmeter status" and the console all ask it.
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
+)
+
+// warnAt is the share of any storage from which a Status has a warning.
+const warnAt = 0.8
+
+// Status is a node's health, and the cluster's as the node sees it.
+type Status struct {
+	Ready bool `json:"ready"`
+	// Problem says why the node is not ready.
+	Problem string `json:"problem,omitempty"`
+	// Warnings name what needs an operator's attention, though the node may still be ready.
+	Warnings []string         `json:"warnings"`
+	NATS     natsstore.Health `json:"nats"`
+
+	Applied uint64 `json:"applied_entry"` // the last entry of the log that this node has applied
+	Lag     uint64 `json:"lag_entries"`   // entries that it has yet to apply
+	Appends uint64 `json:"appends"`       // entries that this node has sent to the log
+
+	Maintenance bool        `json:"maintenance"`
+	Nodes       int         `json:"active_nodes"`
+	Accounts    int         `json:"accounts"`
+	Holds       int         `json:"holds"`
+	HeldScans   quota.Scans `json:"held_scans"`
+	Waiting     int         `json:"waiting"`
+	Queued      int         `json:"queued"`
+	Jobs        int         `json:"jobs"`
+	Webhooks    int         `json:"webhooks_pending"`
+	Unpublished int         `json:"events_unpublished"`
+	SpoolBytes  int64       `json:"spool_bytes"`
+}
+
+// Store is the part of the store that reports on NATS.
+type Store interface {
+	Health(context.Context) (natsstore.Health, error)
+}
+
+// Monitor looks at a node's parts. It is safe for concurrent use.
+type Monitor struct {
+	Ledger *ledger.Ledger
+	Store  Store
+	// SpoolBytes returns the size of the uploads and answers that the node holds.
+	SpoolBytes func() int64
+	// Warnings returns what the node's other parts have to report.
+	Warnings func() []string
+}
+
+// Ready returns nil while the node can admit requests, and else why it cannot. A node
+// in maintenance is ready: a load balancer must go on sending it clients, so that they are told.
+func (m *Monitor) Ready() error {
+	if err := m.Ledger.Ready(); err != nil {
+		return err
+	}
+	if m.Ledger.Restoring() {
+		return errors.New("a restore has begun and not finished; if it was interrupted, run it again")
+	}
+	if backlog := len(m.Ledger.Unpublished()); backlog >= quota.MaxBacklog {
+		return fmt.Errorf("%d usage events are unpublished", backlog)
+	}
+	return nil
+}
+
+// Status asks NATS about its streams. If that fails, the rest is still filled in, and a warning says why.
+func (m *Monitor) Status(ctx context.Context) Status {
+	nats, natsErr := m.Store.Health(ctx)
+	progress := m.Ledger.Status()
+	t := progress.Totals
+	s := Status{
+		Ready: true, Warnings: []string{}, NATS: nats, Applied: progress.Applied, Lag: progress.Lag, Appends: progress.Appends,
+		Maintenance: t.Maintenance, Nodes: t.Nodes, Accounts: t.Accounts, Holds: t.Holds, HeldScans: t.HeldScans,
+		Waiting: t.Waiting, Queued: t.Queued, Jobs: t.Jobs, Webhooks: t.Deliveries, Unpublished: t.Backlog, SpoolBytes: m.SpoolBytes(),
+	}
+	if err := m.Ready(); err != nil {
+		s.Ready, s.Problem = false, err.Error()
+	}
+	if natsErr != nil {
+		s.Warnings = append(s.Warnings, fmt.Sprintf("NATS did not report on its streams: %v", natsErr))
+	}
+	s.Warnings = append(s.Warnings, storageWarnings(nats)...)
+	s.Warnings = append(s.Warnings, m.Warnings()...)
+	return s
+}
+
+// storageWarnings names the storage that is nearly full, and the streams that lack a replica.
+func storageWarnings(nats natsstore.Health) (warnings []string) {
+	if share := nats.Storage.Share(); share >= warnAt {
+		warnings = append(warnings, fmt.Sprintf("storage is %.0f%% full", 100*share))
+	}
+	for _, stream := range nats.Streams {
+		if share := stream.Share(); share >= warnAt {
+			warnings = append(warnings, fmt.Sprintf("stream %s is at %.0f%% of its cap", stream.Name, 100*share))
+		}
+		if stream.Current < stream.Replicas {
+			warnings = append(warnings, fmt.Sprintf("stream %s has %d of %s up to date", stream.Name, stream.Current, english.Plural(stream.Replicas, "replica", "")))
+		}
+	}
+	return warnings
+}
