@@ -152,11 +152,9 @@ func TestAStoppingNodeHandsOverWhatDidNotEndByItself(t *testing.T) {
 					n.t.Errorf("stopping took %v", time.Since(begun))
 				}
 				n.expect(0, id, c.status, "", 1)
-				n.store.Ledger.View(func(s *quota.State, _ time.Duration) {
-					if s.Attempting(id, 1) {
-						n.t.Error("the node still has the job")
-					}
-				})
+				if n.store.Ledger.Attempting(id, 1) {
+					n.t.Error("the node still has the job")
+				}
 				n.expectFiles(FileOf(new(n.job(id))))
 			})
 		})

@@ -20,6 +20,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/health"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/format1"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/web/console"
@@ -89,7 +90,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	}
 	wakeJobs, wakeOutbox := make(chan struct{}, 1), make(chan struct{}, 1)
 	n.Ledger = ledger.Start(ledger.Config{
-		Log: store.Log(), Logger: logger.Named("ledger"), Sole: config.Embedded(), Changed: n.Directory.Evict,
+		Log: store.Log(), Reader: format1.Reader(), Logger: logger.Named("ledger"), Sole: config.Embedded(), Changed: n.Directory.Evict,
 		NewestEvent: func(ctx context.Context) (quota.EventNumber, error) { return events.Newest(ctx, store.Usage()) },
 		Work: func() {
 			for _, wake := range [...]chan struct{}{wakeJobs, wakeOutbox} {

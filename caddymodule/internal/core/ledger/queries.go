@@ -185,10 +185,11 @@ func (l *Ledger) Unused() bool {
 	return l.replica.State().Unused()
 }
 
-// Snapshot encodes the whole state, for a backup. It takes time in proportion to
-// the state's size, as the snapshots that the ledger takes for itself do.
+// Snapshot encodes the whole state, for a backup. Commands wait while the state is
+// copied, as they do for the ledger's own snapshots, but not while the copy is encoded.
 func (l *Ledger) Snapshot() []byte {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.replica.State().Snapshot()
+	image := l.replica.State().Image()
+	l.mu.Unlock()
+	return image.Encode()
 }
