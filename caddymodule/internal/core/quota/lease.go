@@ -68,6 +68,9 @@ func (s *State) renew(entry Entry) *NodeState {
 		if inc.Reads < s.version {
 			return nil
 		}
+		if inc.Lapsed {
+			s.noteOffer(inc)
+		}
 		inc.Seen, inc.Lapsed = s.leaseTime, false
 		return inc
 	}
@@ -95,9 +98,7 @@ func (s *State) open(entry Entry) *NodeState {
 		}
 	}
 	inc := &NodeState{ID: Incarnation(s.seq), Nonce: entry.Open, Seen: s.leaseTime, Reads: entry.reads(), Name: entry.Node}
-	if inc.Reads > s.version {
-		s.askedAt = s.leaseTime
-	}
+	s.noteOffer(inc)
 	s.incarnations = append(s.incarnations, inc)
 	return inc
 }

@@ -16,7 +16,7 @@ func (c *Pin) apply(s *State, _ *NodeState) Result {
 // Pinned reports whether a [Pin] lasts.
 func (s *State) Pinned() bool { return s.elapsed < s.pinnedUntil }
 
-// restoring is a backup's snapshot on its way through the log.
+// restoring collects a backup's snapshot, which comes through the log in pieces.
 type restoring struct {
 	epoch    Nonce // 0 unless a restore is unfinished
 	snapshot []byte
@@ -41,8 +41,8 @@ const (
 	RestoreCommit
 )
 
-// Restore is one step of carrying a backup's snapshot, whose events are all
-// published, into this log. Its result is Done or Conflict.
+// Restore is one step of bringing a backup's snapshot into this log. The snapshot's
+// events must be on the usage stream by the last step. Its result is Done or Conflict.
 type Restore struct {
 	Step RestoreStep `cbor:"1,keyasint,omitzero"`
 	// Epoch ties the steps together, and is part of the id of every later event.
@@ -74,9 +74,8 @@ func (c *Restore) apply(s *State, _ *NodeState) Result {
 // adopt takes over another log's books. No node of that log is here, so its
 // requests are released and its jobs offered anew.
 func (s *State) adopt(from *State) {
-	// The books' expiries are in the other log's elapsed time. Ours may only
-	// move forward, since nodes extrapolate it, so they are shifted to it. The
-	// time that the backup lay on disk counts.
+	// The backup's expiries are measured in the other log's elapsed time, so they are
+	// converted to ours. The time that has passed since the backup counts towards them.
 	shift := s.elapsed - from.elapsed - max(0, time.Duration(s.now-from.now))
 	s.books = from.books
 	s.epoch, s.pending, s.restore = s.restore.epoch, nil, restoring{}

@@ -29,7 +29,7 @@ type State struct {
 	nextSweep time.Duration
 
 	version Version       // the active one; 0 before the first entry
-	askedAt time.Duration // the lease time when a node last announced a version above the active one
+	askedAt time.Duration // the lease time when a version above the active one was first offered
 	reader  Reader
 
 	history      Nonce // names the log

@@ -34,6 +34,14 @@ func (s *State) Offered() Version {
 	return offered
 }
 
+// noteOffer is called just before a node joins the live ones. If it is the first
+// to offer its version, the time that idle nodes have to answer begins.
+func (s *State) noteOffer(node *NodeState) {
+	if node.Reads > s.Offered() {
+		s.askedAt = s.leaseTime
+	}
+}
+
 // mayBeAlive reports whether a node has a say in the active version. An idle node
 // writes nothing and so looks dead. It gets one lease to answer a newer node's announcement.
 func (s *State) mayBeAlive(node *NodeState) bool {
@@ -49,6 +57,11 @@ func (s *State) versionFor(entry Entry) Version {
 		// A node of version 1 stops at the first tagged entry, so there is nobody to wait for.
 		return min(entry.reads(), firstTagged)
 	}
+	return s.agreed()
+}
+
+// agreed is the highest version that every live node can follow. The next entry makes it active.
+func (s *State) agreed() Version {
 	agreed := s.Offered()
 	for _, node := range s.incarnations {
 		if s.mayBeAlive(node) {
@@ -99,7 +112,7 @@ func (s *State) Allows(command Command) error {
 		return nil
 	}
 	needs := max(commandKinds[commandNumbers[reflect.TypeOf(command)]].since, newestField(reflect.ValueOf(command)))
-	if needs <= s.version {
+	if needs <= s.agreed() {
 		return nil
 	}
 	return &InactiveError{Needs: needs, Active: s.version, Behind: s.Behind(needs)}
