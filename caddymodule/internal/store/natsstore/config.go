@@ -79,6 +79,7 @@ func (c Config) Check() error {
 	return nil
 }
 
+// security returns the options for logging in and for TLS.
 func (c Config) security() ([]nats.Option, error) {
 	var options []nats.Option
 	if c.CredentialsFile != "" {

@@ -3,6 +3,7 @@ package natsstore
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,13 +12,10 @@ import (
 	"go.uber.org/zap"
 )
 
-const (
-	// Before 2.11 a stream's new leader answers reads before it has applied all that the old one stored.
-	leastMajor, leastMinor = 2, 11
-	// leastPayload is the server's default, which entries and the directory's pages are sized for.
-	leastPayload = 1 << 20
-)
+// leastPayload is the server's default, which entries and the directory's pages are sized for.
+const leastPayload = 1 << 20
 
+// connect begins to connect, and goes on trying for as long as the store is open.
 func (s *Store) connect(options []nats.Option) (err error) {
 	connected := func(conn *nats.Conn) {
 		s.trouble.Store(nil)
@@ -40,7 +38,8 @@ func (s *Store) connect(options []nats.Option) (err error) {
 		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { s.trouble.Store(&err) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			// A refused login or subject is reported at every retry.
-			if last := s.trouble.Swap(&err); last == nil || (*last).Error() != err.Error() {
+			last := s.trouble.Swap(&err)
+			if last == nil || (*last).Error() != err.Error() {
 				s.logger.Warn("NATS reports an error", zap.Error(err))
 			}
 		}),
@@ -49,7 +48,8 @@ func (s *Store) connect(options []nats.Option) (err error) {
 		// A server that is paused or cut off is left within a few seconds.
 		options = append(options, nats.PingInterval(time.Second), nats.MaxPingsOutstanding(2), nats.FlusherTimeout(attemptWithin), nats.ConnectHandler(connected))
 	}
-	if s.conn, err = nats.Connect(strings.Join(s.config.URLs, ","), options...); err != nil {
+	s.conn, err = nats.Connect(strings.Join(s.config.URLs, ","), options...)
+	if err != nil {
 		return fmt.Errorf("connecting to NATS: %w", err)
 	}
 	if s.config.Domain != "" {
@@ -60,6 +60,7 @@ func (s *Store) connect(options []nats.Option) (err error) {
 	return err
 }
 
+// interrupt tells the ledger that it may have missed entries.
 func (s *Store) interrupt() {
 	s.silentSince.Store(nil)
 	if interrupted := s.interrupted.Load(); interrupted != nil {
@@ -68,24 +69,30 @@ func (s *Store) interrupt() {
 }
 
 // checkServer says why a server cannot keep the store.
+//
+// NATS 2.11.12 and 2.12.4 are the first releases of their lines with a set of fixes that
+// the log relies on. Before them a server could vote twice in one Raft term, lose pending
+// writes as it synced, and forget a stream's last sequence when the stream was purged.
 func checkServer(version string, maxPayload int64) error {
-	var major, minor int
-	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err != nil {
-		return nats.ErrDisconnected // which leaves the version empty
+	var major, minor, patch int
+	if _, err := fmt.Sscanf(version, "%d.%d.%d", &major, &minor, &patch); err != nil {
+		return nats.ErrDisconnected // the version is empty while there is no connection
 	}
+	before := func(release ...int) bool { return slices.Compare([]int{major, minor, patch}, release) < 0 }
 	switch {
-	case major < leastMajor || major == leastMajor && minor < leastMinor:
-		return fmt.Errorf("the server is NATS %s; upgrade it to %d.%d or later", version, leastMajor, leastMinor)
+	case before(2, 11, 12), !before(2, 12, 0) && before(2, 12, 4):
+		return fmt.Errorf("the server is NATS %s, which can lose stored entries; upgrade it to 2.11.12 or a later 2.11, or to 2.12.4 or later", version)
 	case maxPayload < leastPayload:
 		return fmt.Errorf("the server's max_payload is %d bytes; raise it to at least %d", maxPayload, leastPayload)
 	}
 	return nil
 }
 
-// noteSilence moves to another server once the log has been silent for longer than
-// an election. A server that is cut off from its peers still answers pings.
+// noteSilence records whether a read of the log went unanswered, and moves to another server
+// once that has lasted as long as an election. A server that is cut off from its peers still answers pings.
 func (s *Store) noteSilence(silent bool) {
-	switch since := s.silentSince.Load(); {
+	since := s.silentSince.Load()
+	switch {
 	case !silent || !s.conn.IsConnected():
 		s.silentSince.Store(nil)
 	case since == nil:
@@ -97,7 +104,8 @@ func (s *Store) noteSilence(silent bool) {
 	}
 }
 
-func (s *Store) cause(summary string) error {
+// explain returns an error with the summary, and with the last known cause.
+func (s *Store) explain(summary string) error {
 	if trouble := s.trouble.Load(); trouble != nil {
 		return fmt.Errorf("%s: %w", summary, *trouble)
 	}

@@ -14,6 +14,7 @@ import (
 // Directory returns the store of the directory's pages.
 func (s *Store) Directory() directory.Store { return pages{s} }
 
+// pages implements directory.Store on a key-value bucket.
 type pages struct{ *Store }
 
 func pageKey(page quota.Page) string { return "page." + strconv.Itoa(int(page)) }
@@ -37,16 +38,17 @@ func (s *Store) get(ctx context.Context, key string) ([]byte, uint64, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	switch entry, err := all.directory.Get(ctx, key); {
+	entry, err := all.directory.Get(ctx, key)
+	switch {
 	case errors.Is(err, jetstream.ErrKeyNotFound):
 		return nil, 0, nil
 	case err != nil:
 		return nil, 0, err
-	default:
-		return entry.Value(), entry.Revision(), nil
 	}
+	return entry.Value(), entry.Revision(), nil
 }
 
+// put writes a key only if it is still at the given revision, where 0 means never written.
 func (s *Store) put(ctx context.Context, key string, value []byte, revision uint64) error {
 	all, err := s.ready(ctx)
 	if err == nil {

@@ -4,10 +4,10 @@ package natsstore
 
 import "syscall"
 
-// diskFill is that of the file system under dir, as df reports it.
+// diskFill is how full the file system under dir is, as df reports it.
 func diskFill(dir string) Fill {
 	var fs syscall.Statfs_t
-	if syscall.Statfs(dir, &fs) != nil {
+	if err := syscall.Statfs(dir, &fs); err != nil {
 		return Fill{}
 	}
 	//nolint:unconvert // the fields' types differ by system

@@ -29,9 +29,11 @@ func startEmbedded(dir string, logger *zap.Logger) (*embedded, error) {
 	}
 	// NATS does not lock its store, and two servers would ruin it.
 	lock := flock.New(filepath.Join(dir, "scanmeter.lock"))
-	if locked, err := lock.TryLock(); err != nil {
+	locked, err := lock.TryLock()
+	if err != nil {
 		return nil, fmt.Errorf("locking data_dir %s: %w", dir, err)
-	} else if !locked {
+	}
+	if !locked {
 		return nil, fmt.Errorf("data_dir %s is in use by another process; give each node its own, or let them share an external NATS", dir)
 	}
 	ns, err := server.NewServer(&server.Options{
@@ -48,7 +50,8 @@ func startEmbedded(dir string, logger *zap.Logger) (*embedded, error) {
 	e := &embedded{server: ns, log: log, lock: lock}
 	ns.SetLogger(log, false, false)
 	ns.Start()
-	if err = log.fatal(); err == nil && !ns.ReadyForConnections(embeddedReadyWithin) {
+	err = log.fatal()
+	if err == nil && !ns.ReadyForConnections(embeddedReadyWithin) {
 		err = errors.New("it did not become ready")
 	}
 	if err != nil {

@@ -86,8 +86,8 @@ func (s *Store) Health(ctx context.Context) (Health, error) {
 	return h, err
 }
 
-// allowance counts every replica's bytes. An account may have a tier for each
-// number of replicas, whose limit is that of one.
+// allowance is how much of the NATS account's storage is used, by all replicas together.
+// An account may have a tier for each number of replicas. A tier's limit is for one replica.
 func allowance(account *jetstream.AccountInfo, replicas int) Fill {
 	if tier, tiered := account.Tiers["R"+strconv.Itoa(replicas)]; tiered {
 		return Fill{Bytes: int64(tier.Store), Limit: max(0, tier.Limits.MaxStore) * int64(replicas)}

@@ -9,7 +9,7 @@ import (
 )
 
 // SetLimits brings the streams to the given limits, and to the configured number
-// of replicas. What NATS refuses does not keep the rest from taking effect.
+// of replicas. If NATS refuses one change, the others are still made.
 func (s *Store) SetLimits(ctx context.Context, limits Limits) (failures error) {
 	for r := range roles {
 		info, err := s.info(ctx, r)
@@ -19,10 +19,13 @@ func (s *Store) SetLimits(ctx context.Context, limits Limits) (failures error) {
 		config := info.Config
 		change := func(what string, edit func(*jetstream.StreamConfig)) {
 			next := config
-			if edit(&next); next.Replicas == config.Replicas && next.MaxAge == config.MaxAge && next.MaxBytes == config.MaxBytes {
+			edit(&next)
+			if next.Replicas == config.Replicas && next.MaxAge == config.MaxAge && next.MaxBytes == config.MaxBytes {
 				return
 			}
-			if _, err := bounded(ctx, prepareWithin, func(ctx context.Context) (jetstream.Stream, error) { return s.js.UpdateStream(ctx, next) }); err != nil {
+			attempt, cancel := context.WithTimeout(ctx, prepareWithin)
+			defer cancel()
+			if _, err := s.js.UpdateStream(attempt, next); err != nil {
 				failures = errors.Join(failures, fmt.Errorf("setting the %s of stream %s: %w", what, config.Name, err))
 				return
 			}
@@ -30,9 +33,7 @@ func (s *Store) SetLimits(ctx context.Context, limits Limits) (failures error) {
 		}
 		switch {
 		case r == roleUsage && limits.Retention != 0:
-			change("retention", func(c *jetstream.StreamConfig) {
-				c.MaxAge = limits.Retention
-			})
+			change("retention", func(c *jetstream.StreamConfig) { c.MaxAge = limits.Retention })
 			change("size", func(c *jetstream.StreamConfig) { c.MaxBytes = limits.EventBytes })
 		case r == roleJobs && limits.JobBytes != 0:
 			// A cap below what is stored would delete accepted jobs.

@@ -25,6 +25,7 @@ const historyKey = "history"
 // Log returns the store as the ledger's log.
 func (s *Store) Log() ledger.Log { return log{s, objects{s, roleSnapshots}} }
 
+// log implements ledger.Log. NATS republishes each entry once it is stored, and Follow subscribes to that.
 type log struct {
 	*Store
 	snapshots objects
@@ -59,7 +60,8 @@ func (l log) Follow(stored func(quota.Record), interrupted func()) {
 	}
 }
 
-func record(m *jetstream.RawStreamMsg, err error) (quota.Record, error) {
+// toRecord converts the answer to a read of the log.
+func toRecord(m *jetstream.RawStreamMsg, err error) (quota.Record, error) {
 	switch {
 	case errors.Is(err, jetstream.ErrMsgNotFound):
 		return quota.Record{}, ledger.ErrMissing
@@ -74,11 +76,12 @@ func (l log) Last(ctx context.Context) (quota.Record, error) {
 	if err != nil {
 		return quota.Record{}, err
 	}
-	last, err := record(insist(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+	last, err := toRecord(firstAnswer(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		return all.of[roleLog].GetLastMsgForSubject(ctx, l.subject("log"))
 	}))
 	deleted := errors.Is(err, jetstream.ErrStreamNotFound)
-	if l.noteSilence(err != nil && !deleted && !errors.Is(err, ledger.ErrMissing)); deleted {
+	l.noteSilence(err != nil && !deleted && !errors.Is(err, ledger.ErrMissing))
+	if deleted {
 		return last, fmt.Errorf("%w: stream %s has been deleted", ledger.ErrLost, l.name(roleLog))
 	}
 	return last, err
@@ -89,7 +92,7 @@ func (l log) Read(ctx context.Context, seq uint64) (quota.Record, error) {
 	if err != nil {
 		return quota.Record{}, err
 	}
-	return record(all.of[roleLog].GetMsg(ctx, seq))
+	return toRecord(all.of[roleLog].GetMsg(ctx, seq))
 }
 
 func (l log) Trim(ctx context.Context, seq uint64) error {

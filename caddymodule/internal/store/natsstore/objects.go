@@ -33,6 +33,7 @@ type objects struct {
 	role role
 }
 
+// chunks is the subject of an object's content, and meta that of its description.
 func (o objects) chunks(name string) string { return "$O." + o.name(o.role) + ".C." + name }
 
 func (o objects) meta(name string) string {
@@ -41,7 +42,7 @@ func (o objects) meta(name string) string {
 
 // publish gives the message an id, so that a repeat after a lost answer is dropped.
 func (o objects) publish(ctx context.Context, m *nats.Msg, id string) error {
-	_, err := persist(ctx, o.Store, func(ctx context.Context, _ *streams) (*jetstream.PubAck, error) {
+	_, err := retry(ctx, o.Store, func(ctx context.Context, _ *streams) (*jetstream.PubAck, error) {
 		return o.js.PublishMsg(ctx, m, jetstream.WithMsgID(id))
 	})
 	return err
@@ -52,7 +53,7 @@ func (o objects) Put(ctx context.Context, name string, content io.Reader) (int64
 		ObjectMeta: jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: chunkSize}},
 		Bucket:     o.name(o.role), NUID: name,
 	}
-	write, digest := rand.Text(), sha256.New()
+	writeID, digest := rand.Text(), sha256.New()
 	chunk := make([]byte, chunkSize)
 	for {
 		n, err := fill(content, chunk)
@@ -65,7 +66,7 @@ func (o objects) Put(ctx context.Context, name string, content io.Reader) (int64
 		info.Chunks++
 		info.Size += uint64(n)
 		digest.Write(chunk[:n])
-		if err := o.publish(ctx, &nats.Msg{Subject: o.chunks(name), Data: chunk[:n]}, write+strconv.Itoa(int(info.Chunks))); err != nil {
+		if err := o.publish(ctx, &nats.Msg{Subject: o.chunks(name), Data: chunk[:n]}, writeID+strconv.Itoa(int(info.Chunks))); err != nil {
 			return 0, err
 		}
 	}
@@ -74,10 +75,11 @@ func (o objects) Put(ctx context.Context, name string, content io.Reader) (int64
 	if err != nil {
 		return 0, err
 	}
-	return int64(info.Size), o.publish(ctx, &nats.Msg{Subject: o.meta(name), Data: meta}, write)
+	return int64(info.Size), o.publish(ctx, &nats.Msg{Subject: o.meta(name), Data: meta}, writeID)
 }
 
-// fill is io.ReadFull, but tells a source that was cut off from one that ended.
+// fill reads until the chunk is full or the source ends. With io.ReadFull, a source
+// that ended could not be told from one that failed with io.ErrUnexpectedEOF.
 func fill(source io.Reader, chunk []byte) (n int, err error) {
 	for n < len(chunk) && err == nil {
 		var read int
@@ -92,15 +94,20 @@ func fill(source io.Reader, chunk []byte) (n int, err error) {
 
 func (o objects) Open(ctx context.Context, name string) (io.Reader, int64, error) {
 	meta, err := o.next(ctx, o.role, o.meta(name), 1)
-	var info jetstream.ObjectInfo
-	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && json.Unmarshal(meta.Data, &info) != nil {
-		return nil, 0, fmt.Errorf("%s: %w", name, jobs.ErrNoFile)
-	} else if err != nil {
+	if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
 		return nil, 0, err
+	}
+	var info jetstream.ObjectInfo
+	if err == nil {
+		err = json.Unmarshal(meta.Data, &info)
+	}
+	if err != nil {
+		return nil, 0, fmt.Errorf("%s: %w", name, jobs.ErrNoFile)
 	}
 	return &objectReader{ctx: ctx, objects: o, info: info, digest: sha256.New()}, int64(info.Size), nil
 }
 
+// objectReader reads an object, one chunk at a time.
 type objectReader struct {
 	ctx     context.Context
 	objects objects
@@ -125,7 +132,8 @@ func (r *objectReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// fetch checks the digest before it gives out the last chunk, so a damaged object never reads as whole.
+// fetch gets the next chunk. It checks the digest before it gives out the last one,
+// so a damaged object never reads as whole.
 func (r *objectReader) fetch() error {
 	m, err := r.objects.next(r.ctx, r.objects.role, r.objects.chunks(r.info.Name), r.seq+1)
 	if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
@@ -141,7 +149,8 @@ func (r *objectReader) fetch() error {
 	return nil
 }
 
-// Delete removes the chunks last, since they are what List finds.
+// Delete removes an object. The chunks go last: List finds objects by them, so a
+// deletion that was cut short can be finished.
 func (o objects) Delete(ctx context.Context, name string) error {
 	if err := o.purge(ctx, o.role, jetstream.WithPurgeSubject(o.meta(name))); err != nil {
 		return err

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
@@ -34,9 +36,9 @@ type Store struct {
 	running sync.WaitGroup
 
 	streams     atomic.Pointer[streams]
-	prepared    chan struct{}
-	trouble     atomic.Pointer[error] // why the streams are not prepared, or the connection is down
-	interrupted atomic.Pointer[func()]
+	prepared    chan struct{}             // closed once streams is set
+	trouble     atomic.Pointer[error]     // why the streams are not prepared, or the connection is down
+	interrupted atomic.Pointer[func()]    // called when the connection drops or returns
 	silentSince atomic.Pointer[time.Time] // when the log stopped answering through this server
 }
 
@@ -49,14 +51,15 @@ func Open(config Config, logger *zap.Logger) (*Store, error) {
 		return nil, err
 	}
 	if config.Embedded() {
-		if s.embedded, err = startEmbedded(config.DataDir, logger); err != nil {
+		s.embedded, err = startEmbedded(config.DataDir, logger)
+		if err != nil {
 			return nil, err
 		}
 		options = append(options, nats.InProcessServer(s.embedded.server))
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
-	if err = s.connect(options); err != nil {
+	if err := s.connect(options); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -81,7 +84,7 @@ func (s *Store) subject(name string) string { return s.config.Namespace + "." + 
 // ready waits for the streams, and fails at once while there is no connection.
 func (s *Store) ready(ctx context.Context) (*streams, error) {
 	if !s.conn.IsConnected() {
-		return nil, s.cause("not connected to NATS")
+		return nil, s.explain("not connected to NATS")
 	}
 	if all := s.streams.Load(); all != nil {
 		return all, nil
@@ -90,7 +93,7 @@ func (s *Store) ready(ctx context.Context) (*streams, error) {
 	case <-s.prepared:
 		return s.streams.Load(), nil
 	case <-ctx.Done():
-		return nil, s.cause("the streams are not set up")
+		return nil, s.explain("the streams are not set up")
 	}
 }
 
@@ -105,29 +108,28 @@ const (
 )
 
 func hasCode(err error, codes ...jetstream.ErrorCode) bool {
-	var api *jetstream.APIError
-	for _, code := range codes {
-		if errors.As(err, &api) && api.ErrorCode == code {
-			return true
-		}
-	}
-	return false
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && slices.Contains(codes, api.ErrorCode)
 }
 
-// isConflict reports a failed expectation of a sequence, which one replica and three report differently.
+// isConflict reports whether a write was refused because another came first.
+// A replicated stream has a second code for that.
 func isConflict(err error) bool {
 	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWrongSequenceBusy)
 }
 
-// answered reports a result or a refusal, which asking again would not change.
+// answered reports whether a request got a result, or a refusal that asking again would not change.
 func answered(err error) bool {
-	var refusal *jetstream.APIError
-	return err == nil || errors.As(err, &refusal) && !hasCode(err, codeUnavailable, codeStreamOffline, codeDuplicateBusy) || errors.Is(err, nats.ErrMaxPayload)
+	if err == nil || errors.Is(err, nats.ErrMaxPayload) {
+		return true
+	}
+	return errors.As(err, new(*jetstream.APIError)) && !hasCode(err, codeUnavailable, codeStreamOffline, codeDuplicateBusy)
 }
 
-// insist asks again, without giving up on the earlier requests, until one is
-// answered. So it has its answer soon after an election, and also from a slow server.
-func insist[T any](ctx context.Context, read func(context.Context) (T, error)) (T, error) {
+// firstAnswer sends a read again and again, keeps waiting for the earlier ones, and returns
+// the first answer. A plain retry would need a timeout, and a short one fails on a slow
+// server while a long one is late after an election.
+func firstAnswer[T any](ctx context.Context, read func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type reply struct {
@@ -159,25 +161,24 @@ func insist[T any](ctx context.Context, read func(context.Context) (T, error)) (
 	}
 }
 
-// persist repeats a request that is safe to repeat until the server has answered
-// it, with a result or a refusal, or until ctx or the time of an election is over.
-func persist[T any](ctx context.Context, s *Store, request func(context.Context, *streams) (T, error)) (value T, err error) {
+// retry repeats a request until the server has answered it, with a result or a refusal,
+// or until ctx or the time of an election is over. The request must be safe to repeat.
+func retry[T any](ctx context.Context, s *Store, request func(context.Context, *streams) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, electionWithin)
 	defer cancel()
-	for {
+	var last error // it names the cause, which the context's error does not
+	value, _ := backoff.Retry(ctx, func() (value T, err error) {
 		attempt, cancel := context.WithTimeout(ctx, attemptWithin)
-		var all *streams
-		if all, err = s.ready(attempt); err == nil {
+		defer cancel()
+		all, err := s.ready(attempt)
+		if err == nil {
 			value, err = request(attempt, all)
 		}
-		cancel()
+		last = err
 		if answered(err) {
-			return value, err
+			return value, nil
 		}
-		select {
-		case <-ctx.Done():
-			return value, err
-		case <-time.After(retryPause):
-		}
-	}
+		return value, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(retryPause)))
+	return value, last
 }

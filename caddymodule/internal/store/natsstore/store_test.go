@@ -238,7 +238,7 @@ func TestAReadIsAnsweredSoonAfterAnElectionAndByASlowServer(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			begun := time.Now()
-			_, err := insist(t.Context(), func(ctx context.Context) (bool, error) {
+			_, err := firstAnswer(t.Context(), func(ctx context.Context) (bool, error) {
 				var reply <-chan time.Time
 				if time.Since(begun) >= server.electedAfter {
 					reply = time.After(server.takes)
@@ -265,8 +265,12 @@ func TestAFolderServesOneProcessAtATime(t *testing.T) {
 }
 
 func TestAServerThatIsTooOldOrTooStrictIsRefused(t *testing.T) {
-	must(t, errors.Join(checkServer("2.11.0", 1<<20), checkServer("2.15.3-RC.1", 8<<20), checkServer("3.0.0", 1<<20)))
-	must(t, errors.Join(says(checkServer("2.10.27", 1<<20), "upgrade it to 2.11"), says(checkServer("2.9.25", 1<<20), "upgrade it to 2.11")))
+	for _, version := range []string{"2.11.12", "2.11.17", "2.12.4", "2.14.0", "2.15.3-RC.1", "3.0.0"} {
+		must(t, checkServer(version, 1<<20))
+	}
+	for _, version := range []string{"1.14.20", "2.9.25", "2.10.27", "2.11.0", "2.11.9", "2.11.11", "2.12.0", "2.12.3"} {
+		must(t, says(checkServer(version, 1<<20), "NATS "+version+", which can lose stored entries; upgrade it to 2.11.12"))
+	}
 	must(t, says(checkServer("2.15.3", 512<<10), "max_payload"))
 }
 

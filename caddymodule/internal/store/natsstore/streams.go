@@ -1,11 +1,13 @@
 package natsstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
@@ -14,6 +16,8 @@ import (
 )
 
 const (
+	// Each stream's metadata says that it is ours, and numbers the layout of the
+	// streams and their subjects. Entries and snapshots name their own format.
 	formatKey = "scanmeter.format"
 	format    = "1"
 
@@ -30,11 +34,12 @@ const (
 	roleDirectory
 	roleUsage
 	roleJobs
-	roles
+	roles // how many there are
 )
 
 var roleNames = [roles]string{"log", "snapshots", "directory", "usage", "jobs"}
 
+// streams are the handles of the streams, once they exist.
 type streams struct {
 	of        [roles]jetstream.Stream
 	directory jetstream.KeyValue
@@ -43,8 +48,8 @@ type streams struct {
 // name is the name of a role's stream, or of its bucket.
 func (s *Store) name(r role) string { return s.config.Namespace + "_" + roleNames[r] }
 
-// layout is a stream as it is first created. The buckets are laid out as the
-// client libraries do it, less direct reads, which any stale replica may answer.
+// layout is the configuration that a stream is created with. A bucket gets the one that the
+// client libraries give it, but without direct reads, which a stale replica may answer.
 func (s *Store) layout(r role) jetstream.StreamConfig {
 	config := jetstream.StreamConfig{
 		Name: s.name(r), Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew,
@@ -74,27 +79,28 @@ func (s *Store) layout(r role) jetstream.StreamConfig {
 	return config
 }
 
+// prepareLoop tries to set the streams up until that works or the store is closed.
 func (s *Store) prepareLoop(ctx context.Context) {
-	for reported := ""; ; {
-		var err error
-		if s.conn.IsConnected() {
-			if err = s.prepare(ctx); err == nil || ctx.Err() != nil {
-				return
-			}
-			s.trouble.Store(&err)
-			if err.Error() != reported {
-				reported = err.Error()
-				s.logger.Warn("the streams are not set up yet", zap.Error(err))
-			}
+	var logged string
+	attempt := func() (struct{}, error) {
+		if !s.conn.IsConnected() {
+			return struct{}{}, nats.ErrDisconnected // the connection's handlers say why
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(retryPause):
+		err := s.prepare(ctx)
+		if err == nil || ctx.Err() != nil {
+			return struct{}{}, nil
 		}
+		s.trouble.Store(&err)
+		if err.Error() != logged {
+			logged = err.Error()
+			s.logger.Warn("the streams are not set up yet", zap.Error(err))
+		}
+		return struct{}{}, err
 	}
+	_, _ = backoff.Retry(ctx, attempt, backoff.WithBackOff(backoff.NewConstantBackOff(retryPause)), backoff.WithMaxElapsedTime(0))
 }
 
+// prepare checks the server, and finds or creates every stream.
 func (s *Store) prepare(ctx context.Context) (err error) {
 	if err := checkServer(s.conn.ConnectedServerVersion(), s.conn.MaxPayload()); err != nil {
 		return err
@@ -113,7 +119,8 @@ func (s *Store) prepare(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, attemptWithin)
 	defer cancel()
-	if all.directory, err = s.js.KeyValue(ctx, s.name(roleDirectory)); err != nil {
+	all.directory, err = s.js.KeyValue(ctx, s.name(roleDirectory))
+	if err != nil {
 		return err
 	}
 	s.streams.Store(&all)
@@ -124,21 +131,20 @@ func (s *Store) prepare(ctx context.Context) (err error) {
 
 // ensure finds a stream or creates it. Nodes that start together create the same one, which NATS allows.
 func (s *Store) ensure(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
-	stream, err := bounded(ctx, attemptWithin, func(ctx context.Context) (jetstream.Stream, error) { return s.js.Stream(ctx, config.Name) })
+	lookup, cancel := context.WithTimeout(ctx, attemptWithin)
+	defer cancel()
+	stream, err := s.js.Stream(lookup, config.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		create := func(ctx context.Context) (jetstream.Stream, error) { return s.js.CreateStream(ctx, config) }
-		if config.Replicas = s.config.Replicas; config.Replicas == 0 {
-			config.Replicas = clusterReplicas
-		}
-		if stream, err = bounded(ctx, prepareWithin, create); s.config.Replicas == 0 && s.alone(err) {
-			config.Replicas = 1
-			stream, err = bounded(ctx, prepareWithin, create)
+		stream, err = s.create(ctx, config, cmp.Or(s.config.Replicas, clusterReplicas))
+		if s.config.Replicas == 0 && s.isSingleServer(err) {
+			stream, err = s.create(ctx, config, 1)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	switch found := stream.CachedInfo().Config; {
+	found := stream.CachedInfo().Config
+	switch {
 	case found.Metadata[formatKey] == "":
 		return nil, errors.New("it exists and is not Scanmeter's; choose another namespace")
 	case found.Metadata[formatKey] != format:
@@ -153,26 +159,27 @@ func (s *Store) ensure(ctx context.Context, config jetstream.StreamConfig) (jets
 	return stream, nil
 }
 
-// alone reports whether three replicas were refused because there is one server.
+// isSingleServer reports whether three replicas were refused because there is one server.
 // An account's limits are checked first, and may have no tier for three.
-func (s *Store) alone(refusal error) bool {
+func (s *Store) isSingleServer(refusal error) bool {
 	return hasCode(refusal, codeNotClustered) || hasCode(refusal, codeNoTier) && s.conn.ConnectedClusterName() == ""
 }
 
-func bounded[T any](ctx context.Context, limit time.Duration, call func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+func (s *Store) create(ctx context.Context, config jetstream.StreamConfig, replicas int) (jetstream.Stream, error) {
+	ctx, cancel := context.WithTimeout(ctx, prepareWithin)
 	defer cancel()
-	return call(ctx)
+	config.Replicas = replicas
+	return s.js.CreateStream(ctx, config)
 }
 
 func (s *Store) info(ctx context.Context, r role, options ...jetstream.StreamInfoOpt) (*jetstream.StreamInfo, error) {
-	return persist(ctx, s, func(ctx context.Context, all *streams) (*jetstream.StreamInfo, error) {
+	return retry(ctx, s, func(ctx context.Context, all *streams) (*jetstream.StreamInfo, error) {
 		return all.of[r].Info(ctx, options...)
 	})
 }
 
 func (s *Store) purge(ctx context.Context, r role, options ...jetstream.StreamPurgeOpt) error {
-	_, err := persist(ctx, s, func(ctx context.Context, all *streams) (struct{}, error) {
+	_, err := retry(ctx, s, func(ctx context.Context, all *streams) (struct{}, error) {
 		return struct{}{}, all.of[r].Purge(ctx, options...)
 	})
 	return err

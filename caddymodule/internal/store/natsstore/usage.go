@@ -14,11 +14,13 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
+// markHeader carries a message's events.Mark.
 const markHeader = "Scanmeter-Mark"
 
 // Usage returns the stream of usage events.
 func (s *Store) Usage() events.Stream { return usage{s} }
 
+// usage implements events.Stream.
 type usage struct{ *Store }
 
 func (u usage) shardSubject(shard events.Shard) string {
@@ -57,7 +59,7 @@ func (u usage) Bounds(ctx context.Context) (first, last uint64, err error) {
 
 // next returns the first message on a subject at or after a sequence.
 func (s *Store) next(ctx context.Context, r role, subject string, from uint64) (*jetstream.RawStreamMsg, error) {
-	return persist(ctx, s, func(ctx context.Context, all *streams) (*jetstream.RawStreamMsg, error) {
+	return retry(ctx, s, func(ctx context.Context, all *streams) (*jetstream.RawStreamMsg, error) {
 		return all.of[r].GetMsg(ctx, from, jetstream.WithGetMsgSubject(subject))
 	})
 }
@@ -66,12 +68,16 @@ func (u usage) Next(ctx context.Context, shard events.Shard, from uint64) (event
 	stored, err := u.next(ctx, roleUsage, u.shardSubject(shard), from)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return events.Message{}, events.ErrEnd
-	} else if err != nil {
+	}
+	if err != nil {
 		return events.Message{}, err
 	}
 	number, err := strconv.Atoi(strings.TrimPrefix(stored.Subject, u.subject("usage.")))
 	m := events.Message{Seq: stored.Sequence, Shard: events.Shard(number), Data: stored.Data}
-	if err != nil || json.Unmarshal([]byte(stored.Header.Get(markHeader)), &m.Mark) != nil {
+	if err == nil {
+		err = json.Unmarshal([]byte(stored.Header.Get(markHeader)), &m.Mark)
+	}
+	if err != nil {
 		return events.Message{}, fmt.Errorf("message %d of stream %s was not published by Scanmeter; delete it", stored.Sequence, u.name(roleUsage))
 	}
 	return m, nil
