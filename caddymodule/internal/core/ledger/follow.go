@@ -13,7 +13,9 @@ import (
 )
 
 const (
-	syncEvery  = time.Second
+	// syncEvery is how often a node asks for the end of the log, in case it has missed entries.
+	syncEvery = time.Second
+	// readWithin bounds one read of the store.
 	readWithin = 2 * time.Second
 	// readAhead is how many entries a node that is behind fetches at once.
 	readAhead = 32
@@ -21,45 +23,53 @@ const (
 	maxEarlyBytes = 32 << 20
 )
 
-// follower is what a Ledger knows of the log beyond its replica.
+// follower is the part of a Ledger that reads the log.
+//
+// Entries normally arrive by themselves, through onStored. Once a second, and whenever
+// one seems to be missing, a sync checks that the log is still the one that this node
+// has been applying, and fetches the rest.
 type follower struct {
-	trusted       bool // the log is known to continue what was applied
-	claimed       bool // the log's name is stored, and is the state's
-	interruptions int
-	checked       int    // interruptions, when the running sync began
-	refusal       error  // why the log is not to be trusted
-	alarm         string // the refusal that was logged last
-	unreachable   error
-	newest        uint64
+	trusted bool // a sync has found that the log continues what was applied
+	claimed bool // the store has the log's name, and the state has the same
 
-	early      map[uint64]quota.Record
+	interruptions int // how often the connection was lost or the log looked wrong
+	checked       int // the value of interruptions when the running sync began
+
+	refusal     error  // why the log must not be used
+	alarm       string // the refusal that was logged last
+	unreachable error  // why the last sync could not read the log
+	newest      uint64 // the end of the log at the last sync
+
+	early      map[uint64]quota.Record // entries that arrived before their turn
 	earlyBytes int
 }
 
-// refusal is a fault of the stored log, which counting on would hide.
+// refusal is a fault of the stored log. The node stops serving, because it would count wrongly.
 type refusal struct{ error }
 
 func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
 
-// errOutdated ends a sync whose checks came before an interruption. Another is due.
+// errOutdated ends a sync during which the connection was lost. The next one starts at once.
 var errOutdated = errors.New("the connection was lost meanwhile")
 
 const refusalAdvice = "; this node will not count from a wrong total. Put the NATS data back, or restore a backup into an empty store"
 
-func (l *Ledger) stored(rec quota.Record) {
+// onStored applies an entry that the log has pushed, or keeps it until its turn.
+func (l *Ledger) onStored(rec quota.Record) {
 	l.mu.Lock()
 	defer l.sendAndUnlock()
 	state := l.replica.State()
-	switch next := state.Seq() + 1; {
+	next := state.Seq() + 1
+	switch {
 	case l.refusal != nil || l.replica.Closed():
 	case rec.Seq < next:
-		// An old place with a new time: the log may have been replaced under a connection that held.
+		// A repeat of an old entry cannot be newer than the state. If it is, the log may have been replaced.
 		if rec.Time > state.Now() {
-			l.doubt()
+			l.recheck()
 		}
 	case rec.Seq == next && l.trusted:
-		if l.apply(rec) != nil {
-			signal(l.syncNow) // which reads it again, and says why it stops
+		if err := l.apply(rec); err != nil {
+			signal(l.syncNow) // the sync meets the same error, and reports it
 		}
 	default:
 		if l.earlyBytes < maxEarlyBytes {
@@ -70,14 +80,15 @@ func (l *Ledger) stored(rec quota.Record) {
 	}
 }
 
-func (l *Ledger) interrupted() {
+// onInterrupted is told that the connection was lost.
+func (l *Ledger) onInterrupted() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.doubt()
+	l.recheck()
 }
 
-// doubt applies nothing more until a sync that begins later has checked the log.
-func (l *Ledger) doubt() {
+// recheck stops applying entries until a new sync has checked the log.
+func (l *Ledger) recheck() {
 	l.interruptions++
 	l.distrust()
 	signal(l.syncNow)
@@ -93,11 +104,11 @@ func (l *Ledger) dropEarly() {
 	l.earlyBytes = 0
 }
 
-// apply takes the next record and any early ones that follow it.
+// apply applies the next record, and then any early ones that follow it.
 func (l *Ledger) apply(rec quota.Record) error {
 	for more := true; more; rec, more = l.early[rec.Seq+1] {
 		state := l.replica.State()
-		before, closed := state.Weight(), l.replica.Closed()
+		weightBefore, wasClosed := state.Weight(), l.replica.Closed()
 		effects, own, err := l.replica.Apply(rec, l.now())
 		if err != nil {
 			return refuse("entry %d of the log cannot be applied: %w", rec.Seq, err)
@@ -114,7 +125,8 @@ func (l *Ledger) apply(rec quota.Record) error {
 				signal(l.syncNow)
 			}
 		}
-		if (own || l.replica.Closed() != closed) && l.snapshotDue(before, state) {
+		justClosed := l.replica.Closed() && !wasClosed
+		if (own || justClosed) && l.snapshotDue(weightBefore, state) {
 			signal(l.snapshotNow)
 		}
 	}
@@ -131,7 +143,7 @@ func (l *Ledger) syncLoop(ctx context.Context) {
 		}
 		wake := l.syncNow
 		if errors.As(err, new(refusal)) {
-			wake = nil
+			wake = nil // a refusal is not worth checking more than once a tick
 		}
 		select {
 		case <-ctx.Done():
@@ -170,7 +182,7 @@ func (l *Ledger) report(err error) {
 	}
 }
 
-// position is the last entry applied.
+// position names the last entry that a state has applied.
 type position struct {
 	seq     uint64
 	time    quota.Instant
@@ -179,36 +191,50 @@ type position struct {
 
 func positionOf(s *quota.State) position { return position{s.Seq(), s.Now(), s.History()} }
 
+func (l *Ledger) position() position {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return positionOf(l.replica.State())
+}
+
+// traces are what a store keeps apart from its log, and which show that it has had one.
+type traces struct {
+	history     quota.Nonce
+	snapshots   []uint64
+	newestEvent quota.EventNumber
+}
+
+func (l *Ledger) readTraces(ctx context.Context) (found traces, err error) {
+	found.history, err = within(ctx, l.config.Log.History)
+	if err == nil {
+		found.snapshots, err = l.snapshots(ctx)
+	}
+	if err == nil && l.config.NewestEvent != nil {
+		found.newestEvent, err = within(ctx, l.config.NewestEvent)
+	}
+	return found, err
+}
+
 // sync checks that the log still continues what was applied, and applies what was missed.
-func (l *Ledger) sync(ctx context.Context) error {
+func (l *Ledger) sync(ctx context.Context) (err error) {
 	l.mu.Lock()
 	l.checked = l.interruptions
 	claimed, at := l.claimed, positionOf(l.replica.State())
 	l.mu.Unlock()
 
-	// The name, the snapshots and the events are read before the log, as they are written after its entries.
-	history := at.history
-	var snapshots []uint64
-	var newestEvent quota.EventNumber
+	// A trace is written after the entries that it stands for, so it must be read before them.
+	found := traces{history: at.history}
 	if !claimed {
-		var err error
-		if history, err = within(ctx, readWithin, l.config.Log.History); err != nil {
+		found, err = l.readTraces(ctx)
+		if err != nil {
 			return err
-		}
-		if snapshots, err = l.snapshots(ctx); err != nil {
-			return err
-		}
-		if l.config.NewestEvent != nil {
-			if newestEvent, err = within(ctx, readWithin, l.config.NewestEvent); err != nil {
-				return err
-			}
 		}
 	}
-	last, err := within(ctx, readWithin, l.config.Log.Last)
+	last, err := within(ctx, l.config.Log.Last)
 	switch {
-	case errors.Is(err, ErrMissing) && (history != 0 || at.seq > 0 || len(snapshots) > 0):
+	case errors.Is(err, ErrMissing) && (found.history != 0 || at.seq > 0 || len(found.snapshots) > 0):
 		return refuse("the log is empty, but this store has counted usage before" + refusalAdvice)
-	case errors.Is(err, ErrMissing):
+	case errors.Is(err, ErrMissing): // a new store
 	case errors.Is(err, ErrLost):
 		return refuse("%w"+refusalAdvice, err)
 	case err != nil:
@@ -223,23 +249,30 @@ func (l *Ledger) sync(ctx context.Context) error {
 			return err
 		}
 	}
+	return l.checkTraces(ctx, found)
+}
 
-	at = Query(l, positionOf)
+// checkTraces trusts the log if the state that it led to agrees with the traces. It stores a new log's name.
+func (l *Ledger) checkTraces(ctx context.Context, found traces) error {
+	l.mu.Lock()
+	state := l.replica.State()
+	history, lacksEvents := state.History(), state.LastEvent() < found.newestEvent && !state.Restoring()
+	l.mu.Unlock()
 	switch {
-	case history != 0 && at.history != history:
+	case found.history != 0 && history != found.history:
 		l.forget()
 		return refuse("the log is not the one that this store has counted in" + refusalAdvice)
-	case Query(l, func(s *quota.State) bool { return s.LastEvent() < newestEvent && !s.Restoring() }):
-		return refuse("the usage stream has event %d, which this log never made: the log was lost or rolled back"+refusalAdvice, newestEvent)
-	case history == 0 && at.history != 0:
+	case lacksEvents:
+		return refuse("the usage stream has event %d, which this log never made: the log was lost or rolled back"+refusalAdvice, found.newestEvent)
+	case found.history == 0 && history != 0:
 		attempt, cancel := context.WithTimeout(ctx, readWithin)
 		defer cancel()
-		if err := l.config.Log.ClaimHistory(attempt, at.history); err != nil {
+		if err := l.config.Log.ClaimHistory(attempt, history); err != nil {
 			return err
 		}
 		signal(l.syncNow) // to read it back
 	}
-	return l.trust(history != 0)
+	return l.trust(found.history != 0)
 }
 
 // forget drops what a starting node read from the wrong log, so that it shows
@@ -251,6 +284,7 @@ func (l *Ledger) forget() {
 	l.replica.Load(l.config.Reader.New(), l.now())
 }
 
+// trust ends a sync that found nothing wrong, and applies what arrived meanwhile.
 func (l *Ledger) trust(claimed bool) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -263,12 +297,13 @@ func (l *Ledger) trust(claimed bool) error {
 			return err
 		}
 	}
-	l.dropEarly() // any that lie past a gap came during this sync, and have asked for the next
+	l.dropEarly() // those that are left follow a gap, and the next sync fetches them
 	return nil
 }
 
-func within[T any](ctx context.Context, limit time.Duration, call func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+// within makes one read of the store, and gives it readWithin.
+func within[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, readWithin)
 	defer cancel()
 	return call(ctx)
 }
@@ -283,7 +318,8 @@ func (l *Ledger) read(ctx context.Context, seq uint64) (quota.Record, error) {
 func (l *Ledger) verify(ctx context.Context, at position, last quota.Record) (err error) {
 	rec := last
 	if at.seq != last.Seq {
-		if rec, err = l.read(ctx, at.seq); err != nil {
+		rec, err = l.read(ctx, at.seq)
+		if err != nil {
 			return err
 		}
 	}
@@ -293,13 +329,16 @@ func (l *Ledger) verify(ctx context.Context, at position, last quota.Record) (er
 	return nil
 }
 
-// catchUp applies the log up to last, by way of a snapshot if it is far behind or entries are gone.
+// catchUp applies the log up to last. It loads a snapshot if the node is starting, or if entries have been trimmed.
 func (l *Ledger) catchUp(ctx context.Context, at position, last quota.Record) error {
 	var err error
 	if at.seq > 0 {
 		err = l.verify(ctx, at, last)
-	} else if err = l.loadSnapshot(ctx, last); errors.Is(err, errNoSnapshot) {
-		err = nil
+	} else {
+		err = l.loadSnapshot(ctx, last)
+	}
+	if errors.Is(err, errNoSnapshot) {
+		err = nil // the log may still be whole
 	}
 	for {
 		if err == nil {
@@ -308,8 +347,9 @@ func (l *Ledger) catchUp(ctx context.Context, at position, last quota.Record) er
 		if !errors.Is(err, ErrMissing) {
 			return err
 		}
-		if err = l.loadSnapshot(ctx, last); errors.Is(err, errNoSnapshot) {
-			return refuse("the log lacks entries after %d, and %w"+refusalAdvice, Query(l, positionOf).seq, err)
+		err = l.loadSnapshot(ctx, last)
+		if errors.Is(err, errNoSnapshot) {
+			return refuse("the log lacks entries after %d, and %w"+refusalAdvice, l.position().seq, err)
 		}
 	}
 }
@@ -317,7 +357,7 @@ func (l *Ledger) catchUp(ctx context.Context, at position, last quota.Record) er
 // fetch reads and applies the entries up to last.
 func (l *Ledger) fetch(ctx context.Context, last uint64) error {
 	for {
-		next := Query(l, positionOf).seq + 1
+		next := l.position().seq + 1
 		if next > last {
 			return nil
 		}

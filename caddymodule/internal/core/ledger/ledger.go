@@ -22,6 +22,7 @@ const (
 	// SettleWithin is how long it gets to settle one: long enough for an election.
 	SettleWithin = 15 * time.Second
 
+	// stepEvery is how often deadlines, ticks and repeats are looked at.
 	stepEvery = 100 * time.Millisecond
 	// defaultSnapshotEvery bounds what a starting node replays.
 	defaultSnapshotEvery = 4 << 20
@@ -40,8 +41,8 @@ type Config struct {
 	Sole bool
 	// SnapshotEvery is the least weight of log between snapshots; 0 is the default.
 	SnapshotEvery int64
-	// NewestEvent, if set, returns the highest number on the usage stream. A node does not
-	// join a log that has made fewer events, which is all that shows of some losses.
+	// NewestEvent, if set, returns the highest number on the usage stream. A log that has
+	// made fewer events has lost entries, and the node does not join it.
 	NewestEvent func(context.Context) (quota.EventNumber, error)
 	// Changed is told of directory pages that changed, or with nil that any may have.
 	// It runs under the ledger's lock, as does Work.
@@ -50,18 +51,20 @@ type Config struct {
 	Work func()
 }
 
-// Ledger drives a Replica. It is safe for concurrent use.
+// Ledger is one node's ledger: it runs a Replica against a Log, in real time. It is safe for concurrent use.
 type Ledger struct {
 	config  Config
 	started time.Time
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
+	// Each of these wakes one loop.
 	sendNow     chan struct{}
 	syncNow     chan struct{}
 	repeats     chan []byte
 	snapshotNow chan struct{}
 
+	// Close calls leave, which closes left. The snapshot loop then finishes, and closes snapshotsTaken.
 	left           <-chan struct{}
 	leave          context.CancelFunc
 	snapshotsTaken chan struct{}
@@ -71,7 +74,7 @@ type Ledger struct {
 	follower
 	appendErr error // why the batch in flight was not taken, if the log said
 	appends   uint64
-	// snapshotWeight is the log's at the last snapshot that this node took or loaded.
+	// snapshotWeight is the log's weight at the last snapshot that this node took or loaded.
 	snapshotWeight int64
 }
 
@@ -82,7 +85,7 @@ func NewNonce() quota.Nonce {
 	return quota.Nonce(binary.BigEndian.Uint64(random[:]) | 1)
 }
 
-// Start returns at once. The ledger serves when it has caught up with the log.
+// Start starts a ledger, and returns at once. The ledger serves when it has caught up with the log.
 func Start(config Config) *Ledger {
 	if config.SnapshotEvery == 0 {
 		config.SnapshotEvery = defaultSnapshotEvery
@@ -97,7 +100,7 @@ func Start(config Config) *Ledger {
 	}
 	l.replica.Name = processName()
 	l.replica.Load(config.Reader.New(), l.now())
-	config.Log.Follow(l.stored, l.interrupted)
+	config.Log.Follow(l.onStored, l.onInterrupted)
 	l.running.Go(func() { l.sendLoop(ctx) })
 	l.running.Go(func() { l.stepLoop(ctx) })
 	l.running.Go(func() { l.repeatLoop(ctx) })
@@ -114,6 +117,7 @@ func processName() string {
 
 func (l *Ledger) now() time.Duration { return time.Since(l.started) }
 
+// signal wakes a loop, unless that is already due to wake.
 func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -121,7 +125,7 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-// Submit sends a command on its way.
+// Submit queues a command for the log, and returns at once.
 func (l *Ledger) Submit(command quota.Command, options Options) *Call {
 	l.mu.Lock()
 	defer l.sendAndUnlock()
@@ -171,7 +175,7 @@ func Query[T any](l *Ledger, read func(*quota.State) T) (value T) {
 	return value
 }
 
-// sendAndUnlock ends every step that may have given the replica something to send.
+// sendAndUnlock unlocks the ledger, and wakes sendLoop if the replica has something to send.
 func (l *Ledger) sendAndUnlock() {
 	due := l.replica.Due()
 	l.mu.Unlock()
@@ -180,7 +184,8 @@ func (l *Ledger) sendAndUnlock() {
 	}
 }
 
-// sendLoop is a goroutine of its own, since a write to a server that has stopped reading blocks.
+// sendLoop sends the replica's entries. It holds no lock meanwhile, because a write
+// blocks when the server has stopped reading.
 func (l *Ledger) sendLoop(ctx context.Context) {
 	for {
 		select {
@@ -190,7 +195,8 @@ func (l *Ledger) sendLoop(ctx context.Context) {
 		}
 		// Requests that are ready to run get to join the batch, and share its fsync. On an idle node this takes no time.
 		runtime.Gosched()
-		switch entry, repeat := l.outgoing(); {
+		entry, repeat := l.outgoing()
+		switch {
 		case entry == nil:
 		case !repeat:
 			l.config.Log.Send(entry)
@@ -203,18 +209,22 @@ func (l *Ledger) sendLoop(ctx context.Context) {
 	}
 }
 
+// outgoing returns the entry to send now, if there is one and the log may be written to.
 func (l *Ledger) outgoing() (entry []byte, repeat bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// A log's name is stored before anything is counted in it.
-	if l.trusted && (l.claimed || l.replica.Incarnation() == 0) {
-		if entry, repeat = l.replica.Outgoing(l.now()); entry != nil {
-			l.appends++
-		}
+	// Until the log's name is stored only the opening entry goes out, so nothing is counted in a log without one.
+	if !l.trusted || !l.claimed && l.replica.Incarnation() != 0 {
+		return nil, false
+	}
+	entry, repeat = l.replica.Outgoing(l.now())
+	if entry != nil {
+		l.appends++
 	}
 	return entry, repeat
 }
 
+// stepLoop does what is due by time alone.
 func (l *Ledger) stepLoop(ctx context.Context) {
 	ticker := time.NewTicker(stepEvery)
 	defer ticker.Stop()
@@ -231,7 +241,8 @@ func (l *Ledger) stepLoop(ctx context.Context) {
 	}
 }
 
-// repeatLoop appends what was sent and not seen again. The entry or its echo may be what was lost.
+// repeatLoop appends again an entry that was sent and has not come back. It also asks
+// for a sync, since the entry may be stored and only its way back have failed.
 func (l *Ledger) repeatLoop(ctx context.Context) {
 	for {
 		select {
@@ -273,7 +284,7 @@ func (l *Ledger) Ready() error {
 
 // Status is a ledger's progress.
 type Status struct {
-	Applied uint64
+	Applied uint64 // the sequence of the last entry applied
 	Lag     uint64 // entries that the log had and this node had not, when it last asked
 	Appends uint64 // entries that this node has offered
 	Totals  quota.Totals
@@ -283,7 +294,7 @@ type Status struct {
 	Behind  []quota.NodeVersion // the nodes that keep Version below Offered
 }
 
-// Status does not touch the log.
+// Status reports from memory, without asking the log.
 func (l *Ledger) Status() Status {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -298,25 +309,16 @@ func (l *Ledger) Status() Status {
 // If the log is unreachable it gives up after SettleWithin, or sooner with nothing to send.
 func (l *Ledger) Close() {
 	begun := time.Now()
-	for done := false; !done; time.Sleep(5 * time.Millisecond) {
-		l.mu.Lock()
-		l.replica.Close()
-		patience := tickEvery
-		if l.replica.Busy() && l.replica.Incarnation() != 0 {
-			patience = SettleWithin
-		}
-		if done = l.replica.Closed() || time.Since(begun) > patience; done {
-			l.replica.Abort()
-		}
-		l.sendAndUnlock()
+	for !l.closeReplica(time.Since(begun)) {
+		time.Sleep(5 * time.Millisecond)
 	}
-	// A sole node saves itself the replay at its next start.
-	l.View(func(state *quota.State, _ time.Duration) {
-		if l.config.Sole && l.trusted && state.Weight()-l.snapshotWeight > l.config.SnapshotEvery/16 {
-			signal(l.snapshotNow)
-		}
-	})
-	// Nobody else takes a snapshot that fell to this node.
+	// A sole node takes a last snapshot, so that its next start has little to replay.
+	l.mu.Lock()
+	if l.config.Sole && l.trusted && l.replica.State().Weight()-l.snapshotWeight > l.config.SnapshotEvery/16 {
+		signal(l.snapshotNow)
+	}
+	l.mu.Unlock()
+	// Wait for a snapshot that is due, since no other node will take it.
 	l.leave()
 	select {
 	case <-l.snapshotsTaken:
@@ -324,4 +326,20 @@ func (l *Ledger) Close() {
 	}
 	l.stop()
 	l.running.Wait()
+}
+
+// closeReplica asks the replica to close. It reports whether that has happened, or has been waited for long enough.
+func (l *Ledger) closeReplica(waited time.Duration) bool {
+	l.mu.Lock()
+	defer l.sendAndUnlock()
+	l.replica.Close()
+	patience := tickEvery
+	if l.replica.Busy() && l.replica.Incarnation() != 0 {
+		patience = SettleWithin
+	}
+	if !l.replica.Closed() && waited <= patience {
+		return false
+	}
+	l.replica.Abort()
+	return true
 }

@@ -2,8 +2,8 @@
 // node's commands into the shared log, applies every node's entries in order,
 // and hands each caller its result.
 //
-// [Replica] is the protocol as a step function, with time passed in. [Ledger]
-// drives one with a real clock and a [Log].
+// [Replica] holds that logic, and has no I/O or clock of its own, so that it can be
+// simulated. [Ledger] runs one with a real clock and a [Log].
 package ledger
 
 import (
@@ -38,10 +38,10 @@ type Log interface {
 	// Trim removes the entries before seq.
 	Trim(ctx context.Context, seq uint64) error
 
-	// Snapshots lists the sequences of the snapshots, torn ones too, in no order.
+	// Snapshots lists the sequences of the snapshots, half-written ones too, in no order.
 	Snapshots(ctx context.Context) ([]uint64, error)
 	SaveSnapshot(ctx context.Context, seq uint64, snapshot []byte) error
-	// LoadSnapshot fails with quota.ErrDamaged if the snapshot is torn or gone.
+	// LoadSnapshot fails with quota.ErrDamaged if the snapshot is half written or gone.
 	LoadSnapshot(ctx context.Context, seq uint64) ([]byte, error)
 	DeleteSnapshot(ctx context.Context, seq uint64) error
 

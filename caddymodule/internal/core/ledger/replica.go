@@ -10,13 +10,15 @@ import (
 )
 
 const (
-	tickEvery  = time.Second
+	// tickEvery is how often an idle node writes an empty batch, while the ledger needs ticks.
+	tickEvery = time.Second
+	// firstRetry is how long an entry gets to come back before it is sent again.
 	firstRetry = 250 * time.Millisecond
 	// giveUpAfter is how long requests that wait for scans or a place outlast a silent log.
 	giveUpAfter = 15 * time.Second
 	// maxBatchWeight keeps an entry well below the size limit of a NATS message.
 	maxBatchWeight = 512 << 10
-	// maxCommandWeight is the most that fits a message alone. More would be repeated for ever.
+	// maxCommandWeight is the most that fits a message alone. NATS would never take a larger command.
 	maxCommandWeight = 1<<20 - 4<<10
 	// maxQueued bounds the admissions that wait for a batch.
 	maxQueued = 50_000
@@ -36,12 +38,12 @@ type Replica struct {
 
 	nonce       quota.Nonce
 	incarnation quota.Incarnation // 0 until the log has opened it
-	batch       uint64
+	batch       uint64            // the number of the last batch applied
 
-	queue    []*Call
-	flight   *flight
+	queue    []*Call // for the next batch
+	flight   *flight // nil unless an entry is on its way
 	lastSent time.Duration
-	waiters  map[quota.RequestID]*Call
+	waiters  map[quota.RequestID]*Call // requests that wait for a quota.Notice
 
 	// appliedAt and lead bound the log's clock from below and above: it has run
 	// at least since the last entry arrived, and is at most lead ahead of ours.
@@ -52,6 +54,7 @@ type Replica struct {
 	closed  bool
 }
 
+// flight is an entry that has been sent, and that the replica has not yet seen applied.
 type flight struct {
 	entry   []byte
 	calls   []*Call
@@ -113,6 +116,7 @@ func (r *Replica) Submit(command quota.Command, options Options, now time.Durati
 	return call
 }
 
+// foresee returns the refusal that an admission is certain to get, if there is one.
 func (r *Replica) foresee(admit *quota.Admit, now time.Duration) (quota.Result, bool) {
 	if r.incarnation == 0 {
 		return quota.Result{}, false
@@ -121,7 +125,7 @@ func (r *Replica) foresee(admit *quota.Admit, now time.Duration) (quota.Result, 
 	return r.state.Foresee(admit, least, max(least, now+r.lead-r.state.Elapsed()))
 }
 
-// Due reports whether Outgoing has an entry that does not wait for a time.
+// Due reports whether Outgoing has a new entry. Ticks and repeats do not count.
 func (r *Replica) Due() bool {
 	return r.flight == nil && !r.closed && (len(r.queue) > 0 || r.incarnation == 0 || r.closing)
 }
@@ -156,12 +160,14 @@ func (r *Replica) Outgoing(now time.Duration) (entry []byte, repeat bool) {
 	return f.entry, false
 }
 
+// takeBatch removes from the queue as many calls as fit one entry.
 func (r *Replica) takeBatch() ([]*Call, []quota.Command) {
 	r.refuseInactive()
 	commands := make([]quota.Command, 0, min(len(r.queue), 512))
 	weight := 0
 	for _, call := range r.queue {
-		if weight += quota.Weight(call.command); weight > maxBatchWeight && len(commands) > 0 {
+		weight += quota.Weight(call.command)
+		if weight > maxBatchWeight && len(commands) > 0 {
 			break
 		}
 		commands = append(commands, call.command)
@@ -196,7 +202,8 @@ func (r *Replica) Expire(now time.Duration) {
 			return false
 		}
 		call.resolve(quota.Result{})
-		return !call.withdraw()
+		call.withdraw()
+		return call.command == nil
 	})
 	if len(r.waiters) > 0 && max(r.Stalled(now), r.Ahead(now)) > giveUpAfter {
 		for _, id := range r.waiting() {
@@ -206,20 +213,20 @@ func (r *Replica) Expire(now time.Duration) {
 	}
 }
 
-// withdraw changes a command that its caller gave up on, and that has not been
-// applied, into what must still be sent. It reports whether that is anything.
-func (c *Call) withdraw() bool {
+// withdraw replaces a command that its caller gave up on, and that has not been
+// applied, by what must still be sent. That may be nil.
+func (c *Call) withdraw() {
 	if !c.binding {
 		c.command = quota.Unsent(c.command)
 	}
-	return c.command != nil
 }
 
-// waiting lists the requests that await a notice, in an order that a replay repeats.
+// waiting lists the requests that await a notice, sorted so that a simulation can be repeated.
 func (r *Replica) waiting() []quota.RequestID {
 	return slices.SortedFunc(maps.Keys(r.waiters), func(a, b quota.RequestID) int { return bytes.Compare(a[:], b[:]) })
 }
 
+// failWaiters ends every wait for a notice as quota.Unknown.
 func (r *Replica) failWaiters() {
 	for _, call := range r.waiters {
 		call.resolve(quota.Result{})
@@ -230,7 +237,8 @@ func (r *Replica) failWaiters() {
 // Apply takes the record that follows the last one applied. It reports the
 // record's effects, and whether it was this replica's own batch.
 func (r *Replica) Apply(rec quota.Record, now time.Duration) (effects *quota.Effects, own bool, err error) {
-	if effects, err = r.state.Apply(rec); err != nil {
+	effects, err = r.state.Apply(rec)
+	if err != nil {
 		return nil, false, err
 	}
 	r.appliedAt = now
@@ -252,7 +260,8 @@ func (r *Replica) Load(state *quota.State, now time.Duration) {
 	}
 }
 
-// reconcile learns from the state what became of the flight. sawAll says that no entry was skipped.
+// reconcile looks in the state for the entry in flight. If that has been applied, it hands the
+// callers their results and reports true. sawAll says that no entry was skipped by a snapshot.
 func (r *Replica) reconcile(sawAll bool) (landed bool) {
 	standing, known := r.state.Standing(r.nonce)
 	f := r.flight
@@ -260,10 +269,10 @@ func (r *Replica) reconcile(sawAll bool) (landed bool) {
 	case r.closed:
 		return false
 	case r.incarnation != 0 && (!known || standing.Incarnation != r.incarnation):
-		r.reopen(sawAll)
+		r.reopen(sawAll) // the ledger has forgotten this incarnation
 		return false
 	case !known || r.incarnation != 0 && standing.Batch == r.batch:
-		return false
+		return false // not applied yet
 	case f == nil || r.incarnation != 0 && standing.Batch != r.batch+1 || len(standing.Results) != len(f.calls):
 		r.reopen(false) // these results are not those of the flight
 		return false
@@ -276,6 +285,7 @@ func (r *Replica) reconcile(sawAll bool) (landed bool) {
 	return true
 }
 
+// conclude hands a call its result. If the caller has given up, it undoes the command.
 func (r *Replica) conclude(call *Call, result quota.Result) {
 	var id quota.RequestID
 	switch c := call.command.(type) {
@@ -318,13 +328,18 @@ func (r *Replica) reopen(sawAll bool) {
 	case f.final:
 		r.closed = true
 	case sawAll: // the batch was not applied, and now never will be
-		again := slices.DeleteFunc(f.calls, func(call *Call) bool { return call.resolved && !call.withdraw() })
+		for _, call := range f.calls {
+			if call.resolved {
+				call.withdraw()
+			}
+		}
+		again := slices.DeleteFunc(f.calls, func(call *Call) bool { return call.command == nil })
 		r.queue = append(again, r.queue...)
-	default:
+	default: // nobody can tell whether it was applied
 		for _, call := range f.calls {
 			call.resolve(quota.Result{})
 			switch call.command.(type) {
-			case *quota.Refund, *quota.Withdraw, *quota.Announce: // owed, and harmless if applied twice
+			case *quota.Refund, *quota.Withdraw, *quota.Announce: // must happen, and are harmless if applied twice
 				r.queue = append(r.queue, call)
 			}
 		}

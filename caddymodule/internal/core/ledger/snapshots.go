@@ -12,12 +12,13 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
+// snapshotWithin bounds the storing or loading of a snapshot.
 const snapshotWithin = 2 * time.Minute
 
 var errNoSnapshot = errors.New("no readable snapshot covers them")
 
-// snapshotDue reports whether an entry crossed a multiple of the snapshot
-// interval. Its author takes the snapshot, so that nodes need not agree on who
+// snapshotDue reports whether an entry took the log's weight past a multiple of the
+// snapshot interval. Its author takes the snapshot, so that nodes need not agree on who
 // does. The interval grows with the state, which bounds the share of work spent on it.
 func (l *Ledger) snapshotDue(before int64, state *quota.State) bool {
 	every := l.config.SnapshotEvery
@@ -27,7 +28,7 @@ func (l *Ledger) snapshotDue(before int64, state *quota.State) bool {
 	return before/every != state.Weight()/every
 }
 
-// snapshotLoop ends once the node has left the log and no snapshot is due.
+// snapshotLoop takes the snapshots that fall to this node. It ends once the node has left the log and no snapshot is due.
 func (l *Ledger) snapshotLoop(ctx context.Context) {
 	defer close(l.snapshotsTaken)
 	for {
@@ -47,8 +48,8 @@ func (l *Ledger) snapshotLoop(ctx context.Context) {
 	}
 }
 
-// compact stores a snapshot, reads it back, and trims the log up to the one
-// before it, so that either of the two can be lost.
+// compact stores a snapshot, reads it back, and trims the log up to the snapshot
+// before it. So the store survives the loss of either of the two.
 func (l *Ledger) compact(ctx context.Context) error {
 	l.mu.Lock()
 	image := l.replica.State().Image()
@@ -63,7 +64,7 @@ func (l *Ledger) compact(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var whole []uint64
+	var whole []uint64 // the two newest that can be read
 	for _, candidate := range stored {
 		if candidate > seq || len(whole) == 2 {
 			continue
@@ -97,7 +98,7 @@ func (l *Ledger) compact(ctx context.Context) error {
 
 // snapshots lists the stored ones, newest first.
 func (l *Ledger) snapshots(ctx context.Context) ([]uint64, error) {
-	stored, err := within(ctx, readWithin, l.config.Log.Snapshots)
+	stored, err := within(ctx, l.config.Log.Snapshots)
 	slices.Sort(stored)
 	slices.Reverse(stored)
 	return stored, err
@@ -109,7 +110,7 @@ func (l *Ledger) loadSnapshot(ctx context.Context, last quota.Record) error {
 	if err != nil {
 		return err
 	}
-	at := Query(l, positionOf)
+	at := l.position()
 	for _, seq := range stored {
 		if seq <= at.seq {
 			break
@@ -119,7 +120,7 @@ func (l *Ledger) loadSnapshot(ctx context.Context, last quota.Record) error {
 			err = l.verify(ctx, positionOf(state), last)
 		}
 		if errors.Is(err, ErrMissing) {
-			if now, err := within(ctx, readWithin, l.config.Log.Last); err == nil && now.Seq < seq {
+			if now, err := within(ctx, l.config.Log.Last); err == nil && now.Seq < seq {
 				return refuse("the log ends at entry %d, before snapshot %d: it was replaced or rolled back"+refusalAdvice, now.Seq, seq)
 			}
 		}
@@ -150,6 +151,7 @@ func (l *Ledger) readSnapshot(ctx context.Context, seq uint64) (*quota.State, er
 	return l.config.Reader.DecodeSnapshot(data)
 }
 
+// adopt replaces the state by a snapshot's, unless the state has overtaken it meanwhile.
 func (l *Ledger) adopt(state *quota.State) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

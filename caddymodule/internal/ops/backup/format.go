@@ -21,7 +21,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-// Version numbers the format.
+// Version numbers the layout of the file. The ledger's snapshot in it names its own format.
 const Version = 1
 
 const (
@@ -37,7 +37,7 @@ const (
 	MaxSnapshot = 1 << 30
 	// maxRecords bounds the other members that are read whole.
 	maxRecords = 16 << 20
-	// maxBatch fits a NATS message.
+	// maxBatch bounds a batch of events, so that it fits a NATS message.
 	maxBatch = 1000 << 10
 )
 
@@ -68,12 +68,13 @@ type Summary struct {
 	Warnings []string `json:"warnings"`
 }
 
+// ending is the last member.
 type ending struct {
 	Summary Summary `json:"summary"`
 	SHA256  []byte  `json:"sha256"`
 }
 
-// keyRecord adds what the directory keeps in its index.
+// keyRecord is a key together with its hash, which the key's own JSON leaves out.
 type keyRecord struct {
 	Hash directory.KeyHash `json:"sha256"`
 	directory.Key
@@ -87,10 +88,10 @@ type batchHead struct {
 
 const ledgerStage = "ledger"
 
-// Progress returns what a named stage tells how far it has come.
+// Progress is given the name of a stage, and returns the function to which that stage reports.
 type Progress func(stage string) func(done, total int)
 
-// digestHead ties a member's content to its name and place.
+// digestHead adds a member's name and size to the checksum, ahead of its content.
 func digestHead(digest hash.Hash, name string, size int64) {
 	fmt.Fprintf(digest, "%s\n%d\n", name, size)
 }

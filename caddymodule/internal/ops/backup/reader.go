@@ -19,7 +19,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-// sink takes a backup's parts as they are read, which is before its checksum is known.
+// sink is given a backup's parts as they are read. The checksum comes last, so they are not yet verified.
 type sink interface {
 	file(name string, content io.Reader) error
 	accounts([]*directory.Account)
@@ -27,6 +27,7 @@ type sink interface {
 	message(events.Message) error
 }
 
+// discard is the sink that keeps nothing.
 type discard struct{}
 
 func (discard) file(string, io.Reader) error  { return nil }
@@ -34,13 +35,13 @@ func (discard) accounts([]*directory.Account) {}
 func (discard) keys([]*directory.Key)         {}
 func (discard) message(events.Message) error  { return nil }
 
-// Verify reads a backup to its end. What is wrong with the file is ErrForeign, ErrDamaged or ErrNewer.
+// Verify reads a backup to its end. For a fault of the file it returns ErrForeign, ErrDamaged or ErrNewer.
 func Verify(source io.Reader, progress Progress) (Summary, error) {
 	_, summary, err := read(source, discard{}, progress)
 	return summary, err
 }
 
-// watched remembers a failure of the source, which is no fault of the file.
+// watched is a reader that remembers its error, so that a failed read is not taken for a damaged file.
 type watched struct {
 	io.Reader
 	err error
@@ -54,6 +55,7 @@ func (w *watched) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// reader reads the members of one backup, in order.
 type reader struct {
 	unzipped io.Reader
 	archive  *tar.Reader
@@ -69,10 +71,12 @@ type reader struct {
 
 func damaged(cause error) error { return fmt.Errorf("%w (%w)", ErrDamaged, cause) }
 
+// read hands a backup's parts to the sink, and returns its ledger's snapshot.
 func read(source io.Reader, to sink, progress Progress) (snapshot []byte, summary Summary, err error) {
 	input := &watched{Reader: source}
 	r := &reader{digest: sha256.New(), to: to, progress: progress}
-	if err = r.open(input); err == nil {
+	err = r.open(input)
+	if err == nil {
 		summary, err = r.members()
 	}
 	if input.err != nil {
@@ -81,6 +85,7 @@ func read(source io.Reader, to sink, progress Progress) (snapshot []byte, summar
 	return r.snapshot, summary, err
 }
 
+// next opens the next member. What is read from it goes into the checksum.
 func (r *reader) next() (name string, content io.Reader, err error) {
 	header, err := r.archive.Next()
 	if errors.Is(err, io.EOF) {
@@ -96,8 +101,8 @@ func (r *reader) next() (name string, content io.Reader, err error) {
 	return header.Name, io.TeeReader(r.archive, r.digest), nil
 }
 
-// whole grows with what is really there, not with the size that a header claims.
-func whole(content io.Reader, limit int) ([]byte, error) {
+// readWhole reads a member into memory. It does not trust the size that the header claims.
+func readWhole(content io.Reader, limit int) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(content, int64(limit)+1))
 	if err == nil && len(data) > limit {
 		err = errors.New("a member is too large")
@@ -109,28 +114,43 @@ func whole(content io.Reader, limit int) ([]byte, error) {
 }
 
 func decode[Value any](content io.Reader) (value Value, err error) {
-	data, err := whole(content, maxRecords)
-	if err == nil && json.Unmarshal(data, &value) != nil {
-		err = damaged(errors.New("a member is not the JSON that it should be"))
+	data, err := readWhole(content, maxRecords)
+	if err != nil {
+		return value, err
 	}
-	return value, err
+	if err := json.Unmarshal(data, &value); err != nil {
+		return value, damaged(errors.New("a member is not the JSON that it should be"))
+	}
+	return value, nil
 }
 
-// open reads the manifest and the ledger.
-func (r *reader) open(input io.Reader) (err error) {
-	if r.unzipped, err = gzip.NewReader(input); errors.Is(err, gzip.ErrHeader) {
+// open reads the first two members: the manifest and the ledger.
+func (r *reader) open(input io.Reader) error {
+	unzipped, err := gzip.NewReader(input)
+	if errors.Is(err, gzip.ErrHeader) {
 		return ErrForeign
-	} else if err != nil {
+	}
+	if err != nil {
 		return damaged(err)
 	}
-	r.archive = tar.NewReader(r.unzipped)
+	r.unzipped, r.archive = unzipped, tar.NewReader(unzipped)
+	if err := r.manifest(); err != nil {
+		return err
+	}
+	r.progress(ledgerStage)(0, 0)
+	return r.ledger()
+}
+
+func (r *reader) manifest() error {
 	name, content, err := r.next()
 	if err != nil {
 		return err
-	} else if name != manifestName {
+	}
+	if name != manifestName {
 		return ErrForeign
 	}
-	switch m, err := decode[struct{ Version int }](content); {
+	m, err := decode[struct{ Version int }](content)
+	switch {
 	case err != nil:
 		return err
 	case m.Version > Version:
@@ -138,20 +158,26 @@ func (r *reader) open(input io.Reader) (err error) {
 	case m.Version != Version:
 		return ErrForeign
 	}
+	return nil
+}
 
-	r.progress(ledgerStage)(0, 0)
-	if name, content, err = r.next(); err != nil {
+func (r *reader) ledger() error {
+	name, content, err := r.next()
+	if err != nil {
 		return err
-	} else if name != ledgerName {
+	}
+	if name != ledgerName {
 		return damaged(errors.New("it has no ledger"))
 	}
-	if r.snapshot, err = whole(content, MaxSnapshot); err != nil {
+	r.snapshot, err = readWhole(content, MaxSnapshot)
+	if err != nil {
 		return err
 	}
 	state, err := format1.Reader().DecodeSnapshot(r.snapshot)
 	if errors.Is(err, quota.ErrNewer) {
 		return ErrNewer
-	} else if err != nil {
+	}
+	if err != nil {
 		return damaged(errors.New("its ledger cannot be read"))
 	}
 	r.lastEvent, r.wanted = state.LastEvent(), map[string]bool{}
@@ -161,13 +187,15 @@ func (r *reader) open(input io.Reader) (err error) {
 	return nil
 }
 
+// members reads all that follows the ledger.
 func (r *reader) members() (Summary, error) {
 	for {
 		name, content, err := r.next()
 		if err != nil {
 			return Summary{}, err
 		}
-		switch kind, rest, _ := strings.Cut(name, "/"); kind {
+		kind, rest, _ := strings.Cut(name, "/")
+		switch kind {
 		case jobsName:
 			err = r.file(rest, content)
 		case accountsName:
@@ -230,13 +258,14 @@ func (r *reader) keys(content io.Reader) error {
 }
 
 func (r *reader) message(content io.Reader) error {
-	data, err := whole(content, maxBatch)
+	data, err := readWhole(content, maxBatch)
 	if err != nil {
 		return err
 	}
 	var head batchHead
 	line, batch, _ := bytes.Cut(data, []byte("\n"))
-	if json.Unmarshal(line, &head) != nil || head.Shard < 0 || head.Shard >= events.Shards || !json.Valid(batch) {
+	err = json.Unmarshal(line, &head)
+	if err != nil || head.Shard < 0 || head.Shard >= events.Shards || !json.Valid(batch) {
 		return damaged(errors.New("a batch of events cannot be read"))
 	}
 	newest := slices.Max(head.Mark.Through[:])
@@ -255,11 +284,13 @@ func (r *reader) end(content io.Reader) (Summary, error) {
 	if !bytes.Equal(end.SHA256, r.digest.Sum(nil)) {
 		return Summary{}, damaged(errors.New("its checksum does not match"))
 	}
-	// Only at its own end does gzip check its sum.
-	if _, err = r.archive.Next(); errors.Is(err, io.EOF) {
-		if _, err = io.ReadFull(r.unzipped, make([]byte, 1)); errors.Is(err, io.EOF) {
-			return end.Summary, nil
-		}
+	// Read on to the end of the input, because only there does gzip check its own sum.
+	_, err = r.archive.Next()
+	if errors.Is(err, io.EOF) {
+		_, err = io.ReadFull(r.unzipped, make([]byte, 1))
+	}
+	if errors.Is(err, io.EOF) {
+		return end.Summary, nil
 	}
 	if err == nil {
 		err = errors.New("something follows its end")

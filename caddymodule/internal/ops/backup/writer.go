@@ -81,7 +81,7 @@ func (w *writer) addMessage(m events.Message) error {
 	return w.addBytes(w.numbered(eventsName), slices.Concat(head, []byte("\n"), m.Data))
 }
 
-// finish is what makes the file a backup.
+// finish writes the last member. A file without it does not verify.
 func (w *writer) finish(summary Summary) error {
 	if err := w.addJSON(endName, ending{Summary: summary, SHA256: w.digest.Sum(nil)}); err != nil {
 		return err
