@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 )
 
@@ -24,7 +25,7 @@ func (s *session) openInput(path string) (io.ReadCloser, error) {
 	return os.Open(path)
 }
 
-// importReport is a summary with, in a dry run, the changes that it counts.
+// importReport is what the command prints: the summary and, in a dry run, each change.
 type importReport struct {
 	admin.ImportSummary
 	Changes []admin.ImportChange `json:"changes,omitempty"`
@@ -32,7 +33,9 @@ type importReport struct {
 
 func importCommand() *cobra.Command {
 	var dryRun bool
-	cmd := online("import FILE.csv [--dry-run]", "Imports accounts, their existing keys and this period's usage", func(s *session) error {
+	var month string
+	minKeyLength := decimal(admin.DefaultMinKeyLength)
+	cmd := online("import FILE.csv [--dry-run] [--month YYYY-MM] [--min-key-length N]", "Imports accounts, their existing keys and this period's usage", func(s *session) error {
 		file, err := s.openInput(s.args[0])
 		if err != nil {
 			return err
@@ -46,7 +49,16 @@ func importCommand() *cobra.Command {
 				return nil
 			}
 		}
-		if report.ImportSummary, err = s.client.Import(s.ctx, file, s.progress(time.Second), planned); err != nil {
+		options := admin.ImportOptions{MinKeyLength: int(minKeyLength)}
+		if s.cmd.Flags().Changed("month") {
+			named, err := quota.ParseMonth(month)
+			if err != nil {
+				return err
+			}
+			options.Month = &named
+		}
+		report.ImportSummary, err = s.client.Import(s.ctx, file, options, s.progress(time.Second), planned)
+		if err != nil {
 			return err
 		}
 		return show(s, report, printImport)
@@ -55,7 +67,13 @@ func importCommand() *cobra.Command {
 
 The columns are account and plan, and optionally key or key_sha256, and used.
 An account has a row for each of its keys. Every row is checked before any is
-applied, and a second run changes nothing.`
+applied, and a second run changes nothing.
+
+The column used goes into the present month. If it would change the balance of an
+account that was imported with usage in an earlier month, the file may be that
+month's, and it is refused unless --month names the present one.`
+	cmd.Flags().StringVar(&month, "month", "", "The month that the column used is for, as YYYY-MM; it must be the present one, in UTC")
+	cmd.Flags().Var(&minKeyLength, "min-key-length", "The fewest characters of a key; 8 or more")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Show what would change, and change nothing")
 	return cmd
 }

@@ -2,11 +2,8 @@ package importfile
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/text/unicode/norm"
@@ -15,24 +12,32 @@ import (
 // builder checks rows and gathers them into accounts.
 type builder struct {
 	header header
-	checks Checks
+	rules  Rules
 
-	accounts []Account
-	seen     map[string]seenAccount // by id, in NFC
+	accounts []*draft
+	byID     map[string]*draft // the id is in Unicode's composed form (NFC)
 	owners   map[[sha256.Size]byte]keyOwner
 	filled   []bool // which columns have had a value
 	problems Problems
 }
 
-type seenAccount struct{ index, planLine, usedLine int }
+// draft is an account while its rows are read, with the lines that gave its values.
+type draft struct {
+	Account
+	planLine, usedLine int
+}
 
-type keyOwner struct{ index, line int }
+// keyOwner is where a key first appeared.
+type keyOwner struct {
+	account *draft
+	line    int
+}
 
-func newBuilder(h header, c Checks) *builder {
+func newBuilder(h header, rules Rules) *builder {
 	return &builder{
 		header: h,
-		checks: c,
-		seen:   map[string]seenAccount{},
+		rules:  rules,
+		byID:   map[string]*draft{},
 		owners: map[[sha256.Size]byte]keyOwner{},
 		filled: make([]bool, len(h.names)),
 	}
@@ -44,145 +49,127 @@ func (b *builder) report(line int, columnName, message string) {
 
 func (b *builder) cell(r row, c column) string { return r.at(b.header.index(c)) }
 
-// ok reports an error in a cell, if there is one. The caller's checks may quote
-// what they refuse, so the row's key is blotted out.
-func (b *builder) ok(r row, c column, err error) bool {
-	if err == nil {
-		return true
+// parseCell returns the value of a row's cell. If the cell is faulty it reports
+// that, and returns false.
+func parseCell[Value any](b *builder, r row, c column, parse func(string) (Value, error)) (Value, bool) {
+	value, err := parse(b.cell(r, c))
+	if err != nil {
+		b.report(r.line, string(c), err.Error())
 	}
-	message := err.Error()
-	if key, _ := parseText(b.cell(r, keyColumn)); key != "" {
-		message = strings.ReplaceAll(message, strconv.Quote(key), "(hidden)")
-		if len(key) > len("key") { // anything shorter turns up inside words
-			message = strings.ReplaceAll(message, key, "(hidden)")
-		}
-	}
-	b.report(r.line, string(c), message)
-	return false
+	return value, err == nil
 }
-
-// Names are matched byte for byte once imported, so neither spelling can be
-// chosen on the operator's behalf.
-const sameLook = "the name looks the same as on line %d, but its accents are encoded another way; copy one over the other"
 
 // add reports each fault of a row, and keeps what is sound in it so that later
 // rows are still compared with that.
 func (b *builder) add(r row) {
-	if !b.aligned(r) {
+	if problem := b.misalignment(r); problem != nil {
+		b.problems = append(b.problems, *problem)
 		return
 	}
-	id := b.required(r, accountColumn, b.checks.Account)
-	plan := b.required(r, planColumn, b.checks.Plan)
-	hash, from := b.key(r)
-	used := b.used(r)
-	if id == "" {
+	for i := range b.filled {
+		b.filled[i] = b.filled[i] || r.at(i) != ""
+	}
+	id, hasID := parseCell(b, r, accountColumn, b.rules.parseAccount)
+	plan, hasPlan := parseCell(b, r, planColumn, b.rules.parsePlan)
+	key, hasKey := b.parseKey(r)
+	used, hasUsed := int64(0), false
+	if b.cell(r, usedColumn) != "" {
+		used, hasUsed = parseCell(b, r, usedColumn, parseUsed)
+	}
+	if !hasID {
 		return
 	}
-	id = strings.Clone(id) // a cell holds on to its whole row, key and all
-	composed := norm.NFC.String(id)
-	seen, known := b.seen[composed]
-	if !known {
-		seen.index = len(b.accounts)
-		b.accounts = append(b.accounts, Account{ID: id, Line: r.line})
+	account := b.account(id, r.line)
+	if hasPlan {
+		b.setPlan(account, plan, r.line)
 	}
-	a := &b.accounts[seen.index]
-
-	if id != a.ID {
-		b.report(r.line, string(accountColumn), fmt.Sprintf(sameLook, a.Line))
+	if hasUsed {
+		b.setUsed(account, used, r.line)
 	}
-	if a.Plan == "" {
-		a.Plan, seen.planLine = strings.Clone(plan), r.line
-	} else if plan != a.Plan && norm.NFC.String(plan) == norm.NFC.String(a.Plan) {
-		b.report(r.line, string(planColumn), fmt.Sprintf(sameLook, seen.planLine))
-	} else if plan != "" && plan != a.Plan {
-		b.report(r.line, string(planColumn), fmt.Sprintf("the account is on another plan on line %d; its rows must agree", seen.planLine))
+	if hasKey {
+		b.addKey(account, key)
 	}
-	if a.Used == nil {
-		a.Used, seen.usedLine = used, r.line
-	} else if used != nil && *used != *a.Used {
-		b.report(r.line, string(usedColumn), fmt.Sprintf("the account has %d here and %d on line %d; give its total, once or on every row", *used, *a.Used, seen.usedLine))
-	}
-	if owner, taken := b.owners[hash]; from != "" && !taken {
-		b.owners[hash] = keyOwner{seen.index, r.line}
-		a.Keys = append(a.Keys, Key{Hash: hash, Line: r.line, Column: string(from)})
-	} else if from != "" && owner.index != seen.index {
-		b.report(r.line, string(from), fmt.Sprintf("the same key belongs to another account on line %d", owner.line))
-	}
-	b.seen[composed] = seen
 }
 
+// account returns the account with an id, which it starts if the id is new.
+func (b *builder) account(id string, line int) *draft {
+	id = strings.Clone(id) // a cell shares its memory with the whole row, key included
+	composed := norm.NFC.String(id)
+	account := b.byID[composed]
+	if account == nil {
+		account = &draft{Account: Account{ID: id, Line: line}}
+		b.byID[composed] = account
+		b.accounts = append(b.accounts, account)
+	}
+	if id != account.ID {
+		// Ids are matched byte for byte once imported, so the operator has to choose a spelling.
+		b.report(line, string(accountColumn), fmt.Sprintf("the name looks the same as on line %d, but its accents are encoded another way; copy one over the other", account.Line))
+	}
+	return account
+}
+
+func (b *builder) setPlan(account *draft, plan string, line int) {
+	if account.Plan == "" {
+		account.Plan, account.planLine = plan, line
+	} else if plan != account.Plan {
+		b.report(line, string(planColumn), fmt.Sprintf("the account is on another plan on line %d; its rows must agree", account.planLine))
+	}
+}
+
+func (b *builder) setUsed(account *draft, used int64, line int) {
+	if account.Used == nil {
+		account.Used, account.usedLine = &used, line
+	} else if used != *account.Used {
+		b.report(line, string(usedColumn), fmt.Sprintf("the account has %d here and %d on line %d; give its total, once or on every row", used, *account.Used, account.usedLine))
+	}
+}
+
+func (b *builder) addKey(account *draft, key Key) {
+	owner, taken := b.owners[key.Hash]
+	if !taken {
+		b.owners[key.Hash] = keyOwner{account, key.Line}
+		account.Keys = append(account.Keys, key)
+	} else if owner.account != account {
+		b.report(key.Line, key.Column, fmt.Sprintf("the same key belongs to another account on line %d", owner.line))
+	}
+}
+
+// parseKey returns the key that a row gives as text, as a hash or as both. It
+// returns false if the row has no sound key.
+func (b *builder) parseKey(r row) (Key, bool) {
+	var fromText, fromHash [sha256.Size]byte
+	var hasText, hasHash bool
+	if b.cell(r, keyColumn) != "" {
+		fromText, hasText = parseCell(b, r, keyColumn, b.rules.parseKey)
+	}
+	if b.cell(r, hashColumn) != "" {
+		fromHash, hasHash = parseCell(b, r, hashColumn, parseHash)
+	}
+	if hasText && hasHash && fromText != fromHash {
+		b.report(r.line, string(hashColumn), "this is not the hash of the key in the same row; give one of the two, or a row to each")
+	}
+	if hasText {
+		return Key{Hash: fromText, Line: r.line, Column: string(keyColumn)}, true
+	}
+	return Key{Hash: fromHash, Line: r.line, Column: string(hashColumn)}, hasHash
+}
+
+// splitNumber matches the two cells that 1,200 becomes without quotes, joined by a space.
 var splitNumber = regexp.MustCompile(`^[1-9]\d{0,2} \d{3}$`)
 
-// aligned reports whether a row's cells lie under the columns they were meant
-// for. A separator in a value without quotes pushes the rest to the right.
-func (b *builder) aligned(r row) bool {
+// misalignment returns a problem if a row's cells do not lie under the columns
+// they were meant for. A separator in a value without quotes pushes the rest of
+// the row to the right.
+func (b *builder) misalignment(r row) *Problem {
 	width, used := len(b.header.names), b.header.index(usedColumn)
-	spills := len(r.cells) > width
-	if used >= 0 && (spills || !b.header.named(used+1)) && r.at(used+1) != "" && splitNumber.MatchString(r.at(used)+" "+r.at(used+1)) {
-		b.report(r.line, string(usedColumn), "the number seems to be split over two cells, as 1,200 is without quotes; write digits only")
-		return false
+	tooWide := len(r.cells) > width
+	if used >= 0 && (tooWide || !b.header.named(used+1)) && splitNumber.MatchString(r.at(used)+" "+r.at(used+1)) {
+		return &Problem{r.line, string(usedColumn), "the number seems to be split over two cells, as 1,200 is without quotes; write digits only"}
 	}
-	if spills && !(row{cells: r.cells[width:]}).blank() {
-		b.report(r.line, "", fmt.Sprintf("the row has %d cells and the header has %d; put quotes around a value that holds the separator", len(r.cells), width))
-		return false
+	if tooWide && !(row{cells: r.cells[width:]}).blank() {
+		return &Problem{r.line, "", fmt.Sprintf("the row has %d cells and the header has %d; put quotes around a value that holds the separator", len(r.cells), width)}
 	}
-	for i, cell := range r.cells[:min(len(r.cells), width)] {
-		b.filled[i] = b.filled[i] || cell != ""
-	}
-	return true
-}
-
-var errBlank = errors.New("the cell is blank; every row needs an account and a plan")
-
-// required gives a cell's value, or "" once it has reported why not.
-func (b *builder) required(r row, c column, check func(string) error) string {
-	value, err := parseText(b.cell(r, c))
-	if err == nil && value == "" {
-		err = errBlank
-	}
-	if err == nil && check != nil {
-		err = check(value)
-	}
-	if !b.ok(r, c, err) {
-		return ""
-	}
-	return value
-}
-
-// key gives the hash of the row's key and the column that it came from, which is
-// "" if the row has no sound key.
-func (b *builder) key(r row) (hash [sha256.Size]byte, from column) {
-	if cell := b.cell(r, keyColumn); cell != "" {
-		key, err := parseKey(cell)
-		if err == nil && b.checks.Key != nil {
-			err = b.checks.Key(key)
-		}
-		if b.ok(r, keyColumn, err) {
-			hash, from = sha256.Sum256([]byte(key)), keyColumn
-		}
-	}
-	if cell := b.cell(r, hashColumn); cell != "" {
-		given, err := parseHash(cell)
-		if err == nil && from != "" && given != hash {
-			err = errors.New("this is not the hash of the key in the same row; give one of the two, or a row to each")
-		}
-		if b.ok(r, hashColumn, err) && from == "" {
-			hash, from = given, hashColumn
-		}
-	}
-	return hash, from
-}
-
-func (b *builder) used(r row) *int64 {
-	cell := b.cell(r, usedColumn)
-	if cell == "" {
-		return nil
-	}
-	used, err := parseUsed(cell)
-	if !b.ok(r, usedColumn, err) {
-		return nil
-	}
-	return &used
+	return nil
 }
 
 func (b *builder) finish() (File, error) {
@@ -192,7 +179,10 @@ func (b *builder) finish() (File, error) {
 	if len(b.problems) > 0 {
 		return File{}, b.problems
 	}
-	f := File{Accounts: slices.Clip(b.accounts)}
+	var f File
+	for _, account := range b.accounts {
+		f.Accounts = append(f.Accounts, account.Account)
+	}
 	for i, name := range b.header.names {
 		if name != "" && b.header.columns[i] == "" {
 			f.Ignored = append(f.Ignored, strings.ToValidUTF8(name, "\uFFFD"))

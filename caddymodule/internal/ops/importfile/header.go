@@ -38,7 +38,8 @@ func newHeader(cells []string, line int) header {
 	return h
 }
 
-// columnNamed disregards case, spaces, hyphens and underscores.
+// columnNamed returns the column that a header's cell names, or "". It disregards
+// case, spaces, hyphens and underscores.
 func columnNamed(name string) column {
 	return columnsBySpelling[strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || r == '_' || r == '-' {
@@ -48,20 +49,21 @@ func columnNamed(name string) column {
 	}, trim(name))]
 }
 
-// index is a column's place, or -1.
+// index returns a column's place, or -1.
 func (h header) index(c column) int { return slices.Index(h.columns, c) }
 
+// missing returns the required columns that the header lacks.
 func (h header) missing() []column {
 	return slices.DeleteFunc([]column{accountColumn, planColumn}, func(c column) bool { return h.index(c) >= 0 })
 }
 
-func (h header) duplicates() (problems Problems) {
+func (h header) checkDuplicates() error {
 	for i, c := range h.columns {
 		if c != "" && h.index(c) != i {
-			problems = append(problems, Problem{h.line, string(c), "the header has this column twice; keep one"})
+			return Problems{{h.line, string(c), "the header has this column twice; keep one"}}
 		}
 	}
-	return problems
+	return nil
 }
 
 func (h header) named(index int) bool { return index < len(h.names) && h.names[index] != "" }

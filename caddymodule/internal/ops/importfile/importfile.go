@@ -6,7 +6,6 @@
 package importfile
 
 import (
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -19,8 +18,8 @@ const (
 	MaxBytes = 256 << 20
 	// MaxRows is the most rows below the header, not counting blank ones.
 	MaxRows = 1_000_000
-	// MaxRowBytes is the length of the longest row, give or take a read buffer.
-	MaxRowBytes = 1 << 20
+	// MaxLineBytes is the length of the longest line.
+	MaxLineBytes = 1 << 20
 	// MaxUsed is the largest opening balance.
 	MaxUsed = 1_000_000_000_000
 )
@@ -36,7 +35,9 @@ type File struct {
 
 // Account is what all the rows of one account say together.
 type Account struct {
-	ID, Plan string
+	ID string
+	// Plan is spelled as in [Rules.Plans].
+	Plan string
 	// Line is where the account first appears, counting from 1.
 	Line int
 	// Used is the opening balance, or nil if no row gives one.
@@ -54,12 +55,16 @@ type Key struct {
 	Column string
 }
 
-// Checks are the caller's rules for values, which they get trimmed, never blank
-// and in valid UTF-8. An error becomes a [Problem]. A nil check accepts all.
-type Checks struct {
-	Account func(id string) error
-	Plan    func(name string) error
-	Key     func(key string) error
+// Rules say what the cells of a file may hold. The two checks are given trimmed,
+// valid UTF-8. Their errors become [Problems], so they must not repeat the value.
+type Rules struct {
+	// Plans are the names of the configuration's plans.
+	Plans []string
+	// MinKeyLength is the fewest characters of a key. It keeps a cell such as 0,
+	// FALSE or NULL, which is meant to say "no key", from becoming a key.
+	MinKeyLength int
+	CheckAccount func(id string) error
+	CheckKey     func(key string) error
 }
 
 // Problem is one fault in a file.
@@ -100,30 +105,33 @@ func (ps Problems) Error() string {
 }
 
 // Parse reads a whole file and checks every row. The error is [Problems], unless
-// the reader failed. At a limit it stops reading and reports that alone.
-func Parse(r io.Reader, c Checks) (File, error) {
-	t, err := openTable(r)
+// the reader failed. A file that passes a limit is reported for that alone.
+func Parse(r io.Reader, rules Rules) (File, error) {
+	text, err := readText(r)
 	if err != nil {
 		return File{}, err
 	}
-	b := newBuilder(t.header, c)
-	for rows := 0; ; {
+	t, err := openTable(text)
+	if err != nil {
+		return File{}, err
+	}
+	b := newBuilder(t.header, rules)
+	rows := 0
+	for {
 		row, err := t.next()
-		var syntax *csv.ParseError
 		switch {
 		case errors.Is(err, io.EOF):
 			return b.finish()
-		case errors.As(err, &syntax):
+		case err != nil:
 			b.report(row.line, t.header.nameAt(len(row.cells)),
 				`a quotation mark is misplaced or never closed; put the whole value in quotes and write each " in it as ""`)
-		case err != nil:
-			return File{}, err
 		case row.blank() || t.header.repeatedBy(row):
 			continue
 		default:
 			b.add(row)
 		}
-		if rows++; rows > MaxRows {
+		rows++
+		if rows > MaxRows {
 			return File{}, Problems{{Line: row.line, Message: fmt.Sprintf("the file has more than %d rows, which is the limit; split it", MaxRows)}}
 		}
 	}

@@ -32,18 +32,16 @@ func sampleAccounts(first, step int, keysIn string) []Account {
 	}
 }
 
-func refusing(word string) func(string) error {
-	return func(value string) error {
-		if strings.Contains(value, word) {
-			return fmt.Errorf("%q is refused: %s", value, value)
-		}
-		return nil
+func refuseBad(value string) error {
+	if strings.Contains(value, "bad") {
+		return errors.New("the check refuses it")
 	}
+	return nil
 }
 
-var checks = Checks{Account: refusing("bad"), Plan: refusing("bad"), Key: refusing("bad")}
+var rules = Rules{Plans: []string{"starter", "trial", "p", "q", "Gold", "GOLD", "\u00fc"}, MinKeyLength: 6, CheckAccount: refuseBad, CheckKey: refuseBad}
 
-func parse(text string) (File, error) { return Parse(strings.NewReader(text), checks) }
+func parse(text string) (File, error) { return Parse(strings.NewReader(text), rules) }
 
 type savedFile struct {
 	text        string
@@ -61,21 +59,23 @@ func savedFiles(t testing.TB) map[string]savedFile {
 		return text
 	}
 	return map[string]savedFile{
-		"plain":            {sample, 2, 1, nil},
-		"BOM and CRLF":     {"\ufeff" + swap("\n", "\r\n"), 2, 1, nil},
-		"CR":               {swap("\n", "\r"), 2, 1, nil},
-		"UTF-16LE":         {utf16(unicode.LittleEndian), 2, 1, nil},
-		"UTF-16BE":         {utf16(unicode.BigEndian), 2, 1, nil},
-		"semicolons":       {swap(",", ";"), 2, 1, nil},
-		"sep line":         {"sep=:\r\n" + swap(",", ":"), 3, 1, nil},
-		"title":            {"Our \"best, customers\nPlan\n\n,,,\n" + sample, 6, 1, nil},
-		"blank rows":       {swap("\n", "\n\n , ,,\n"), 4, 3, nil},
-		"padding and case": {swap("account", "\u00a0ACCOUNT", "used", `"Used"`, ",", " , "), 2, 1, nil},
-		"short rows":       {swap(",,\n", "\n", ",\n", "\n"), 2, 1, nil},
-		"trailing cells":   {swap("\n", ",,\n"), 2, 1, nil},
-		"joined files":     {sample + sample, 2, 1, nil},
-		"text formula":     {swap("007", `"=""007"""`), 2, 1, nil},
-		"other columns":    {swap("used\n", "used,usage,,api_key\n", "\n", ",\xe9,x,\n"), 2, 1, []string{"usage", "column 6 (no name)", "api_key"}},
+		"plain":                 {sample, 2, 1, nil},
+		"BOM and CRLF":          {"\ufeff" + swap("\n", "\r\n"), 2, 1, nil},
+		"CR":                    {swap("\n", "\r"), 2, 1, nil},
+		"UTF-16LE":              {utf16(unicode.LittleEndian), 2, 1, nil},
+		"UTF-16BE":              {utf16(unicode.BigEndian), 2, 1, nil},
+		"semicolons":            {swap(",", ";"), 2, 1, nil},
+		"sep line":              {"sep=;\r\n" + swap(",", ";"), 3, 1, nil},
+		"mixed line ends":       {swap("used\n", "used\r", "1200\n", "1200\r\n"), 2, 1, nil},
+		"plans in another case": {swap("starter,secret-1", "Starter,secret-1", "trial", "TRIAL"), 2, 1, nil},
+		"title":                 {"Our \"best, customers\nPlan\n\n,,,\n" + sample, 6, 1, nil},
+		"blank rows":            {swap("\n", "\n\n , ,,\n"), 4, 3, nil},
+		"padding and case":      {swap("account", "\u00a0ACCOUNT", "used", `"Used"`, ",", " , "), 2, 1, nil},
+		"short rows":            {swap(",,\n", "\n", ",\n", "\n"), 2, 1, nil},
+		"trailing cells":        {swap("\n", ",,\n"), 2, 1, nil},
+		"joined files":          {sample + sample, 2, 1, nil},
+		"text formula":          {swap("007", `"=""007"""`), 2, 1, nil},
+		"other columns":         {swap("used\n", "used,usage,,api_key\n", "\n", ",\xe9,x,\n"), 2, 1, []string{"usage", "column 6 (no name)", "api_key"}},
 		"hashes, reordered": {fmt.Sprintf("Used,Key SHA-256,key,plan,account\n1200,%X,,starter,acme\n,,,trial,müller\n1200.0,%x,secret-2,starter,acme\n0,\\x%x,,starter,007",
 			hashOf("secret-1"), hashOf("secret-2"), hashOf("secret-3")), 2, 1, nil},
 	}
@@ -121,30 +121,33 @@ func TestUsed(t *testing.T) {
 const fullHeader = "account,plan,key,key_sha256,used\n"
 
 var faultyFiles = map[string][]string{
-	"":                                                   {"no header row"},
-	"PK\x03\x04\x00":                                     {"no header row"},
-	"x\naccount;tier\na;p":                               {`line 2: the header has no column named "plan"`},
-	"account,plan,Plan\na,p,p":                           {"line 1, column plan: the header has this column twice"},
-	"account,plan,used,\na,p,1,200":                      {"line 2, column used: the number seems to be split"},
-	"account,plan,used,note\na,p,1,200,":                 {"line 2, column used: the number seems to be split"},
-	fullHeader:                                           {"line 1: there are no rows"},
-	fullHeader + "a,p,,,1,200":                           {"line 2, column used: the number seems to be split"},
-	fullHeader + "a, inc,p,secret,,1":                    {"line 2: the row has 6 cells and the header has 5"},
-	fullHeader + "a,p,,,1.200":                           {`line 2, column used: "1.200" is ambiguous`},
-	fullHeader + "\u00e9,\u00fc\ne\u0301,u\u0308":        {"line 3, column account: the name looks the same", "line 3, column plan: the name looks the same"},
-	fullHeader + "a,p,,,secret":                          {"line 2, column used: the value is not a count"},
-	fullHeader + "a,p,,secret":                           {"line 2, column key_sha256: a SHA-256 hash is 64"},
-	fullHeader + ",,secret":                              {"line 2, column account: the cell is blank", "line 2, column plan: the cell is blank"},
-	fullHeader + "bad,bad,bad-secret":                    {"line 2, column account: \"bad\" is refused", "line 2, column plan:", "line 2, column key: (hidden) is refused"},
-	fullHeader + "1.23E+15,p,\"4,5E+20\"":                {"line 2, column account: a spreadsheet has", "line 2, column key: a spreadsheet has"},
-	fullHeader + "m\xfcller,#N/A,NULL":                   {"line 2, column account: the value is not valid UTF-8", "line 2, column plan: the value is a spreadsheet's error", "line 2, column key: the value is a placeholder"},
-	fullHeader + "a,p,\"sec\nret\"\nb":                   {"line 2, column key: the value holds a line break", "line 4, column plan:"},
-	fullHeader + "a,p,secret\"\nb,\"p\nc":                {"line 2, column key: a quotation mark", "line 3, column plan: a quotation mark"},
-	fullHeader + "a,p\na,p,,,1\na,q,,,2":                 {"line 4, column plan: the account is on another plan on line 2", "line 4, column used: the account has 2 here and 1 on line 3"},
-	fullHeader + "a,p,secret\nb,p,secret":                {"line 3, column key: the same key belongs to another account on line 2"},
-	fullHeader + "a,p,," + hexHash(""):                   {"line 2, column key_sha256: this is the hash of an empty key"},
-	fullHeader + "a,p,secret," + hexHash("x"):            {"line 2, column key_sha256: this is not the hash of the key"},
-	fullHeader + "a,p,secret\nb,p,," + hexHash("secret"): {"line 3, column key_sha256: the same key belongs"},
+	"":                                            {"no header row"},
+	"PK\x03\x04\x00":                              {"no header row"},
+	"x\naccount;tier\na;p":                        {`line 2: the header has no column named "plan"`},
+	"account,plan,Plan\na,p,p":                    {"line 1, column plan: the header has this column twice"},
+	"account,plan,used,\na,p,1,200":               {"line 2, column used: the number seems to be split"},
+	"account,plan,used,note\na,p,1,200,":          {"line 2, column used: the number seems to be split"},
+	fullHeader:                                    {"line 1: there are no rows"},
+	fullHeader + "a,p,,,1,200":                    {"line 2, column used: the number seems to be split"},
+	fullHeader + "a, inc,p,secret,,1":             {"line 2: the row has 6 cells and the header has 5"},
+	fullHeader + "a,p,,,1.200":                    {`line 2, column used: "1.200" is ambiguous`},
+	fullHeader + "\u00e9,\u00fc\ne\u0301,u\u0308": {"line 3, column account: the name looks the same"},
+	fullHeader + "a,p,,,secret":                   {"line 2, column used: the value is not a count"},
+	fullHeader + "a,p,,secret":                    {"line 2, column key_sha256: a SHA-256 hash is 64"},
+	fullHeader + ",,secret":                       {"line 2, column account: the cell is blank", "line 2, column plan: the cell is blank"},
+	fullHeader + "bad,bad,bad-secret":             {"line 2, column account: the check refuses", "line 2, column plan: the configuration has no such plan", "line 2, column key: the check refuses"},
+	fullHeader + "a,Gold\nb,gold":                 {`line 3, column plan: the name fits each of the plans ["Gold" "GOLD"]`},
+	fullHeader + `"=""""",p`:                      {"line 2, column account: the cell is blank"},
+	fullHeader + "a,p,0\na,p,FALSE\na,p,\"=\"\"\"\"\"\na,p,sixsix": {"line 2, column key: the key is shorter than 6", "line 3, column key: the key is shorter", "line 4, column key: the key is shorter"},
+	fullHeader + "1.23E+15,p,\"4,5E+20\"":                          {"line 2, column account: a spreadsheet has", "line 2, column key: a spreadsheet has"},
+	fullHeader + "m\xfcller,#N/A,NULL":                             {"line 2, column account: the value is not valid UTF-8", "line 2, column plan: the value is a spreadsheet's error", "line 2, column key: the key is shorter"},
+	fullHeader + "a,p,\"sec\nret\"\nb":                             {"line 2, column key: the value holds a line break", "line 4, column plan:"},
+	fullHeader + "a,p,secret\"\nb,\"p\nc":                          {"line 2, column key: a quotation mark", "line 3, column plan: a quotation mark"},
+	fullHeader + "a,p\na,p,,,1\na,q,,,2":                           {"line 4, column plan: the account is on another plan on line 2", "line 4, column used: the account has 2 here and 1 on line 3"},
+	fullHeader + "a,p,secret\nb,p,secret":                          {"line 3, column key: the same key belongs to another account on line 2"},
+	fullHeader + "a,p,," + hexHash(""):                             {"line 2, column key_sha256: this is the hash of an empty key"},
+	fullHeader + "a,p,secret," + hexHash("x"):                      {"line 2, column key_sha256: this is not the hash of the key"},
+	fullHeader + "a,p,secret\nb,p,," + hexHash("secret"):           {"line 3, column key_sha256: the same key belongs"},
 }
 
 func hexHash(key string) string { return fmt.Sprintf("%x", hashOf(key)) }
@@ -168,8 +171,8 @@ func TestALongListOfProblemsIsCutShort(t *testing.T) {
 }
 
 func TestAFailedReadIsNotTheEndOfTheFile(t *testing.T) {
-	for _, start := range []string{sample, sample + strings.Repeat("a,p\n", headerSearchBytes) + `"a`} {
-		_, err := Parse(io.MultiReader(strings.NewReader(start), iotest.ErrReader(io.ErrUnexpectedEOF)), Checks{})
+	for _, start := range []string{sample, sample + strings.Repeat("a,p\n", 10_000) + `"a`} {
+		_, err := Parse(io.MultiReader(strings.NewReader(start), iotest.ErrReader(io.ErrUnexpectedEOF)), rules)
 		if !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Errorf("got %v", err)
 		}
@@ -189,21 +192,21 @@ func (e *endless) Read(p []byte) (int, error) {
 }
 
 func TestLimits(t *testing.T) {
-	const head, forEver = "account,plan,note\n", 1 << 62
-	longRow := "a,p," + strings.Repeat("x", MaxRowBytes-5) + "\n"
+	const head = "account,plan,note\n"
+	longRow := "a,p," + strings.Repeat("x", MaxLineBytes-5) + "\n"
 	for _, c := range []struct {
 		name, repeated string
 		size           int64
 		want           string
 	}{
 		{"rows at the edge", "a,p\n", 4 * MaxRows, ""},
-		{"rows past it", "a,p\n", forEver, "line 1000002: the file has more than 1000000 rows"},
+		{"rows past it", "a,p\n", 4*MaxRows + 4, "line 1000002: the file has more than 1000000 rows"},
 		{"bytes at the edge", longRow, MaxBytes - int64(len(head)), ""},
 		{"bytes past it", longRow, MaxBytes - int64(len(head)) + 1, "the file is larger than 256 MiB"},
-		{"a row without end", ",,,,", forEver, "line 2: a row is longer than 1048576 bytes"},
+		{"a line past it", ",,,,", MaxLineBytes + 1, "line 2: the line is longer than 1048576 bytes"},
 	} {
 		body := io.LimitReader(&endless{text: c.repeated}, c.size)
-		_, err := Parse(io.MultiReader(strings.NewReader(head), body), Checks{})
+		_, err := Parse(io.MultiReader(strings.NewReader(head), body), rules)
 		if (err == nil) != (c.want == "") || err != nil && !strings.HasPrefix(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.name, err, c.want)
 		}

@@ -1,0 +1,170 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
+)
+
+// datedLog is a real log whose new entries bear the date that a test has set.
+type datedLog struct {
+	ledger.Log
+	mu    sync.Mutex
+	today quota.Instant
+	dates map[uint64]quota.Instant
+}
+
+func (l *datedLog) date(record quota.Record, err error) (quota.Record, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil && l.dates[record.Seq] == 0 {
+		l.dates[record.Seq] = l.today
+	}
+	record.Time = l.dates[record.Seq]
+	return record, err
+}
+
+func (l *datedLog) Follow(stored func(quota.Record), interrupted func()) {
+	l.Log.Follow(func(record quota.Record) {
+		record, _ = l.date(record, nil)
+		stored(record)
+	}, interrupted)
+}
+
+func (l *datedLog) Last(ctx context.Context) (quota.Record, error) { return l.date(l.Log.Last(ctx)) }
+
+func (l *datedLog) Read(ctx context.Context, seq uint64) (quota.Record, error) {
+	return l.date(l.Log.Read(ctx, seq))
+}
+
+// importRig is a service on an embedded store, in a month of the test's choice.
+type importRig struct {
+	*testing.T
+	log     *datedLog
+	service *Service
+}
+
+func (r *importRig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *importRig) month(text string) quota.Month {
+	month, err := quota.ParseMonth(text)
+	r.must(err)
+	return month
+}
+
+func (r *importRig) setMonth(text string) {
+	r.log.mu.Lock()
+	defer r.log.mu.Unlock()
+	r.log.today = quota.At(r.month(text).Start())
+}
+
+// awaitMonth moves the log's clock, and waits until the ledger has followed.
+func (r *importRig) awaitMonth(text string) {
+	r.setMonth(text)
+	deadline := time.Now().Add(time.Minute)
+	for r.service.Ledger.Barrier() != nil || r.service.Ledger.Now().Month() != r.month(text) {
+		if time.Now().After(deadline) {
+			r.Fatalf("the ledger has not reached %s", text)
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func startImportRig(t *testing.T, month string) *importRig {
+	r := &importRig{T: t}
+	store, err := natsstore.Open(natsstore.Config{DataDir: t.TempDir()}, zap.NewNop())
+	r.must(err)
+	t.Cleanup(store.Close)
+	r.log = &datedLog{Log: store.Log(), dates: map[uint64]quota.Instant{}}
+	r.setMonth(month)
+	l := ledger.Start(ledger.Config{Log: r.log, Logger: zap.NewNop(), Sole: true, Changed: func([]quota.Page) {}, Work: func() {}})
+	t.Cleanup(l.Close)
+	r.service = &Service{Ledger: l, Plans: standing.Plans{Set: plan.Set{
+		"starter": {Terms: &quota.Terms{Plan: "starter", Included: 100}},
+		"trial":   {Terms: &quota.Terms{Plan: "trial", Included: 100, Once: true}},
+	}}}
+	r.service.Directory, err = directory.New(store.Directory(), func(pages []quota.Page) error {
+		r.service.Directory.Evict(pages)
+		return nil
+	})
+	r.must(err)
+	t.Cleanup(r.service.Directory.Close)
+	r.awaitMonth(month)
+	return r
+}
+
+// expect posts rows of account, plan and used to a route, whose answer must hold each of the parts.
+func (r *importRig) expect(route, rows string, parts ...string) {
+	r.Helper()
+	answer := httptest.NewRecorder()
+	handler := Handler{Enter: func() (*Service, func(), error) { return r.service, func() {}, nil }}
+	handler.ServeHTTP(answer, httptest.NewRequest(http.MethodPost, Prefix+route, strings.NewReader("account,plan,used\n"+rows)))
+	for _, part := range parts {
+		if !strings.Contains(answer.Body.String(), part) {
+			r.Errorf("%s of %q: the answer lacks %q: %s", route, rows, part, answer.Body)
+		}
+	}
+}
+
+func (r *importRig) expectImported(account quota.AccountID, month string, want quota.Scans) {
+	r.Helper()
+	if got := r.service.Ledger.Imported(account, r.month(month), false); got != want {
+		r.Errorf("%s has an opening balance of %d in %s, want %d", account, got, month, want)
+	}
+}
+
+func TestAnEarlierMonthsFileIsRefusedUnlessTheMonthIsNamed(t *testing.T) {
+	const january, february = "ann,trial,2\nacme,starter,40\n", "ann,trial,2\nacme,starter,7\n"
+	r := startImportRig(t, "2027-01")
+	r.expect("import", "acme,starter,30\nidle,starter,0\n", `"balances_set":1`)
+	r.expect("import", january, `"balances_set":2`)
+
+	r.awaitMonth("2027-02")
+	for _, route := range []string{"import", "import/dry-run"} {
+		r.expect(route, january, "nothing was imported", "the file of 2027-01", "--month 2027-02")
+		r.expect(route+"?month=2027-01", january, "nothing was imported", "2027-02")
+	}
+	r.expectImported("acme", "2027-02", 0)
+
+	// None of these can add January's usage to February.
+	r.expect("import", "acme,starter,\n", `"unchanged":1`)
+	r.expect("import", "ann,trial,3\nidle,starter,5\nnewcomer,starter,5\n", `"balances_set":3`)
+
+	r.expect("import?month=2027-02", february, `"balances_set":2`)
+	r.expect("import", february, `"unchanged":2`)
+	r.expect("import", january, "nothing was imported")
+	r.expectImported("acme", "2027-01", 40)
+	r.expectImported("acme", "2027-02", 7)
+
+	r.awaitMonth("2027-06")
+	r.expect("import", february, "the file of 2027-02", "--month 2027-06")
+}
+
+func TestAnImportStopsWhenItsMonthEnds(t *testing.T) {
+	r := startImportRig(t, "2027-01")
+	p, err := planImport(t.Context(), r.service, strings.NewReader("account,plan,used\nacme,starter,40\n"), ImportOptions{}, func(int, int) {})
+	r.must(err)
+	r.awaitMonth("2027-02")
+	if err := p.setBalances(t.Context(), p.balances); err == nil || !strings.Contains(err.Error(), "2027-01 ended") {
+		t.Errorf("got %v", err)
+	}
+	r.expectImported("acme", "2027-02", 0)
+}

@@ -1,0 +1,187 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/importfile"
+)
+
+// importPlan is what an import has to change: the difference between a file and the store.
+type importPlan struct {
+	service  *Service
+	summary  ImportSummary
+	problems importfile.Problems
+
+	changes  []ImportChange
+	records  map[quota.AccountID]*importfile.Account // the accounts whose record changes
+	keys     []*directory.Key
+	balances []*quota.Import
+}
+
+// planImport reads a file and compares it with the store. It changes nothing.
+// The faults of the file are returned as [importfile.Problems].
+func planImport(ctx context.Context, s *Service, source io.Reader, options ImportOptions, progress func(done, total int)) (*importPlan, error) {
+	file, err := importfile.Parse(source, importRules(s, options))
+	if err != nil {
+		return nil, err
+	}
+	if err := s.catchUp(); err != nil {
+		return nil, err
+	}
+	month := s.Ledger.Now().Month()
+	if options.Month != nil && *options.Month != month {
+		return nil, importfile.Problems{{Message: fmt.Sprintf("--month is %s, but usage can be imported only into the present month, which in UTC is %s", *options.Month, month)}}
+	}
+	p := &importPlan{
+		service: s,
+		summary: ImportSummary{Period: month, Accounts: len(file.Accounts), Ignored: append([]string{}, file.Ignored...)},
+		records: map[quota.AccountID]*importfile.Account{},
+	}
+	for i := range file.Accounts {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		progress(i, len(file.Accounts))
+		if err := p.add(&file.Accounts[i]); err != nil {
+			return nil, err
+		}
+	}
+	if options.Month == nil {
+		p.checkForEarlierImport()
+	}
+	if len(p.problems) > 0 {
+		slices.SortStableFunc(p.problems, func(a, b importfile.Problem) int { return a.Line - b.Line })
+		return nil, p.problems
+	}
+	return p, nil
+}
+
+func importRules(s *Service, options ImportOptions) importfile.Rules {
+	rules := importfile.Rules{
+		MinKeyLength: options.MinKeyLength,
+		CheckKey:     func(key string) error { return directory.Secret(key).Check() },
+		CheckAccount: func(id string) error {
+			// The directory's own error repeats the id, which may be a key in the wrong column.
+			if directory.CheckAccountID(quota.AccountID(id)) != nil {
+				return fmt.Errorf("an account id has at most %d bytes, and no space at either end", directory.MaxAccountID)
+			}
+			return nil
+		},
+	}
+	for _, name := range s.Plans.Set.Names() {
+		rules.Plans = append(rules.Plans, string(name))
+	}
+	return rules
+}
+
+// add plans the changes to one account.
+func (p *importPlan) add(row *importfile.Account) error {
+	id := quota.AccountID(row.ID)
+	stored, err := p.service.Directory.Account(id, directory.Soon())
+	if err != nil {
+		return err
+	}
+	var record directory.Account // as the import will leave it
+	if stored != nil {
+		record = *stored
+	}
+	change := ImportChange{Account: id, New: stored == nil, Plan: quota.PlanName(row.Plan), PlanBefore: record.Plan}
+	record.Plan = change.Plan
+	if change.New {
+		p.summary.NewAccounts++
+	} else if change.Plan != change.PlanBefore {
+		p.summary.PlanChanges++
+	}
+	if err := p.addKeys(row, &record, &change); err != nil {
+		return err
+	}
+	if err := p.addBalance(row, &record, &change); err != nil {
+		return err
+	}
+
+	recordChanges := change.Plan != change.PlanBefore || change.NewKeys > 0
+	if recordChanges {
+		p.records[id] = row
+	}
+	if recordChanges || change.Balance != nil {
+		p.changes = append(p.changes, change)
+	} else {
+		p.summary.Unchanged++
+	}
+	return nil
+}
+
+// addKeys plans the storing of an account's keys that are not stored yet.
+func (p *importPlan) addKeys(row *importfile.Account, record *directory.Account, change *ImportChange) error {
+	listed, now := len(record.Keys), time.Now().UTC().Truncate(time.Second)
+	for _, key := range row.Keys {
+		hash := directory.KeyHash(key.Hash)
+		stored, err := p.service.Directory.Key(hash, directory.Soon())
+		switch {
+		case err != nil:
+			return err
+		case stored == nil:
+			// An interrupted import may have listed the key without storing it.
+			if !slices.Contains(record.Keys, hash.ID()) {
+				listed++
+			}
+			change.NewKeys++
+			p.keys = append(p.keys, &directory.Key{Hash: hash, Account: change.Account, Name: "imported", Created: now})
+		case stored.Account != change.Account:
+			p.problems = append(p.problems, importfile.Problem{Line: key.Line, Column: key.Column, Message: fmt.Sprintf("the key is %s of account %q already", hash.ID(), stored.Account)})
+		case !stored.Revoked.IsZero():
+			p.summary.RevokedKeys++
+		}
+	}
+	p.summary.NewKeys += change.NewKeys
+	if listed > directory.MaxKeys {
+		p.problems = append(p.problems, importfile.Problem{Line: row.Line, Message: fmt.Sprintf("the account would have %d keys; the limit is %d", listed, directory.MaxKeys)})
+	}
+	return nil
+}
+
+// addBalance plans an account's opening balance, if the file gives another than the ledger has.
+func (p *importPlan) addBalance(row *importfile.Account, record *directory.Account, change *ImportChange) error {
+	before := p.service.Plans.Read(p.service.Ledger, change.Account, record, p.summary.Period)
+	if before.Problem != nil {
+		return before.Problem
+	}
+	change.BalanceBefore = p.service.Ledger.Imported(change.Account, p.summary.Period, before.Terms.Once)
+	if row.Used == nil || quota.Scans(*row.Used) == change.BalanceBefore {
+		return nil
+	}
+	balance := quota.Scans(*row.Used)
+	change.Balance = &balance
+	p.balances = append(p.balances, &quota.Import{Account: change.Account, Terms: before.Terms, Scans: balance})
+	p.summary.Balances++
+	if before.Limited() && before.Used-change.BalanceBefore+balance >= before.Limit {
+		p.summary.UsedUp++
+	}
+	return nil
+}
+
+// checkForEarlierImport refuses a file that may be an earlier month's. A file does
+// not say which month its usage is for. But one that was imported in an earlier
+// month has left opening balances there, and would now set them again.
+func (p *importPlan) checkForEarlierImport() {
+	for _, balance := range p.balances {
+		if balance.Terms.Once {
+			continue // a trial has one period, so no month is the wrong one
+		}
+		books, _ := p.service.Ledger.Books(balance.Account)
+		for _, book := range slices.Backward(books) {
+			if book.Month < p.summary.Period && book.Imported != 0 {
+				p.problems = append(p.problems, importfile.Problem{Message: fmt.Sprintf(
+					"this may be the file of %[1]s, when usage was imported for account %[2]q too; if the column used is for the present month, add --month %[3]s, and otherwise remove that column",
+					book.Month, balance.Account, p.summary.Period)})
+				return
+			}
+		}
+	}
+}
