@@ -29,16 +29,18 @@ func init() {
 // receipts, and the cluster's health. It only reads. It answers 403 unless an
 // earlier handler has authenticated the request. It needs the scanmeter app.
 type Console struct {
-	// The users who may look, or "*" for all. Default: every authenticated user, unless
-	// some scanmeter handler has "account", which makes customers authenticated users too.
+	// The users who may look, or "*" for all. Default: every authenticated user.
+	// It must be given where customers may be authenticated users too: with
+	// forward_auth_user, or if some scanmeter handler has "account".
 	Allow []string `json:"allow,omitempty"`
 
-	// For forward_auth, which sets no {http.auth.user.id}: the header that names the user
-	// in the authentication service's answer. The request's own headers are never read.
+	// The header that names the user in the answer of a forward_auth service.
+	// forward_auth needs this option, because it does not set {http.auth.user.id}.
+	// The request's own headers are never read. Requires allow.
 	ForwardAuthUser string `json:"forward_auth_user,omitempty"`
 
 	app     *App
-	console func() *console.Console // only once the app has started
+	console func() *console.Console // may be called only once the app has started
 }
 
 // CaddyModule returns the Caddy module information.
@@ -68,6 +70,10 @@ func (c *Console) check() error {
 	if c.ForwardAuthUser != "" && !httpguts.ValidHeaderFieldName(c.ForwardAuthUser) {
 		return fmt.Errorf("%q is no header name such as Remote-User", c.ForwardAuthUser)
 	}
+	if c.ForwardAuthUser != "" && len(c.Allow) == 0 {
+		return errors.New(`forward_auth_user needs allow, or everyone who can sign in would see all customers; ` +
+			`name the operators with "allow USER...", or write "allow *" if the service signs in only operators`)
+	}
 	if slices.Contains(c.Allow, "") {
 		return errors.New("a user in allow is empty")
 	}
@@ -87,7 +93,8 @@ func (c *Console) Provision(ctx caddy.Context) (err error) {
 // ServeHTTP implements caddyhttp.MiddlewareHandler. It never calls the next handler.
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
 	w.Header().Set("Cache-Control", "no-store")
-	if !c.app.enter() {
+	entered := c.app.enter()
+	if !entered {
 		http.Error(w, "The service is starting or stopping. Try again shortly.", http.StatusServiceUnavailable)
 		return nil
 	}
@@ -102,7 +109,7 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.
 	return nil
 }
 
-// user reads only placeholders that no client can set.
+// user returns the authenticated user, or "". It reads only placeholders that no client can set.
 func (c *Console) user(r *http.Request) string {
 	placeholder := "http.auth.user.id"
 	if c.ForwardAuthUser != "" {

@@ -213,7 +213,7 @@ func TestAnInterruptedRestoreCanBeRunAgain(t *testing.T) {
 	smaller := target.Config
 	smaller.App = "plan single"
 	rig.Must(t, target.Reload(smaller))
-	rig.Contains(t, "the second run", target.Run("restore", file), `lacks the plans ["starter"]`)
+	rig.Contains(t, "the second run", target.Run("restore", file), `lacks the plan "starter"`)
 	rig.Equal(t, "the statement", target.Run("statement", "--month", thisMonth()), source.Run("statement", "--month", thisMonth()))
 	rig.Equal(t, "the job's result", target.Get(worker, "/edits/"+job+"/result").JSON("success").Bool(), true)
 	target.Run("audit")

@@ -36,8 +36,8 @@ func TestTheConsoleRefusesAllWhomCaddyHasNotAuthenticated(t *testing.T) {
 		"/late":      "route {\nscanmeter_console\n" + basicAuth(t, "", "operator") + "}",
 		"/few":       basicAuth(t, "", "operator", "member") + "scanmeter_console {\nallow operator\n}",
 		"/unnamed":   forward + "scanmeter_console",
-		"/forward":   forward + "scanmeter_console {\nforward_auth_user remote-user\n}",
-		"/forgotten": "scanmeter_console {\nforward_auth_user Remote-User\n}",
+		"/forward":   forward + "scanmeter_console {\nforward_auth_user remote-user\nallow operator\n}",
+		"/forgotten": "scanmeter_console {\nforward_auth_user Remote-User\nallow *\n}",
 	} {
 		fmt.Fprintf(&site, "handle %s {\n%s\n}\n", path, inside)
 	}
@@ -56,7 +56,7 @@ func TestTheConsoleRefusesAllWhomCaddyHasNotAuthenticated(t *testing.T) {
 		{"/basic", nil, 401}, {"/basic", as("operator"), 200}, {"/late", as("operator"), 403},
 		{"/few", as("member"), 403}, {"/few", as("operator"), 200},
 		{"/unnamed", session("operator"), 403}, {"/forgotten", session("operator"), 403},
-		{"/forward", nil, 401}, {"/forward", session("guest"), 403}, {"/forward", session("operator"), 200},
+		{"/forward", nil, 401}, {"/forward", session("guest"), 403}, {"/forward", session("customer"), 403}, {"/forward", session("operator"), 200},
 	} {
 		for _, view := range consoleViews {
 			answer := get(n, c.header, c.path+view)
@@ -129,6 +129,7 @@ func TestMistakesInTheConsolesBlockAreNamed(t *testing.T) {
 	for site, want := range map[string]string{
 		"scanmeter_console operator":                                           "takes a matcher and a block",
 		"scanmeter_console {\nusers operator\n}":                               "allow, forward_auth_user",
+		"scanmeter_console {\nforward_auth_user Remote-User\n}":                "forward_auth_user needs allow",
 		"scanmeter_console {\nallow\n}":                                        "allow USER...",
 		"scanmeter_console {\nforward_auth_user {http.request.header.User}\n}": "no header name",
 	} {

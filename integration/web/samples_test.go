@@ -33,7 +33,7 @@ var receiptTime = regexp.MustCompile(`"admitted_at":"[^"]*"`)
 // withSample relays a node, and puts in place of any account's usage one that the
 // summary package's tests made from a ledger of many days. Receipts move to its day.
 func withSample(t *testing.T, n *rig.Node, name string) string {
-	sample, err := os.ReadFile(filepath.Join(rig.Root(), "caddymodule", "internal", "summary", "testdata", name+".json"))
+	sample, err := os.ReadFile(filepath.Join(rig.Root(), "caddymodule", "internal", "web", "summary", "testdata", name+".json"))
 	rig.Must(t, err)
 	relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: n.Address})
 	relay.ModifyResponse = func(answer *http.Response) error {

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -62,6 +63,9 @@ func (s *Service) catchUp() error {
 // command may still take effect, so the error ends with check, which says how to find out.
 func (s *Service) order(command quota.Command, check string) (quota.Outcome, error) {
 	result, err := s.Ledger.Do(command, ledger.SettleWithin)
+	if _, ok := errors.AsType[*quota.InactiveError](err); ok {
+		return quota.Unknown, conflict("nothing was done: %w", err)
+	}
 	if err != nil {
 		return quota.Unknown, fmt.Errorf("the outcome is unknown, and it may yet take effect (%w); %s", err, check)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 )
 
-// accountChange is the part that create and set share.
+// accountChange makes "account create" or "account set", with the flags that they share.
 func accountChange(use, short string, route admin.Route[admin.AccountChange, admin.Account], cleared *[]string) *cobra.Command {
 	var plan string
 	var rate, scans decimal

@@ -30,9 +30,11 @@ func backupCommand() *cobra.Command {
 	})
 }
 
-// replaceFile puts a file that only its owner can read in place once it is whole and on disk.
+// replaceFile has write fill a temporary file, which only its owner can read, and renames
+// that to path once it is whole and on disk. After an error, path is as it was.
 func replaceFile(path string, write func(io.Writer) error) error {
-	if info, err := os.Lstat(path); path == "-" || path == "" || err == nil && !info.Mode().IsRegular() {
+	info, err := os.Lstat(path)
+	if path == "-" || path == "" || err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%q is not the name of a regular file", path)
 	}
 	folder, err := os.Open(filepath.Dir(path))
@@ -45,16 +47,18 @@ func replaceFile(path string, write func(io.Writer) error) error {
 		return err
 	}
 	defer os.Remove(partial.Name())
-	if err = write(partial); err == nil {
+	err = write(partial)
+	if err == nil {
 		err = partial.Sync()
 	}
-	if err = errors.Join(err, partial.Close()); err != nil {
+	err = errors.Join(err, partial.Close())
+	if err != nil {
 		return err
 	}
 	if err := os.Rename(partial.Name(), path); err != nil {
 		return err
 	}
-	_ = folder.Sync() // not every system can
+	_ = folder.Sync() // not every system can sync a folder
 	return nil
 }
 

@@ -18,7 +18,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/billing"
 )
 
-// scratch is room in memory and then the temporary folder, for all that the disk holds.
+// scratch returns room for buffers that start in memory and go on in the temporary folder. Only the disk limits it.
 func scratch() *spool.Space { return spool.NewSpace("", math.MaxInt64/2) }
 
 func statementCommand() *cobra.Command {
@@ -32,7 +32,8 @@ func statementCommand() *cobra.Command {
 		if account == "" && s.cmd.Flags().Changed("account") {
 			return errors.New("--account is empty; leave it out for all accounts")
 		}
-		if q.Month, err = quota.ParseMonth(month); err != nil {
+		q.Month, err = quota.ParseMonth(month)
+		if err != nil {
 			return err
 		}
 		if detail {
@@ -46,7 +47,8 @@ func statementCommand() *cobra.Command {
 	return cmd
 }
 
-// printStatement holds the rows back until the node has vouched for all of them.
+// printStatement prints nothing until the node has said that the statement is whole, so
+// that a part of one is never taken for an invoice.
 func printStatement[Row billing.Row](s *session, statement admin.Statement[Row], q billing.Query) error {
 	held := scratch().NewBuffer(math.MaxInt64 / 2)
 	defer held.Close()
@@ -66,6 +68,7 @@ func printStatement[Row billing.Row](s *session, statement admin.Statement[Row],
 	return err
 }
 
+// writeCSV writes a header, and then every row that each passes to its callback.
 func writeCSV[Row billing.Row](w io.Writer, each func(func(Row) error) error) error {
 	var first Row
 	table := csv.NewWriter(w)
@@ -79,6 +82,7 @@ func writeCSV[Row billing.Row](w io.Writer, each func(func(Row) error) error) er
 	return table.Error()
 }
 
+// writeJSON is writeCSV for a JSON array, with one row on each line.
 func writeJSON[Row billing.Row](w io.Writer, each func(func(Row) error) error) error {
 	separator, end := "[\n", "[]\n"
 	err := each(func(row Row) error {
@@ -100,7 +104,8 @@ func auditCommand() *cobra.Command {
 	cmd := online("audit [--since YYYY-MM]", "Recounts the usage events and compares them with the ledger", func(s *session) (err error) {
 		var q admin.AuditQuery
 		if s.cmd.Flags().Changed("since") {
-			if q.Since, err = quota.ParseMonth(since); err != nil {
+			q.Since, err = quota.ParseMonth(since)
+			if err != nil {
 				return err
 			}
 		}
@@ -108,10 +113,13 @@ func auditCommand() *cobra.Command {
 		if err == nil {
 			err = show(s, report, printAudit)
 		}
-		if err == nil && !report.OK {
-			err = fmt.Errorf("the audit found %s; the first: %s", count(report.DifferenceCount, "difference"), report.Differences[0])
+		switch {
+		case err != nil || report.OK:
+			return err
+		case report.DifferenceCount == 1:
+			return fmt.Errorf("the audit found 1 difference: %s", report.Differences[0])
 		}
-		return err
+		return fmt.Errorf("the audit found %d differences; the first: %s", report.DifferenceCount, report.Differences[0])
 	})
 	cmd.Flags().StringVar(&since, "since", "", "The first month to check (default: all)")
 	return cmd

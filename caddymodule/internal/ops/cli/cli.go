@@ -33,7 +33,8 @@ func Mount(root *cobra.Command, launch Launch) {
 	)
 }
 
-// group makes a mistyped subcommand an error. cobra would print the help and succeed.
+// group puts children under parent. It also makes a mistyped subcommand an error, where
+// cobra would print the help and succeed.
 func group(parent *cobra.Command, children ...*cobra.Command) *cobra.Command {
 	parent.AddCommand(children...)
 	parent.FParseErrWhitelist.UnknownFlags = true
@@ -61,8 +62,9 @@ type session struct {
 	client admin.Client
 }
 
-// offline makes a command that needs no node. The words of use after its name are
-// its arguments, up to the first flag; a last one that ends in … may repeat.
+// offline makes a command that needs no node. use is its form, such as "grant ACCOUNT N --reason R".
+// The words between the name and the first flag tell how many arguments it takes. If the
+// last of them ends in …, it may repeat.
 func offline(use, short string, run func(*session) error) *cobra.Command {
 	positional, _, _ := strings.Cut(strings.ReplaceAll(use, " [", " --"), " --")
 	wanted := len(strings.Fields(positional)) - 1
@@ -75,7 +77,7 @@ func offline(use, short string, run func(*session) error) *cobra.Command {
 			return fmt.Errorf("wrong number of arguments; the form is: %s", cmd.UseLine())
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// Caddy's notes on loading a configuration are not this command's output.
+			// This silences what Caddy logs as it loads a configuration, which is not this command's output.
 			caddy.BufferedLog()
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
@@ -90,7 +92,8 @@ func offline(use, short string, run func(*session) error) *cobra.Command {
 func online(use, short string, run func(*session) error) *cobra.Command {
 	var address, config, adapter string
 	cmd := offline(use, short, func(s *session) (err error) {
-		if s.client, err = findNode(address, config, adapter); err != nil {
+		s.client, err = findNode(address, config, adapter)
+		if err != nil {
 			return err
 		}
 		return run(s)
@@ -101,7 +104,7 @@ func online(use, short string, run func(*session) error) *cobra.Command {
 	return cmd
 }
 
-// findNode goes by the rules of "caddy reload".
+// findNode finds the admin API as "caddy reload" does: at address if that is given, and else where the configuration says.
 func findNode(address, configFile, adapter string) (admin.Client, error) {
 	if address == "" {
 		config, file, _, err := caddycmd.LoadConfig(configFile, adapter)
@@ -109,10 +112,12 @@ func findNode(address, configFile, adapter string) (admin.Client, error) {
 			return admin.Client{}, err
 		}
 		var loaded caddy.Config
-		if json.Unmarshal(config, &loaded) == nil && loaded.Admin != nil && loaded.Admin.Disabled {
+		err = json.Unmarshal(config, &loaded)
+		if err == nil && loaded.Admin != nil && loaded.Admin.Disabled {
 			return admin.Client{}, fmt.Errorf("%s switches the admin API off, and this command needs it", file)
 		}
-		if address, err = caddycmd.DetermineAdminAPIAddress("", config, file, adapter); err != nil {
+		address, err = caddycmd.DetermineAdminAPIAddress("", config, file, adapter)
+		if err != nil {
 			return admin.Client{}, err
 		}
 	}
@@ -127,7 +132,7 @@ func findNode(address, configFile, adapter string) (admin.Client, error) {
 	return admin.Client{Network: parsed.Network, Address: parsed.JoinHostPort(0)}, nil
 }
 
-// checkUTF8 refuses what JSON would silently turn into other text.
+// checkUTF8 refuses invalid UTF-8, which encoding/json would silently replace with other characters.
 func checkUTF8(texts []string) error {
 	for _, text := range texts {
 		if !utf8.ValidString(text) {

@@ -41,7 +41,7 @@ func refundCommand() *cobra.Command {
 	return reasonFlag(receiptFlags(cmd, &order.ReceiptQuery), &order.Reason)
 }
 
-// negativeAsFlag is the end of the error for an argument such as -5.
+// negativeAsFlag matches cobra's error for an argument such as -5, which it takes for an unknown flag.
 var negativeAsFlag = regexp.MustCompile(` in -\d+$`)
 
 func grantCommand() *cobra.Command {

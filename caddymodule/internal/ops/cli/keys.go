@@ -16,7 +16,8 @@ func keyCreate() *cobra.Command {
 	cmd := online("create ACCOUNT [--name N] [--expires T]", "Creates a key and prints it, this once", func(s *session) (err error) {
 		wanted := admin.NewKey{Account: quota.AccountID(s.args[0]), Name: name}
 		if s.cmd.Flags().Changed("expires") {
-			if wanted.Expires, err = parseExpiry(expires, time.Now()); err != nil {
+			wanted.Expires, err = parseExpiry(expires, time.Now())
+			if err != nil {
 				return err
 			}
 		}

@@ -10,6 +10,8 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 // page is output for people. Tabs in it align columns.
@@ -17,7 +19,7 @@ type page struct{ *tabwriter.Writer }
 
 func (p *page) line(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
 
-// show prints a value as JSON, or as text lays it out.
+// show prints a value: as JSON with --json, and else by calling text.
 func show[T any](s *session, value T, text func(*page, T)) error {
 	if s.json {
 		encoder := json.NewEncoder(s.out)
@@ -31,7 +33,7 @@ func show[T any](s *session, value T, text func(*page, T)) error {
 	return errors.Join(p.Flush(), buffered.Flush())
 }
 
-// plain quotes a user's text if a terminal would act on it.
+// plain makes a user's text safe to print: it is quoted if it has a character, such as an escape, that a terminal would act on.
 func plain[T ~string](text T) string {
 	if strings.ContainsFunc(string(text), func(r rune) bool { return !unicode.IsGraphic(r) }) {
 		return strconv.Quote(string(text))
@@ -39,6 +41,7 @@ func plain[T ~string](text T) string {
 	return string(text)
 }
 
+// limit writes a limit that is nil where there is none.
 func limit[T ~int64](value *T) string {
 	if value == nil {
 		return "unlimited"
@@ -46,6 +49,7 @@ func limit[T ~int64](value *T) string {
 	return strconv.FormatInt(int64(*value), 10)
 }
 
+// moment writes a time in UTC, or "-" for the zero time.
 func moment(t time.Time) string {
 	if t.IsZero() {
 		return "-"
@@ -62,8 +66,5 @@ func onOff(on bool) string {
 
 // count writes "1 key" or "2 keys".
 func count[N ~int | ~int64 | ~uint64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
+	return fmt.Sprintf("%d %s", n, english.PluralWord(int(n), noun, ""))
 }

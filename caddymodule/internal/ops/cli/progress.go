@@ -10,8 +10,8 @@ import (
 // progressEvery is the time between two lines of one stage.
 const progressEvery = 2 * time.Second
 
-// progress returns what writes steps to standard error, in whole lines so that they suit a log
-// too. It says nothing for the given time, and then names each stage as it begins.
+// progress returns a function that writes a long operation's steps to standard error, in whole
+// lines so that they suit a log too. It writes nothing for quietFor, so a quick operation stays silent.
 func (s *session) progress(quietFor time.Duration) func(admin.Step) {
 	begun := time.Now()
 	var stage string

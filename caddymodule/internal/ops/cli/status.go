@@ -45,6 +45,7 @@ func statusCommand() *cobra.Command {
 	return cmd
 }
 
+// fill writes how much of some storage is taken, and of how much if that is known.
 func fill(f natsstore.Fill) string {
 	text := humanize.IBytes(uint64(f.Bytes))
 	if f.Limit > 0 {
@@ -71,6 +72,10 @@ func printStatus(p *page, s health.Status) {
 		p.line("store\tnot connected to NATS")
 	}
 	p.line("maintenance\t%s\nactive nodes\t%d", onOff(s.Maintenance), s.Nodes)
+	p.line("ledger version\t%d", s.Version)
+	for _, behind := range s.Behind {
+		p.line("upgrade\tversion %d waits for node %s, which reads up to version %d", s.Offered, plain(behind.Node), behind.Reads)
+	}
 	p.line("ledger\tat entry %d, lag %d\naccounts in it\t%d", s.Applied, s.Lag, s.Accounts)
 	p.line("holds\t%d, of %s; %d waiting for scans, %d queued", s.Holds, count(s.HeldScans, "scan"), s.Waiting, s.Queued)
 	p.line("jobs kept\t%d\nwebhooks pending\t%d\nevents unpublished\t%d", s.Jobs, s.Webhooks, s.Unpublished)

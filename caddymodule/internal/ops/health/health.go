@@ -30,6 +30,12 @@ type Status struct {
 	Lag     uint64 `json:"lag_entries"`   // entries that it has yet to apply
 	Appends uint64 `json:"appends"`       // entries that this node has sent to the log
 
+	// Version is the log's active version, and Offered the highest that any live node reads.
+	Version quota.Version `json:"ledger_version"`
+	Offered quota.Version `json:"offered_version"`
+	// Behind lists the nodes that keep Version below Offered. That is usual during an upgrade, and no warning.
+	Behind []NodeBehind `json:"behind"`
+
 	Maintenance bool        `json:"maintenance"`
 	Nodes       int         `json:"active_nodes"`
 	Accounts    int         `json:"accounts"`
@@ -41,6 +47,12 @@ type Status struct {
 	Webhooks    int         `json:"webhooks_pending"`
 	Unpublished int         `json:"events_unpublished"`
 	SpoolBytes  int64       `json:"spool_bytes"`
+}
+
+// NodeBehind is a node that does not read the newest version of the log.
+type NodeBehind struct {
+	Node  string        `json:"node"`
+	Reads quota.Version `json:"reads"`
 }
 
 // Store is the part of the store that reports on NATS.
@@ -80,8 +92,12 @@ func (m *Monitor) Status(ctx context.Context) Status {
 	t := progress.Totals
 	s := Status{
 		Ready: true, Warnings: []string{}, NATS: nats, Applied: progress.Applied, Lag: progress.Lag, Appends: progress.Appends,
+		Version: progress.Version, Offered: progress.Offered, Behind: []NodeBehind{},
 		Maintenance: t.Maintenance, Nodes: t.Nodes, Accounts: t.Accounts, Holds: t.Holds, HeldScans: t.HeldScans,
 		Waiting: t.Waiting, Queued: t.Queued, Jobs: t.Jobs, Webhooks: t.Deliveries, Unpublished: t.Backlog, SpoolBytes: m.SpoolBytes(),
+	}
+	for _, node := range progress.Behind {
+		s.Behind = append(s.Behind, NodeBehind{Node: node.Name, Reads: node.Reads})
 	}
 	if err := m.Ready(); err != nil {
 		s.Ready, s.Problem = false, err.Error()

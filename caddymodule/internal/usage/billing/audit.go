@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
@@ -42,8 +44,10 @@ type Report struct {
 	DifferenceCount int      `json:"difference_count"`
 }
 
-func (r *Report) differ(format string, args ...any) {
-	if r.DifferenceCount++; r.DifferenceCount <= MaxDifferences {
+// addDifference records a difference.
+func (r *Report) addDifference(format string, args ...any) {
+	r.DifferenceCount++
+	if r.DifferenceCount <= MaxDifferences {
 		r.Differences = append(r.Differences, fmt.Sprintf(format, args...))
 	}
 }
@@ -55,15 +59,16 @@ func Audit(ctx context.Context, books Books, source *Source, since quota.Month) 
 		return Report{}, err
 	}
 	report := Report{LastEvent: books.LastEvent, Events: counted.events, Months: []MonthReport{}, Differences: []string{}}
-	// With no book as old as the retention, even the loss of events that carry no scans is a fault.
-	if first, known := books.firstMonth(); counted.front.count > 0 && known && since <= first && !counted.expiredIn(first) {
-		report.differ("the usage stream lacks %d of its oldest events, though none is past the retention: it was purged or replaced", counted.front.count)
+	// If no book is as old as the retention, no event can have expired. Any that are missing are
+	// then a fault, even those that carry no scans and so change no sum.
+	if first, known := books.firstMonth(); counted.oldest.count > 0 && known && since <= first && !counted.expiredIn(first) {
+		report.addDifference("the usage stream lacks %d of its oldest events, though none is past the retention: it was purged or replaced", counted.oldest.count)
 	}
 	if t := counted.gaps; t.count > 0 {
-		report.differ("the usage stream has gaps: it lacks %d of its events, first number %d", t.count, t.first)
+		report.addDifference("the usage stream has gaps: it lacks %d of its events, first number %d", t.count, t.first)
 	}
 	if t := counted.repeats; t.count > 0 {
-		report.differ("the usage stream repeats %d of its events, first number %d", t.count, t.first)
+		report.addDifference("the usage stream repeats %d of its events, first number %d", t.count, t.first)
 	}
 
 	kept := books.toCompare(counted, since)
@@ -84,7 +89,8 @@ func (b Books) firstMonth() (first quota.Month, known bool) {
 		if len(books) == 0 {
 			continue
 		}
-		if first = min(first, books[0].Month); forgot(books, 0) {
+		first = min(first, books[0].Month)
+		if mayHaveDropped(books, 0) {
 			return first, false
 		}
 	}
@@ -95,7 +101,7 @@ func (b Books) firstMonth() (first quota.Month, known bool) {
 func (b Books) toCompare(counted *recount, since quota.Month) map[bookName]*quota.Book {
 	kept := map[bookName]*quota.Book{}
 	for name := range counted.books {
-		if name.trial || !forgot(b.accounts[name.account], name.month) {
+		if name.trial || !mayHaveDropped(b.accounts[name.account], name.month) {
 			kept[name] = new(quota.Book)
 		}
 	}
@@ -108,6 +114,7 @@ func (b Books) toCompare(counted *recount, since quota.Month) map[bookName]*quot
 	return kept
 }
 
+// compare checks one book against the events, and enters the result in its month's report.
 func (r *Report) compare(month *MonthReport, name bookName, book *quota.Book, counted *recount) {
 	var fromEvents sums
 	if b := counted.books[name]; b != nil {
@@ -120,9 +127,10 @@ func (r *Report) compare(month *MonthReport, name bookName, book *quota.Book, co
 	}
 	if !counted.expiredIn(name.month) {
 		month.Finding = Differs
-		r.differ("account %q in %s: the ledger has %v, the events %v", name.account, name.month, sumsOf(book), fromEvents)
+		r.addDifference("account %q in %s: the ledger has %v, the events %v", name.account, name.month, sumsOf(book), fromEvents)
 		return
 	}
+	// Retention has dropped some of the month's events, so only its later days can be checked.
 	if month.Finding == Agrees {
 		month.Finding = NotCheckable
 	}
@@ -130,7 +138,8 @@ func (r *Report) compare(month *MonthReport, name bookName, book *quota.Book, co
 		start := name.month.Start().AddDate(0, 0, day.Day-1)
 		if scans := counted.days[dayName{name, day.Day}]; name.month == counted.daysFor && start.After(counted.expired) && scans != day.Scans {
 			month.Finding = Differs
-			r.differ("account %q on %s-%02d, which is within the retention: the ledger has %d scans, the events %d", name.account, name.month, day.Day, day.Scans, scans)
+			r.addDifference("account %q on %s-%02d, which is within the retention: the ledger has %s, the events %d",
+				name.account, name.month, day.Day, english.Plural(int(day.Scans), "scan", ""), scans)
 		}
 	}
 }

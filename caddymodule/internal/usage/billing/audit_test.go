@@ -122,3 +122,38 @@ func TestAuditPassesOverBooksThatTheLedgerHasDropped(t *testing.T) {
 		h.expire()
 	}
 }
+
+var roomy = &quota.Terms{Plan: "roomy", Included: 1000}
+
+// busyLedger goes on charging while its books are copied.
+type busyLedger struct{ *history }
+
+func (l busyLedger) Books(id quota.AccountID) ([]quota.Book, quota.EventNumber) {
+	books, through := l.history.Books(id)
+	for _, account := range l.Accounts() {
+		l.charge(account, roomy, 1)
+	}
+	l.charge("newer than "+id, roomy, 1)
+	return books, through
+}
+
+func TestBooksCopiedWhileChargesGoOnAgreeWithTheEvents(t *testing.T) {
+	h := newHistory(t, "2027-01-10")
+	for _, account := range []quota.AccountID{"a", "b", "c"} {
+		h.charge(account, roomy, 10)
+	}
+	books := CopyBooks(busyLedger{h}, "")
+
+	report, err := Audit(t.Context(), books, h.source(), 0)
+	if err != nil || !report.OK || report.Months[0].Ledger != 10+11+12 {
+		t.Errorf("the audit: got %+v, %v", report, err)
+	}
+	var detailed quota.Scans
+	err = Entries(t.Context(), books, h.source(), Query{Month: h.month("2027-01")}, func(e Entry) error {
+		detailed += e.Scans
+		return nil
+	})
+	if err != nil || detailed != 10+11+12 {
+		t.Errorf("the detailed statement: got %d scans, %v", detailed, err)
+	}
+}

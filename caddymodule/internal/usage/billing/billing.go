@@ -55,8 +55,9 @@ func (b Books) includes(e *events.Event) bool {
 	return e.Number() <= max(b.before, b.through[e.Subject])
 }
 
-// forgot reports whether an account's books may have lost that of a month to newer ones.
-func forgot(books []quota.Book, month quota.Month) bool {
+// mayHaveDropped reports whether the ledger may have dropped an account's book of a month, as it
+// does once it has quota.MonthsKept newer ones.
+func mayHaveDropped(books []quota.Book, month quota.Month) bool {
 	newer := 0
 	for _, b := range books {
 		switch {
@@ -96,7 +97,7 @@ func (s *Source) walk(ctx context.Context, shard events.Shard, since quota.Month
 	if err != nil {
 		return err
 	}
-	// The message before shows that the stream reaches back far enough.
+	// Starting one message early shows whether the stream reaches back far enough.
 	return events.Walk(ctx, s.Stream, shard, start-1, func(m *events.Message) (bool, error) {
 		if m.Seq > end {
 			return false, nil
@@ -106,7 +107,7 @@ func (s *Source) walk(ctx context.Context, shard events.Shard, since quota.Month
 	})
 }
 
-// bookName picks one book out of all.
+// bookName identifies a book.
 type bookName struct {
 	account quota.AccountID
 	month   quota.Month
@@ -115,6 +116,7 @@ type bookName struct {
 
 func bookOf(e *events.Event) bookName { return bookName{e.Subject, e.Data.Period, e.Data.Trial} }
 
+// compare orders books by month, then by account, with a trial first.
 func (a bookName) compare(b bookName) int {
 	if order := cmp.Or(cmp.Compare(a.month, b.month), cmp.Compare(a.account, b.account)); order != 0 || a.trial == b.trial {
 		return order
@@ -130,11 +132,14 @@ type sums struct{ used, overage, imported, refunded, granted quota.Scans }
 
 func sumsOf(b *quota.Book) sums { return sums{b.Used, b.Overage, b.Imported, b.Refunded, b.Granted} }
 
-// enter adds an event to a book.
+// enter does to a book what the ledger did when it made the event.
 func enter(b *quota.Book, e *events.Event) {
 	if b.Plan == "" || e.Type != events.Released {
 		b.Month, b.Trial, b.Plan = e.Data.Period, e.Data.Trial, e.Data.Plan
-		b.Included = *cmp.Or(e.Data.Included, new(quota.Unlimited))
+		b.Included = quota.Unlimited
+		if e.Data.Included != nil {
+			b.Included = *e.Data.Included
+		}
 	}
 	b.Used += e.Data.Scans
 	b.Overage += e.Data.Overage

@@ -59,13 +59,13 @@ func (e Entry) Cells() []string {
 func numberCell(n quota.Scans) string { return strconv.FormatInt(int64(n), 10) }
 
 var (
-	// wordyValue starts with a letter and is still read as a truth value or a date.
+	// wordyValue matches text that starts with a letter, and that a spreadsheet still reads as a truth value or a date.
 	wordyValue = regexp.MustCompile(`(?i)^(true|false|wahr|falsch|vrai|faux|` +
 		`(jan(v|uar|uary)?|f[eé][bv](r|ruar|ruary)?|m[aä]r(ch|s|z)?|a[pbv]r(il)?|ma[iy]|jun[ei]?|jul[iy]?|aug(ust)?|sep(t|tember)?|o[ck]t(ober)?|nov(ember)?|d[eé][cz](ember)?)` +
 		`[ ./-]*\d[\d ,./:-]*([ap]m)?) *$`)
-	// digitsYetText starts with a digit and is no value in any locale.
+	// digitsYetText matches e-mail addresses and UUIDs, which may start with a digit and are still read as text.
 	digitsYetText = regexp.MustCompile(`^\d.*@|^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
-	// innerFormula would start a cell in a spreadsheet that splits at semicolons or tabs.
+	// innerFormula matches a formula after a semicolon, tab or line break, where some spreadsheets start a new cell.
 	innerFormula = regexp.MustCompile(`([;\t\r\n])([\s"]*[=+\-@])`)
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-// numbers is a set of event numbers.
+// numbers is a set of event numbers, as a bitmap: each value holds 64 of them.
 type numbers map[quota.EventNumber]uint64
 
 func (s numbers) has(n quota.EventNumber) bool { return s[n/64]&(1<<(n%64)) != 0 }
@@ -23,7 +23,8 @@ type tally struct {
 }
 
 func (t *tally) note(n quota.EventNumber) {
-	if t.count++; t.count == 1 {
+	t.count++
+	if t.count == 1 {
 		t.first = n
 	}
 }
@@ -38,12 +39,14 @@ func (s numbers) absent(low, high quota.EventNumber) (t tally) {
 			}
 		}
 	}
-	for t.first = low; s.has(t.first); {
+	t.first = low
+	for s.has(t.first) {
 		t.first++
 	}
 	return t
 }
 
+// dayName identifies one day of a book.
 type dayName struct {
 	bookName
 	day int
@@ -53,32 +56,33 @@ type dayName struct {
 type recount struct {
 	books   map[bookName]*quota.Book
 	events  int
-	repeats tally
-	gaps    tally // among the events that follow the stream's first message
+	repeats tally // events that were read more than once
+	gaps    tally // missing from the events that follow the stream's first message
 
-	// front is the events that the stream no longer reaches back to. None is newer than frontTime.
-	front     tally
-	frontTime time.Time
-	// expired is the time up to which retention explains their loss.
+	// oldest is the events that are missing from the start of the stream. None is newer than oldestUntil.
+	oldest      tally
+	oldestUntil time.Time
+	// expired is the time up to which retention explains that they are missing.
 	expired time.Time
 
-	// days splits the month that retention cuts through.
+	// days has the scans of each day of the month daysFor, which retention has dropped a part of.
 	days    map[dayName]quota.Scans
 	daysFor quota.Month
 }
 
 // whole reports whether every event of a month was read.
 func (r *recount) whole(month quota.Month) bool {
-	return r.gaps.count == 0 && (r.front.count == 0 || r.frontTime.Before(month.Start()))
+	return r.gaps.count == 0 && (r.oldest.count == 0 || r.oldestUntil.Before(month.Start()))
 }
 
 // expiredIn reports whether retention may have dropped events of a month.
 func (r *recount) expiredIn(month quota.Month) bool {
-	return r.front.count > 0 && !r.expired.Before(month.Start())
+	return r.oldest.count > 0 && !r.expired.Before(month.Start())
 }
 
+// recount reads the events from the month since up to the last one of books, and adds them up.
 func (s *Source) recount(ctx context.Context, books Books, since quota.Month) (*recount, error) {
-	// Awaited first, since these events may be what fills the stream.
+	// Wait before asking whether the stream is full, since these events may be what fills it.
 	if err := s.Await(ctx, books.LastEvent); err != nil {
 		return nil, err
 	}
@@ -87,10 +91,10 @@ func (s *Source) recount(ctx context.Context, books Books, since quota.Month) (*
 		return nil, err
 	}
 	r := &recount{books: map[bookName]*quota.Book{}, days: map[dayName]quota.Scans{}}
-	// Every event past floor is in a message that follows the first.
+	// The stream must have every event after floor. Earlier ones may have been dropped from its start.
 	var floor quota.EventNumber
 	beginAt := func(number quota.EventNumber, at quota.Instant) {
-		floor, r.frontTime, r.expired = min(number, books.LastEvent), at.Time(), at.Time()
+		floor, r.oldestUntil, r.expired = min(number, books.LastEvent), at.Time(), at.Time()
 		if cutoff := books.Now.Time().Add(-s.Retention); !full && cutoff.Before(r.expired) {
 			r.expired = cutoff
 		}
@@ -104,7 +108,7 @@ func (s *Source) recount(ctx context.Context, books Books, since quota.Month) (*
 			beginAt(slices.Max(m.Mark.Through[:]), m.Mark.Time)
 			r.daysFor = quota.At(r.expired).Month()
 		} else if m.Seq != previous+1 {
-			// Retention may have overtaken the reading.
+			// Messages are missing. If retention dropped them while we read, the stream now begins here.
 			if first, _, err := s.Stream.Bounds(ctx); err != nil {
 				return err
 			} else if first >= m.Seq {
@@ -114,7 +118,8 @@ func (s *Source) recount(ctx context.Context, books Books, since quota.Month) (*
 		previous = m.Seq
 		batch, err := m.Events()
 		for i := range batch {
-			switch number := batch[i].Number(); {
+			number := batch[i].Number()
+			switch {
 			case number > books.LastEvent:
 			case seen.has(number):
 				r.repeats.note(number)
@@ -127,7 +132,7 @@ func (s *Source) recount(ctx context.Context, books Books, since quota.Month) (*
 		}
 		return err
 	})
-	r.front, r.gaps = seen.absent(1, floor), seen.absent(floor+1, books.LastEvent)
+	r.oldest, r.gaps = seen.absent(1, floor), seen.absent(floor+1, books.LastEvent)
 	return r, err
 }
 

@@ -59,18 +59,18 @@ type Entry struct {
 // month returns the books of a query: from the ledger, or from the events where it has dropped them.
 func (b Books) month(ctx context.Context, source *Source, q Query) (map[bookName]*quota.Book, error) {
 	found := map[bookName]*quota.Book{}
-	var forgotten []quota.AccountID
+	var dropped []quota.AccountID
 	for id, books := range b.accounts {
 		for i := range books {
 			if book := &books[i]; book.Month == q.Month {
 				found[bookName{id, q.Month, book.Trial}] = book
 			}
 		}
-		if forgot(books, q.Month) {
-			forgotten = append(forgotten, id)
+		if mayHaveDropped(books, q.Month) {
+			dropped = append(dropped, id)
 		}
 	}
-	if len(forgotten) == 0 {
+	if len(dropped) == 0 {
 		return found, nil
 	}
 	counted, err := source.recount(ctx, b, q.Month)
@@ -80,7 +80,7 @@ func (b Books) month(ctx context.Context, source *Source, q Query) (map[bookName
 	if !counted.whole(q.Month) {
 		return nil, fmt.Errorf("%w: the ledger keeps an account's last %d months, and the usage events of %s are past the retention or lost", ErrIncomplete, quota.MonthsKept, q.Month)
 	}
-	for _, id := range forgotten {
+	for _, id := range dropped {
 		name := bookName{account: id, month: q.Month}
 		if book := counted.books[name]; book != nil {
 			found[name] = book
@@ -111,8 +111,8 @@ func Lines(ctx context.Context, books Books, source *Source, q Query, emit func(
 	return nil
 }
 
-// Entries emits what a month's Lines are made of, each account's in order. They
-// add up to the lines, column by column, only if it returns nil.
+// Entries emits the charges, refunds, imports and grants behind a month's [Lines], each account's
+// in order. It then checks that they add up to the lines, so they can be trusted only if it returns nil.
 func Entries(ctx context.Context, books Books, source *Source, q Query, emit func(Entry) error) error {
 	found, err := books.month(ctx, source, q)
 	if err != nil {
@@ -152,8 +152,10 @@ func Entries(ctx context.Context, books Books, source *Source, q Query, emit fun
 	return nil
 }
 
+// whyShort gives the likeliest reason why a month's events do not add up to its books.
 func (s *Source) whyShort(ctx context.Context, now quota.Instant, month quota.Month) string {
-	switch full, _ := s.Full(ctx); {
+	full, _ := s.Full(ctx)
+	switch {
 	case now.Time().Add(-s.Retention).After(month.Start()):
 		return "retention has dropped events of that month by age"
 	case full:

@@ -9,7 +9,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
-// appendEvent appends the very bytes of json.Marshal(From(e)), several times as
+// appendEvent appends the same bytes as json.Marshal(From(e)), several times as
 // fast. Every request makes an event, so this is part of each one's cost.
 func appendEvent(b []byte, e *quota.Event) []byte {
 	if e.Kind != quota.EventCharged && e.Kind != quota.EventReleased {
@@ -56,11 +56,11 @@ func appendEvent(b []byte, e *quota.Event) []byte {
 	return append(b, "}}"...)
 }
 
-// appendString leaves all escaping to the library.
+// appendString appends text as a JSON string. Text that needs any escaping is left to encoding/json.
 func appendString(b []byte, text string) []byte {
 	for _, c := range []byte(text) {
 		if c < ' ' || c > '~' || c == '"' || c == '\\' || c == '<' || c == '>' || c == '&' {
-			return append(b, needle(text)...)
+			return append(b, quoted(text)...)
 		}
 	}
 	return append(append(append(b, '"'), text...), '"')

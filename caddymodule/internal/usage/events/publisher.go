@@ -17,16 +17,21 @@ import (
 
 const (
 	publishEvery = 500 * time.Millisecond
-	// standBack is how long a node leaves the work to another that was seen doing it.
-	standBack       = 2 * time.Second
-	appendWithin    = 3 * time.Second
-	maxRound        = 50_000
+	// standBack is about how long a node leaves the publishing to another that it has seen doing it.
+	standBack = 2 * time.Second
+	// appendWithin is how long NATS gets to store one message.
+	appendWithin = 3 * time.Second
+	// maxRound is the most events that are published before the ledger is told.
+	maxRound = 50_000
+	// maxMessageBytes is the size from which a message takes no further event.
 	maxMessageBytes = 256 << 10
 )
 
 // Publisher moves events from the ledger to the stream. Every node runs one.
-// Each message names the message before it and carries the [Mark] to go on
-// from, so whichever node dies when, no event is skipped or repeated.
+//
+// The stream takes a message only if its writer knows which message is the last,
+// and each message carries a [Mark] that says where to go on from. So no event is
+// skipped or repeated, even if two nodes publish at once or one dies halfway.
 type Publisher struct {
 	Ledger *ledger.Ledger
 	Stream Stream
@@ -34,11 +39,12 @@ type Publisher struct {
 
 	failure atomic.Pointer[error]
 
-	// Where the stream ends, if this node wrote last.
+	// The stream's last message, as far as this node knows. After a failure it must look again.
 	known bool
 	seq   uint64
 	mark  Mark
-	buf   []byte
+
+	buf []byte // reused for each message
 }
 
 // Failure is why the last attempt failed, or nil.
@@ -51,22 +57,22 @@ func (p *Publisher) Failure() error {
 
 // Run publishes until ctx ends.
 func (p *Publisher) Run(ctx context.Context) {
-	var published quota.EventNumber
-	for pause := publishEvery; ; {
+	var published quota.EventNumber // as this node left it
+	pause := publishEvery
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
-		before := published
-		published = p.Ledger.PublishedThrough()
+		// If the number has moved during the pause, another node is publishing.
 		err := ErrOvertaken
-		if published == before {
+		if p.Ledger.PublishedThrough() == published {
 			err = p.Publish(ctx)
-			published = p.Ledger.PublishedThrough()
 		}
-		pause = publishEvery
+		published, pause = p.Ledger.PublishedThrough(), publishEvery
 		if errors.Is(err, ErrOvertaken) {
+			// The pause is random, so that two nodes do not keep colliding.
 			pause, err = standBack/2+rand.N(standBack), nil
 		}
 		if err != nil && p.Failure() == nil && ctx.Err() == nil {
@@ -76,7 +82,7 @@ func (p *Publisher) Run(ctx context.Context) {
 	}
 }
 
-// Publish publishes all that is unpublished. It must not run beside Run.
+// Publish publishes all that is unpublished. It must not be called while Run runs.
 func (p *Publisher) Publish(ctx context.Context) error {
 	for {
 		if len(p.Ledger.Unpublished()) == 0 {
@@ -92,6 +98,8 @@ func (p *Publisher) Publish(ctx context.Context) error {
 	}
 }
 
+// round publishes up to maxRound events, shard by shard, and then tells the ledger.
+// more says that there were others.
 func (p *Publisher) round(ctx context.Context) (more bool, err error) {
 	if !p.known {
 		if err := p.locate(ctx); err != nil {
@@ -118,7 +126,8 @@ func (p *Publisher) round(ctx context.Context) (more bool, err error) {
 	p.mark.Time, p.mark.Settled = last.At, settled
 	for shard, batch := range byShard {
 		for len(batch) > 0 {
-			if batch, err = p.send(ctx, Shard(shard), batch); err != nil {
+			batch, err = p.send(ctx, Shard(shard), batch)
+			if err != nil {
 				return false, err
 			}
 		}
@@ -127,7 +136,8 @@ func (p *Publisher) round(ctx context.Context) (more bool, err error) {
 	return len(round) > maxRound, err
 }
 
-// locate finds where the stream ends, and then brings the ledger up to at least there.
+// locate reads the stream's last message, and then has the ledger catch up, so that it
+// has every event that is on the stream.
 func (p *Publisher) locate(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, appendWithin)
 	defer cancel()

@@ -13,21 +13,23 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
-// searchLanes is how many parts of a long stretch are read at once, to hide the round trips.
-const searchLanes = 8
+// parallelReads is how many parts of a long stretch are read at once, since each message costs a round trip.
+const parallelReads = 8
 
-// query selects receipts, and collects the newest.
+// query is one search for receipts: what it looks for, and the newest matches so far.
 type query struct {
 	account quota.AccountID // "" for any
-	needle  []byte          // stands in every message that holds a match
-	match   func(request quota.RequestID, clientID string, admitted, ended time.Time) bool
-	keep    int
+	// text occurs in every message that holds a match. Other messages need not be decoded.
+	text  []byte
+	match func(request quota.RequestID, clientID string, admitted, ended time.Time) bool
+	keep  int // how many matches are wanted
 
 	mu    sync.Mutex
 	found []Receipt // the last admitted first
 }
 
-func needle(text string) []byte {
+// quoted returns text as a JSON string, as it stands in a message.
+func quoted(text string) []byte {
 	encoded, _ := json.Marshal(text) // a string always encodes
 	return encoded
 }
@@ -43,9 +45,11 @@ func (q *query) covers(account quota.AccountID) bool { return q.account == "" ||
 
 func (q *query) satisfied() bool { return len(q.found) >= q.keep }
 
+// never is the done function of a search that reads to its end.
 func never() bool { return false }
 
-// add lets a request's end replace its open hold, which was seen a moment earlier.
+// add keeps a receipt if it is among the newest. It replaces an earlier one for the same
+// request, as when a hold that was open a moment ago has ended.
 func (q *query) add(receipt Receipt) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -62,8 +66,9 @@ func (q *query) add(receipt Receipt) {
 	}
 }
 
+// search adds the matches in a message.
 func (q *query) search(m *Message) error {
-	if !bytes.Contains(m.Data, q.needle) {
+	if !bytes.Contains(m.Data, q.text) {
 		return nil
 	}
 	batch, err := m.Events()
@@ -75,10 +80,11 @@ func (q *query) search(m *Message) error {
 	return err
 }
 
-// stretch is the messages from low up to end. Those from high on have been searched.
+// stretch is the messages with sequences from low up to, but not including, end. It is searched
+// backwards: those from high on have been read.
 type stretch struct{ low, high, end uint64 }
 
-// between returns a stretch that starts before the events of from, and ends about those of to.
+// between returns the stretch that holds the events from one time to about another.
 func (r *Receipts) between(ctx context.Context, from, to time.Time) (stretch, error) {
 	low, err := Seek(ctx, r.stream, from)
 	if err != nil {
@@ -89,7 +95,8 @@ func (r *Receipts) between(ctx context.Context, from, to time.Time) (stretch, er
 	return stretch{low: low, high: end, end: end}, err
 }
 
-// onwards reads from a sequence until done, or until every hold taken by admittedBy has ended.
+// onwards searches forwards from a sequence. It stops when done says so, or once every hold
+// that was taken by the time admittedBy has ended.
 func (r *Receipts) onwards(ctx context.Context, q *query, from uint64, admittedBy time.Time, done func() bool) error {
 	return Walk(ctx, r.stream, q.shard(), from, func(m *Message) (more bool, err error) {
 		err = q.search(m)
@@ -97,14 +104,15 @@ func (r *Receipts) onwards(ctx context.Context, q *query, from uint64, admittedB
 	})
 }
 
-// backwards reads growing parts from the top of a stretch, until done.
+// backwards searches a stretch from its newest messages down, until done says so. Most
+// matches are recent, so it reads little at first, and twice as much each time.
 func (r *Receipts) backwards(ctx context.Context, q *query, s *stretch, done func() bool) error {
 	for width := uint64(1); s.high > s.low && !done(); width *= 2 {
-		lanes, ctx := errgroup.WithContext(ctx)
-		part := min(width, (s.high-s.low+searchLanes-1)/searchLanes)
-		for i := 0; i < searchLanes && s.high > s.low; i++ {
+		readers, ctx := errgroup.WithContext(ctx)
+		part := min(width, (s.high-s.low+parallelReads-1)/parallelReads)
+		for i := 0; i < parallelReads && s.high > s.low; i++ {
 			start, end := s.high-min(part, s.high-s.low), s.high
-			lanes.Go(func() error {
+			readers.Go(func() error {
 				return Walk(ctx, r.stream, q.shard(), start, func(m *Message) (bool, error) {
 					if m.Seq >= end {
 						return false, nil
@@ -114,7 +122,7 @@ func (r *Receipts) backwards(ctx context.Context, q *query, s *stretch, done fun
 			})
 			s.high = start
 		}
-		if err := lanes.Wait(); err != nil {
+		if err := readers.Wait(); err != nil {
 			return err
 		}
 	}

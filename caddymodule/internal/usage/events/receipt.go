@@ -13,7 +13,7 @@ import (
 const MaxClientID = 128
 
 // ClientID returns a client's name for a request as the ledger stores it. One
-// that is too long, or no text, is stored as its digest and can be looked up all the same.
+// that is too long, or is not UTF-8, is stored as its digest and can be looked up all the same.
 func ClientID(sent string) string {
 	if len(sent) <= MaxClientID && utf8.ValidString(sent) {
 		return sent

@@ -12,12 +12,14 @@ import (
 )
 
 const (
+	// searchWithin bounds the search for one receipt.
 	searchWithin = 20 * time.Second
-	// usualSlack is how far from the time in its id nearly every request is admitted.
+	// usualSlack is how near to the time in its id nearly every request is admitted. Our ids
+	// are UUIDv7, which hold the time when they were made.
 	usualSlack = 5 * time.Second
 	// clientIDSpan is the stretch of time in which a client's own id is looked for.
 	clientIDSpan = time.Hour
-	// recentWithin bounds the search for an account's latest receipts, which is a courtesy.
+	// recentWithin bounds the search for an account's latest receipts. A page shows what was found by then.
 	recentWithin = 2 * time.Second
 )
 
@@ -30,7 +32,7 @@ var ErrNoReceipt = errors.New("no receipt")
 type Receipts struct {
 	ledger *ledger.Ledger
 	stream Stream
-	turns
+	turns  turns
 }
 
 // NewReceipts returns a finder that bounds its searches in number and time.
@@ -38,20 +40,21 @@ func NewReceipts(l *ledger.Ledger, stream Stream) *Receipts {
 	return &Receipts{ledger: l, stream: stream, turns: newTurns()}
 }
 
-// Find returns the receipt for our request id or else, as the newest of the
-// last hour or of the hour around at, for a client's. With account "" it looks at all accounts.
+// Find returns the receipt of a request. id is our id for it, or the client's own. A client
+// may reuse its ids, so of those Find takes the newest in the last hour, or in the hour around
+// at if that is not zero. If account is "", it looks at all accounts.
 func (r *Receipts) Find(ctx context.Context, account quota.AccountID, id string, at time.Time) (Receipt, error) {
 	ctx, cancel := context.WithTimeout(ctx, searchWithin)
 	defer cancel()
-	request, unparsed := uuid.Parse(id)
-	likeOurs := unparsed == nil && request.Version() == 7
+	request, parseErr := uuid.Parse(id)
+	likeOurs := parseErr == nil && request.Version() == 7
 
 	var found []Receipt
 	var err error
 	if likeOurs {
 		found, err = r.byRequest(ctx, account, request, usualSlack)
 	}
-	// This comes before the long search, since clients make ids like ours too.
+	// A client's own id may be a UUIDv7 too, so it is tried before the wide, slow search for ours.
 	if err == nil && len(found) == 0 && id != "" {
 		found, err = r.byClientID(ctx, account, ClientID(id), at)
 	}
@@ -69,15 +72,15 @@ func (r *Receipts) Find(ctx context.Context, account quota.AccountID, id string,
 
 // Recent returns up to limit of an account's latest receipts, newest first: as many as a short search finds.
 func (r *Receipts) Recent(ctx context.Context, account quota.AccountID, limit int) ([]Receipt, error) {
-	q := query{account: account, needle: needle(string(account)), keep: limit, match: func(quota.RequestID, string, time.Time, time.Time) bool { return true }}
-	r.inLedger(&q)
+	q := query{account: account, text: quoted(string(account)), keep: limit, match: func(quota.RequestID, string, time.Time, time.Time) bool { return true }}
+	r.searchLedger(&q)
 	books, _ := r.ledger.Books(account)
 	if q.satisfied() || len(books) == 0 {
 		return r.noteRefunds(q.found), nil
 	}
 	short, cancel := context.WithTimeout(ctx, recentWithin)
 	defer cancel()
-	err := r.inTurn(short, account, func() error {
+	err := r.turns.run(short, account, func() error {
 		all, err := r.between(short, books[0].Month.Start(), lastActiveDay(books).Add(2*24*time.Hour))
 		if err != nil {
 			return err
@@ -90,7 +93,8 @@ func (r *Receipts) Recent(ctx context.Context, account quota.AccountID, limit in
 	return r.noteRefunds(q.found), nil
 }
 
-// lastActiveDay is the last day with a charge, or the end of a later month without one.
+// lastActiveDay returns a day after which the account has had no request, as far as its books
+// tell: a past month's last day with a charge, or else the end of the month.
 func lastActiveDay(books []quota.Book) (last time.Time) {
 	for _, b := range books {
 		day := b.Month.End()
@@ -118,12 +122,13 @@ func (r *Receipts) noteRefunds(found []Receipt) []Receipt {
 
 // byRequest looks for one of our ids, whose hold was taken within slack of the time in it.
 func (r *Receipts) byRequest(ctx context.Context, account quota.AccountID, request quota.RequestID, slack time.Duration) ([]Receipt, error) {
-	q := query{account: account, needle: needle(request.String()), keep: 1, match: func(id quota.RequestID, _ string, _, _ time.Time) bool { return id == request }}
-	if r.inLedger(&q); q.satisfied() {
+	q := query{account: account, text: quoted(request.String()), keep: 1, match: func(id quota.RequestID, _ string, _, _ time.Time) bool { return id == request }}
+	r.searchLedger(&q)
+	if q.satisfied() {
 		return q.found, nil
 	}
 	made := time.Unix(request.Time().UnixTime())
-	err := r.inTurn(ctx, account, func() error {
+	err := r.turns.run(ctx, account, func() error {
 		around, err := r.between(ctx, made.Add(-slack), made.Add(slack))
 		if err == nil {
 			err = r.backwards(ctx, &q, &around, q.satisfied)
@@ -144,11 +149,11 @@ func (r *Receipts) byClientID(ctx context.Context, account quota.AccountID, clie
 	if !at.IsZero() {
 		from, to = at.Add(-clientIDSpan/2), at.Add(clientIDSpan/2)
 	}
-	q := query{account: account, needle: needle(clientID), keep: 1, match: func(_ quota.RequestID, id string, admitted, ended time.Time) bool {
+	q := query{account: account, text: quoted(clientID), keep: 1, match: func(_ quota.RequestID, id string, admitted, ended time.Time) bool {
 		return id == clientID && !admitted.After(to) && !ended.Before(from)
 	}}
-	r.inLedger(&q)
-	err := r.inTurn(ctx, account, func() error {
+	r.searchLedger(&q)
+	err := r.turns.run(ctx, account, func() error {
 		hour, err := r.between(ctx, from, to)
 		if err == nil {
 			err = r.onwards(ctx, &q, hour.end, to, never)
@@ -170,8 +175,8 @@ func (r *Receipts) byClientID(ctx context.Context, account quota.AccountID, clie
 	return q.found, err
 }
 
-// inLedger searches the open holds and the unpublished events.
-func (r *Receipts) inLedger(q *query) {
+// searchLedger searches the open holds and the unpublished events.
+func (r *Receipts) searchLedger(q *query) {
 	now := r.ledger.Now().Time()
 	holds := r.ledger.Holds(func(h quota.Hold) bool {
 		return q.covers(h.Account) && q.match(h.Request, h.ClientID, h.Admitted.Time(), now)

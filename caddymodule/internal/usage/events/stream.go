@@ -40,15 +40,16 @@ type Message struct {
 	Data  []byte // a JSON array of Event
 }
 
-// Mark travels in a message's header, and says where the stream stands with it.
-// Its times are the ledger's, so they survive a restore.
+// Mark is a header of each message. It says how far publishing had come once that message was
+// stored. Its times are the ledger's and not those that NATS stamps, so they survive a restore.
 type Mark struct {
 	// Through is the number of each shard's last event. Any node can go on from it.
 	Through [Shards]quota.EventNumber `json:"through"`
-	// Time is that of the last event of the message's round. No event in this or
-	// an earlier message is newer, unless the log's clock has stepped back.
+	// Time is that of the newest event that was published together with this message. No event
+	// in this or an earlier message is newer, unless the log's clock has stepped back.
 	Time quota.Instant `json:"time"`
-	// Settled is a time before which every hold that was taken ended in an earlier message.
+	// Settled tells a search where to stop: every hold that was taken before this time has
+	// ended, and its event is in an earlier message.
 	Settled quota.Instant `json:"settled"`
 }
 
@@ -66,14 +67,15 @@ type Stream interface {
 	Clear(ctx context.Context) error
 }
 
-// tail returns the last message. Of an empty stream it has only the sequence.
+// tail returns the last message. For an empty stream, only its Seq is set.
 func tail(ctx context.Context, stream Stream) (Message, error) {
 	first, last, err := stream.Bounds(ctx)
 	if err != nil {
 		return Message{}, err
 	}
-	// Only an empty stream has no mark. To go on without one from any other would repeat events.
-	switch m, err := stream.Next(ctx, AnyShard, max(1, last)); {
+	// "No message" is believed only of an empty stream. Publishing without the last mark would repeat events.
+	m, err := stream.Next(ctx, AnyShard, max(1, last))
+	switch {
 	case err == nil:
 		return m, nil
 	case errors.Is(err, ErrEnd) && (first == 0 || first > last):
@@ -101,15 +103,16 @@ func Walk(ctx context.Context, stream Stream, shard Shard, from uint64, visit fu
 		} else if err != nil {
 			return err
 		}
-		if more, err := visit(&m); err != nil || !more {
+		more, err := visit(&m)
+		if err != nil || !more {
 			return err
 		}
 		from = m.Seq + 1
 	}
 }
 
-// Seek returns a sequence before which every event is older than at. It
-// gallops back from the end, where most searches lie.
+// Seek returns a sequence before which every event is older than at. Most searches are for
+// recent events, so it steps back from the end in growing steps before it halves.
 func Seek(ctx context.Context, stream Stream, at time.Time) (uint64, error) {
 	low, last, err := stream.Bounds(ctx)
 	if err != nil {

@@ -10,8 +10,9 @@ import (
 )
 
 const (
+	// maxSearches is how many searches of the stream run at once on a node.
 	maxSearches = 8
-	// maxOwnSearches keeps one account's misses from taking every place.
+	// maxOwnSearches is how many of them may be one account's, so that it cannot hold up the others.
 	maxOwnSearches = 2
 )
 
@@ -23,7 +24,7 @@ type turns struct {
 	queues map[quota.AccountID]*queue
 }
 
-// queue lasts while any search of its account runs or waits.
+// queue is one account's share of the searches. It exists while any of them runs or waits.
 type queue struct {
 	*semaphore.Weighted
 	searches int
@@ -33,6 +34,7 @@ func newTurns() turns {
 	return turns{all: semaphore.NewWeighted(maxSearches), queues: map[quota.AccountID]*queue{}}
 }
 
+// count adds change to the number of an account's searches, and returns its queue.
 func (t *turns) count(account quota.AccountID, change int) *queue {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -41,13 +43,15 @@ func (t *turns) count(account quota.AccountID, change int) *queue {
 		q = &queue{Weighted: semaphore.NewWeighted(maxOwnSearches)}
 		t.queues[account] = q
 	}
-	if q.searches += change; q.searches == 0 {
+	q.searches += change
+	if q.searches == 0 {
 		delete(t.queues, account)
 	}
 	return q
 }
 
-func (t *turns) inTurn(ctx context.Context, account quota.AccountID, search func() error) error {
+// run waits until both the account and the node have room for a search, and then calls it.
+func (t *turns) run(ctx context.Context, account quota.AccountID, search func() error) error {
 	own := t.count(account, 1)
 	defer t.count(account, -1)
 	for _, places := range [...]*semaphore.Weighted{own.Weighted, t.all} {

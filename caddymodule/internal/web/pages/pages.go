@@ -17,7 +17,7 @@ import (
 // View names what a request to a page's address asks for.
 type View string
 
-// Document is the view of a request that names none.
+// Document is the page itself, which a request gets if it names no view.
 const Document View = ""
 
 // ViewOf reads the query parameter by which a page asks for data.
@@ -51,26 +51,30 @@ func (d Dashboard) Serve(w http.ResponseWriter) { dashboard.serve(w, d) }
 // Serve sends the page.
 func (c Console) Serve(w http.ResponseWriter) { console.serve(w, c) }
 
+// page is a document whose template takes a T.
 type page[T any] struct {
 	template *template.Template
 	style    template.CSS
 	script   template.JS
-	policy   string
+	policy   string // its Content-Security-Policy
 }
 
-// load joins the shared assets with those called name. The scripts become one module.
+// load builds the page called name from its own assets, the shared ones and the given scripts.
+// All scripts are joined into one module.
 func load[T any](name string, scripts ...string) page[T] {
 	style := join("base.css", "usage.css", name+".css")
 	script := join("dom.js", "client.js", "chart.js", "usage.js") + join(scripts...) + join(name+".js")
 	return page[T]{
 		template: template.Must(template.ParseFS(assets, "assets/"+name+".html", "assets/shared.html")),
 		style:    template.CSS(style), script: template.JS(script),
-		// Hashes, not 'self': the same origin serves the backend's answers, whose text its callers choose.
+		// The policy names the script and style by their hashes. 'self' would be unsafe: the same
+		// origin serves the backend's answers, and whoever uploads a document chooses their text.
 		policy: fmt.Sprintf("default-src 'none'; script-src '%s'; style-src '%s'; connect-src 'self'; img-src data:; "+
 			"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'", digest(script), digest(style)),
 	}
 }
 
+// join returns the named assets, one after another. They are embedded, so a missing one is a bug.
 func join(names ...string) string {
 	var joined strings.Builder
 	for _, name := range names {

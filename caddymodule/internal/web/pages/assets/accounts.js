@@ -53,10 +53,12 @@ function showListing(listing) {
   fill($("rows"), rows.length ? table("accounts", columns, rows.map(accountRow)) : html("p.empty", none));
   const before = (page - 1) * size;
   $("range").textContent = matches ? `${count(before + 1)}–${count(before + rows.length)} of ${count(matches)}` : "0 accounts";
-  // Not disabled, which would drop the keyboard's focus at the last page.
+  // The buttons are only marked as disabled: really disabling one would drop the keyboard's focus at the last page.
   for (const [button, to, exists] of [[$("previous"), page - 1, page > 1], [$("next"), page + 1, before + size < matches]]) {
     button.ariaDisabled = !exists;
-    button.onclick = () => exists && (location.hash = linkTo({ ...place(), page: to }));
+    button.onclick = () => {
+      if (exists) location.hash = linkTo({ ...place(), page: to });
+    };
   }
 }
 

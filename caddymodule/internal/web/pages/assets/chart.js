@@ -4,7 +4,7 @@ const TOTALS = { top: 22, bottom: 180 };
 const BARS = { top: 216, bottom: 276 };
 const AXIS_WIDTH = 40;
 
-/** A round whole step that reaches most in at most the given number of steps. */
+/** The distance between grid lines: a round whole number that covers the value `most` in no more than `steps` steps. */
 function roundStep(most, steps) {
   const rough = Math.max(1, most / steps);
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -23,8 +23,9 @@ function chartModel(usage) {
   let total = chart.opening;
   const days = Array.from({ length: chart.length }, (_, i) => {
     const date = start + i * DAY;
-    if (i < chart.days.length) return { date, scans: chart.days[i], total: (total += chart.days[i]) };
-    return { date, ahead: true, scans: projected(i + 1) - projected(i), total: projected(i + 1) };
+    if (i >= chart.days.length) return { date, ahead: true, scans: projected(i + 1) - projected(i), total: projected(i + 1) };
+    total += chart.days[i];
+    return { date, scans: chart.days[i], total };
   });
   const runsOut = forecast.runs_out && offset(forecast.runs_out) < chart.length ? offset(forecast.runs_out) : null;
   return { usage, days, now, today: chart.days.length - 1, projected, runsOut };
@@ -122,7 +123,9 @@ function chartCard(usage) {
 
   new ResizeObserver((_, observer) => {
     if (!plot.isConnected) observer.disconnect();
-    if (plot.clientWidth > 2 * AXIS_WIDTH) fill(plot, (drawing = drawChart(model, plot.clientWidth)).picture);
+    if (plot.clientWidth <= 2 * AXIS_WIDTH) return;
+    drawing = drawChart(model, plot.clientWidth);
+    fill(plot, drawing.picture);
   }).observe(plot);
   plot.onpointermove = plot.onpointerdown = (event) => choose(drawing.dayAt(event.clientX - plot.getBoundingClientRect().left));
   plot.onpointerleave = (event) => event.pointerType === "mouse" && choose(null);

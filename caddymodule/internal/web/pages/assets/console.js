@@ -4,6 +4,7 @@ const TYPING_PAUSE = 150;
 const FILTERS = { q: $("search"), state: $("state"), plan: $("plan"), sort: $("sort") };
 const [askView, askHealth] = [latestOnly(), latestOnly()];
 
+/** What the address's fragment names: the filters, and the account if one is open. */
 const place = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 const linkTo = (to) => `#${new URLSearchParams(Object.entries(to).filter(([, value]) => value))}`;
 
@@ -16,7 +17,8 @@ function switchTo(shown, other) {
 
 async function showOverview(filters, refreshing) {
   const arriving = $("overview").hidden;
-  if (switchTo($("overview"), $("account"))) document.querySelector("#overview h1").focus();
+  const switched = switchTo($("overview"), $("account"));
+  if (switched) document.querySelector("#overview h1").focus();
   if (arriving || refreshing) askHealth({ view: "health" }).then(showHealth, showNoHealth);
   $("accounts").ariaBusy = true;
   try {
@@ -51,7 +53,7 @@ function navigate() {
 
 function applyFilters() {
   if ($("overview").hidden) return;
-  // A search goes into the address and the access log.
+  // A search goes into the address and the access log, where a key must not appear.
   if (/smk_[\w-]{20}/.test($("search").value)) {
     fill($("notice"), notice("warn", "That looks like an API key, so it was not sent. Search by account id."));
     return;

@@ -22,7 +22,7 @@ function make(create, selector, children) {
 const html = (selector, ...children) => make((tag) => document.createElement(tag), selector, children);
 const svg = (selector, ...children) => make((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), selector, children);
 
-/** Somebody's own text, whose writing direction must not leak into ours. */
+/** Wraps text that a user wrote, so that a right-to-left name does not reorder the words around it. */
 const theirs = (text) => html("bdi", text);
 const pill = (tone, text) => html(`span.pill.${tone}`, text);
 const notice = (tone, ...text) => html(`p.notice.${tone}`, text);

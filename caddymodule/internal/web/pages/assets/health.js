@@ -21,9 +21,11 @@ function showHealth(status) {
     html("h2", "Cluster health"),
     status.problem && notice("bad", status.problem),
     status.warnings.map((warning) => notice("warn", warning)),
+    status.behind.map(({ node, reads }) => notice("plain", `Version ${status.offered_version} waits for node ${node}, which reads up to version ${reads}.`)),
     facts([
       ["NATS", nats.connected ? `${nats.embedded ? "Embedded" : nats.server} · ${nats.version}` : "Not connected"],
       ["Active nodes", count(status.active_nodes)],
+      ["Ledger version", count(status.ledger_version)],
       ["Open holds", count(status.holds)],
       ["Queued", count(status.queued)],
       ["Waiting for scans", count(status.waiting)],

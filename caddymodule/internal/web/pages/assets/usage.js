@@ -74,7 +74,7 @@ function usagePanels(usage) {
     tile("Today", count(usage.chart.days.at(-1)), "since 00:00 UTC"),
     tile("Recent pace", pace > 0 && pace < 10 ? pace.toFixed(1) : count(pace), "scans a day"),
     tile("In progress", count(usage.in_flight), "held, not yet charged"),
-    usage.rate_limit === null ? tile("Rate limit", "None", "on requests") : tile("Rate limit", count(usage.rate_limit), `requests per ${span}`));
+    usage.rate_limit === null ? tile("Rate limit", "None", "on requests") : tile("Rate limit", count(usage.rate_limit), `${usage.rate_limit === 1 ? "request" : "requests"} per ${span}`));
   return [html("div.top", standingCard(usage), tiles), chartCard(usage)];
 }
 
