@@ -66,13 +66,10 @@ func parseConsole(helper httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, err
 	}.parse(helper.Dispenser, c.check)
 }
 
+// check looks at each option by itself. The Caddyfile's parser calls it after every line.
 func (c *Console) check() error {
 	if c.ForwardAuthUser != "" && !httpguts.ValidHeaderFieldName(c.ForwardAuthUser) {
 		return fmt.Errorf("%q is no header name such as Remote-User", c.ForwardAuthUser)
-	}
-	if c.ForwardAuthUser != "" && len(c.Allow) == 0 {
-		return errors.New(`forward_auth_user needs allow, or everyone who can sign in would see all customers; ` +
-			`name the operators with "allow USER...", or write "allow *" if the service signs in only operators`)
 	}
 	if slices.Contains(c.Allow, "") {
 		return errors.New("a user in allow is empty")
@@ -84,6 +81,10 @@ func (c *Console) check() error {
 func (c *Console) Provision(ctx caddy.Context) (err error) {
 	if err := c.check(); err != nil {
 		return err
+	}
+	if c.ForwardAuthUser != "" && len(c.Allow) == 0 {
+		return errors.New(`forward_auth_user needs allow, or everyone who can sign in would see all customers; ` +
+			`name the operators with "allow USER...", or write "allow *" if the service signs in only operators`)
 	}
 	c.app, err = scanmeterApp(ctx)
 	c.console = sync.OnceValue(func() *console.Console { return c.app.shared.Console(c.app.settings) })
