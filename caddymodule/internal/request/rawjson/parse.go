@@ -1,6 +1,8 @@
 package rawjson
 
 import (
+	"bufio"
+	"io"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -22,7 +24,38 @@ const (
 
 // Parse checks text, which may start with a byte order mark, and returns the
 // value in it. The value is Missing if the text is Malformed or TooDeep.
-func Parse(text string, maxDepth int) (Value, Syntax) {
+func Parse(text string, maxDepth int) (Value, Syntax) { return parse(text, maxDepth, "NaN") }
+
+// ParseRespelled is Parse for what gjson has made of the output of [Respell].
+func ParseRespelled(text string, maxDepth int) (Value, Syntax) { return parse(text, maxDepth, "nan") }
+
+// Respell writes v with its non-finite numbers spelled so that gjson, which would
+// lose its place at them, can pass over them. It takes nan for a value that
+// matches no comparison, and 1e999999 for an infinity.
+func Respell(w io.Writer, v Value) error {
+	out := bufio.NewWriterSize(w, 64<<10) // it keeps its first error for Flush
+	for rest := string(v); rest != ""; {
+		end := strings.IndexAny(rest, `"NI`)
+		var piece string
+		switch {
+		case end < 0:
+			piece = rest
+		case end > 0:
+			piece = rest[:end]
+		case rest[0] == '"':
+			piece = rest[:stringEnd(rest, 0)]
+		case rest[0] == 'N':
+			piece = "nan"
+		default:
+			piece = "1e999999" // as long as Infinity
+		}
+		_, _ = out.WriteString(piece)
+		rest = rest[len(piece):]
+	}
+	return out.Flush()
+}
+
+func parse(text string, maxDepth int, nan string) (Value, Syntax) {
 	text = strings.Trim(strings.TrimPrefix(text, "\uFEFF"), space)
 	// The depth comes first, because both validators recurse. Counting brackets
 	// is much faster than following them, and settles it for most texts.
@@ -34,7 +67,9 @@ func Parse(text string, maxDepth int) (Value, Syntax) {
 	if gjson.Valid(text) {
 		return Value(text), Standard
 	}
-	if c := (Cursor{Text: text}); c.acceptValue() && c.At == len(text) {
+	c := validator{Cursor{Text: text}, nan}
+	valid := c.acceptValue()
+	if valid && c.At == len(text) {
 		return Value(text), NonFinite
 	}
 	return Missing, Malformed
@@ -42,9 +77,14 @@ func Parse(text string, maxDepth int) (Value, Syntax) {
 
 const space = " \t\r\n"
 
-// acceptValue moves past a value in unchecked text, and reports whether it is
-// valid when the non-finite numbers are allowed.
-func (c *Cursor) acceptValue() bool {
+// validator checks JSON in which the non-finite numbers are allowed. Each of its
+// accept methods moves past one thing, and reports whether it was there and valid.
+type validator struct {
+	Cursor
+	nan string // how NaN is spelled
+}
+
+func (c *validator) acceptValue() bool {
 	switch {
 	case c.accept('['):
 		return c.acceptItems(']', c.acceptValue)
@@ -54,16 +94,16 @@ func (c *Cursor) acceptValue() bool {
 		return false
 	}
 	scalar := string(c.Take())
-	return scalar == "NaN" || scalar == "Infinity" || scalar == "-Infinity" || gjson.Valid(scalar)
+	return scalar == c.nan || scalar == "Infinity" || scalar == "-Infinity" || gjson.Valid(scalar)
 }
 
-func (c *Cursor) acceptMember() bool {
+func (c *validator) acceptMember() bool {
 	c.skipSpace()
 	return Value(c.Text[c.At:]).IsString() && c.acceptValue() && c.accept(':') && c.acceptValue()
 }
 
 // acceptItems moves past a list of items with commas between them, and its closer.
-func (c *Cursor) acceptItems(closer byte, acceptItem func() bool) bool {
+func (c *validator) acceptItems(closer byte, acceptItem func() bool) bool {
 	if c.accept(closer) {
 		return true
 	}
@@ -76,7 +116,7 @@ func (c *Cursor) acceptItems(closer byte, acceptItem func() bool) bool {
 }
 
 // accept moves past white space, and then past b if that is the next byte.
-func (c *Cursor) accept(b byte) bool {
+func (c *validator) accept(b byte) bool {
 	c.skipSpace()
 	if c.At == len(c.Text) || c.Text[c.At] != b {
 		return false
@@ -85,4 +125,4 @@ func (c *Cursor) accept(b byte) bool {
 	return true
 }
 
-func (c *Cursor) skipSpace() { c.At = len(c.Text) - len(strings.TrimLeft(c.Text[c.At:], space)) }
+func (c *validator) skipSpace() { c.At = len(c.Text) - len(strings.TrimLeft(c.Text[c.At:], space)) }

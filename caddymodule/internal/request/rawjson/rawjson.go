@@ -39,6 +39,14 @@ func (v Value) IsString() bool { return v != Missing && v[0] == '"' }
 // Text returns the content of a string. It copies one that has an escape.
 func (v Value) Text() string { return gjson.Parse(string(v)).Str }
 
+// Equals reports whether v is a string whose content is s. It copies no long string.
+func (v Value) Equals(s string) bool {
+	return len(v) <= len(`""`)+LongestEscape*len(s) && v.IsString() && v.Text() == s
+}
+
+// LongestEscape is the most bytes of JSON that stand for one byte of a string.
+const LongestEscape = len(`\u0000`)
+
 // Children yields an object's keys and values, or an array's elements with
 // Missing for a key.
 func (v Value) Children() iter.Seq2[Value, Value] {

@@ -1,13 +1,14 @@
 package spool
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"sync"
+
+	"github.com/dustin/go-humanize/english"
 )
 
-// Buffer holds one body. It has one owner, which writes, reads and closes it.
+// Buffer holds one body. One goroutine writes, reads and closes it.
 // Other goroutines read it through Reader.
 type Buffer struct {
 	space   *Space
@@ -16,7 +17,7 @@ type Buffer struct {
 
 	mu     sync.Mutex
 	size   int64
-	share  int64  // what it counts towards its owner's
+	share  int64  // the bytes that it adds to its owner's share of the space
 	block  *block // nil while the buffer is empty, and once it has a file
 	file   *file
 	closed bool
@@ -36,10 +37,12 @@ func (b *Buffer) Write(p []byte) (int, error) {
 	case b.size+n > b.maxSize:
 		return 0, ErrTooLarge
 	}
-	if limit := b.space.limit.Load(); !b.space.used.take(n, limit) {
-		return 0, fmt.Errorf("%w: the bodies being held are at their cap of %d bytes", ErrFull, limit)
+	limit := b.space.limit.Load()
+	fits := b.space.used.tryAdd(n, limit)
+	if !fits {
+		return 0, fmt.Errorf("%w: the bodies being held are at their cap of %s", ErrFull, english.Plural(int(limit), "byte", ""))
 	}
-	err := b.claim(b.size + n)
+	err := b.growShare(b.size + n)
 	if err == nil {
 		err = b.store(p)
 	}
@@ -51,17 +54,20 @@ func (b *Buffer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (b *Buffer) claim(size int64) error {
+// growShare counts the buffer, at its new size, towards its owner's share. Small
+// bodies are not counted, so an owner with large ones can still send those.
+func (b *Buffer) growShare(size int64) error {
 	if b.owner == "" || size <= AlwaysInMemory {
 		return nil
 	}
-	if !b.space.reshare(b.owner, b.share, size) {
-		return errors.New("its account holds as much as is still free")
+	if err := b.space.growShare(b.owner, b.share, size); err != nil {
+		return err
 	}
 	b.share = size
 	return nil
 }
 
+// store appends p to the block or the file, whichever holds the body.
 func (b *Buffer) store(p []byte) error {
 	size := b.size + int64(len(p))
 	if b.file == nil && size > int64(cap(b.inMemory())) {
@@ -137,7 +143,8 @@ func (b *Buffer) Reader() *io.SectionReader {
 	return io.NewSectionReader(readerAt{b}, 0, b.Len())
 }
 
-// readerAt relies on its section reader to keep reads within the body.
+// readerAt reads a buffer under its lock. It checks no offset, because the
+// SectionReader around it keeps reads within the body.
 type readerAt struct{ b *Buffer }
 
 func (r readerAt) ReadAt(p []byte, off int64) (int, error) {
@@ -180,7 +187,7 @@ func (b *Buffer) Close() error {
 	b.closed = true
 	defer b.space.used.Add(-b.size)
 	if b.share > 0 {
-		b.space.reshare(b.owner, b.share, 0)
+		b.space.releaseShare(b.owner, b.share)
 	}
 	if b.block != nil {
 		b.block.lent = false

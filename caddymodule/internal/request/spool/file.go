@@ -11,16 +11,19 @@ import (
 type file struct {
 	*os.File
 	// linked is set where an open file cannot be removed, as on Windows.
-	linked   bool
+	linked bool
+	// mappings are all kept until discard, since a caller may still read an earlier one.
 	mappings []mmap.MMap
 }
 
+// createFile returns a new file in dir that holds content.
 func createFile(dir string, content []byte) (*file, error) {
 	temp, err := os.CreateTemp(dir, "scanmeter-spool-")
 	if err != nil {
 		return nil, err
 	}
-	f := &file{File: temp, linked: os.Remove(temp.Name()) != nil}
+	removeErr := os.Remove(temp.Name())
+	f := &file{File: temp, linked: removeErr != nil}
 	if _, err := f.Write(content); err != nil {
 		return nil, errors.Join(err, f.discard())
 	}
@@ -43,6 +46,7 @@ func (f *file) mapped(size int64) ([]byte, error) {
 	return m, nil
 }
 
+// discard unmaps, closes and removes the file.
 func (f *file) discard() error {
 	var err error
 	for _, m := range f.mappings {

@@ -63,37 +63,49 @@ func (s *Space) NewBuffer(maxSize int64) *Buffer {
 	return &Buffer{space: s, maxSize: maxSize}
 }
 
-// NewBufferFor is NewBuffer for one of many owners. Beyond a single body, an
-// owner may hold only as much as it leaves free, so none can fill the space.
+// NewBufferFor is NewBuffer for a space that many owners share. So that none can
+// fill it, an owner with several large bodies may hold only as many bytes as
+// remain free.
 func (s *Space) NewBufferFor(owner Owner, maxSize int64) *Buffer {
 	return &Buffer{space: s, maxSize: maxSize, owner: owner}
 }
 
-// reshare moves what one buffer counts towards its owner's share, unless that would be unfair.
-func (s *Space) reshare(owner Owner, from, to int64) bool {
+// growShare changes what one buffer adds to its owner's share. It refuses if the
+// owner has other large bodies and would then hold more than is still free.
+func (s *Space) growShare(owner Owner, from, to int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	others := s.shares[owner] - from
-	if to > from && others > 0 && others+to > s.limit.Load()-s.Used() {
-		return false
+	otherBodies := s.shares[owner] - from
+	if otherBodies > 0 && otherBodies+to > s.limit.Load()-s.Used() {
+		return errors.New("its account holds as much as is still free")
 	}
-	if s.shares[owner] = others + to; others+to == 0 {
-		delete(s.shares, owner)
-	}
-	return true
+	s.shares[owner] = otherBodies + to
+	return nil
 }
 
-// gauge is a count that never passes the limit given to take, even briefly,
-// so one refused caller cannot get another refused.
+// releaseShare takes a closed buffer's bytes out of its owner's share.
+func (s *Space) releaseShare(owner Owner, size int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.shares[owner] -= size
+	if s.shares[owner] == 0 {
+		delete(s.shares, owner)
+	}
+}
+
+// gauge is a count that many goroutines raise, up to a limit.
 type gauge struct{ atomic.Int64 }
 
-func (g *gauge) take(n, limit int64) bool {
+// tryAdd adds n and returns true, unless that would pass the limit. It does not
+// add first and undo after, since another caller could be refused in between.
+func (g *gauge) tryAdd(n, limit int64) bool {
 	for {
 		old := g.Load()
 		if old+n > limit {
 			return false
 		}
-		if g.CompareAndSwap(old, old+n) {
+		swapped := g.CompareAndSwap(old, old+n)
+		if swapped {
 			return true
 		}
 	}
@@ -120,10 +132,14 @@ func (s *Space) takeBlock(size int64) *block {
 		if size > capacity {
 			continue
 		}
-		if capacity > AlwaysInMemory && !s.memory.take(capacity, MemoryBudget) {
-			return nil
+		if capacity > AlwaysInMemory {
+			fits := s.memory.tryAdd(capacity, MemoryBudget)
+			if !fits {
+				return nil
+			}
 		}
-		if b, ok := blockPools[class].Get().(*block); ok {
+		b, pooled := blockPools[class].Get().(*block)
+		if pooled {
 			return b
 		}
 		return &block{data: make([]byte, 0, capacity), class: class}

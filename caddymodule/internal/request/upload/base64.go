@@ -26,7 +26,7 @@ var standardDigit = func() (table [256]byte) {
 
 var dataURL = regexp.MustCompile(`(?i)^(?:data:(?:[\w.+-]+/[\w.+*-]+)?(?:;[^,]*)?|[\w./+-]*;base64),`)
 
-// cutDataURL gives what follows the comma of a data URL. Like most backends it
+// cutDataURL returns what follows the comma of a data URL. Like most backends it
 // also takes one that lacks "data:".
 func cutDataURL(t text) (payload text, isBase64, found bool) {
 	t = t.trimLeft()
@@ -59,6 +59,7 @@ func looksLikeFile(t text) bool {
 		isLongBase64(t)
 }
 
+// sniffBase64 returns the type of the file whose base64 the digits begin.
 func sniffBase64(d digits) Type {
 	var encoded [signatureBytes / 3 * 4]byte
 	var decoded [signatureBytes]byte
@@ -67,14 +68,15 @@ func sniffBase64(d digits) Type {
 	return typeOf(decoded[:n])
 }
 
-// isLongBase64 allows line breaks only between lines as long as encoders make
-// them, so that a list of words is not a file.
+// isLongBase64 reports whether a text starts with longBase64 digits. Line breaks
+// may only end lines as long as encoders make them, so a list of words is not a file.
 func isLongBase64(t text) bool {
 	const shortestLine = 60
 	count, line := 0, 0
 	for i := 0; i < len(t.raw) && count < longBase64; {
-		var c byte
-		switch c, i = t.at(i); {
+		c, next := t.at(i)
+		i = next
+		switch {
 		case standardDigit[c] != 0:
 			count++
 			line++
@@ -99,7 +101,7 @@ func newDigits(t text) digits {
 	return digits{text: t, spaceIsPlus: t.escapes == formEscapes}
 }
 
-// next gives the next byte, as a standard digit if it is one.
+// next returns the next byte, as a standard digit if it is one.
 func (d *digits) next() (c byte, isDigit bool) {
 	c, d.at = d.text.at(d.at)
 	if c == ' ' && d.spaceIsPlus {
@@ -116,7 +118,8 @@ func (d *digits) Read(p []byte) (n int, err error) {
 		if d.at == len(d.text.raw) {
 			return n, io.EOF
 		}
-		if c, isDigit := d.next(); isDigit {
+		c, isDigit := d.next()
+		if isDigit {
 			p[n] = c
 			n++
 		}
@@ -135,7 +138,8 @@ type base64File struct {
 
 const markEvery = 4096
 
-// newBase64File checks that a text is base64, padded or not, with any white space.
+// newBase64File returns the file that a text encodes, or false if it is not
+// base64. Padding is optional, and white space is allowed anywhere.
 func newBase64File(t text) (*base64File, bool) {
 	f := &base64File{text: t}
 	d, count, padding := newDigits(t), int64(0), 0
@@ -143,7 +147,7 @@ func newBase64File(t text) (*base64File, bool) {
 		if count == int64(len(f.marks))*markEvery {
 			f.marks = append(f.marks, d.at)
 		}
-		// Most of the text is digits that are not escaped.
+		// Most of the text is digits that are not escaped, so take a run of them at once.
 		run := t.raw[d.at:min(len(t.raw), d.at+markEvery-int(count%markEvery))]
 		n := 0
 		for n < len(run) && standardDigit[run[n]] != 0 {
@@ -154,7 +158,8 @@ func newBase64File(t text) (*base64File, bool) {
 			count += int64(n)
 			continue
 		}
-		switch c, isDigit := d.next(); {
+		c, isDigit := d.next()
+		switch {
 		case isDigit && padding == 0:
 			count++
 		case c == '=':

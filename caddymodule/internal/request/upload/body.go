@@ -11,6 +11,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
+// layout is the format in which a body holds its files and fields.
 type layout uint8
 
 const (
@@ -40,16 +41,19 @@ type field struct {
 	start, end int  // its place in the body
 	// labelledFile is set if any parser could take the part's headers for those of a file.
 	labelledFile bool
-	// encoded is the refusal for whoever needs a value that the part's headers disguise.
+	// disposition is the part's Content-Disposition header.
+	disposition string
+	// encoded is set if the part's headers ask for a decoding that we do not do.
+	// Whoever needs the value must return this refusal instead.
 	encoded *Refusal
 }
 
-// queryOf is a URL's query as the form that it is.
+// queryOf returns a URL's query as a urlencoded form.
 func queryOf(u *url.URL) request { return request{body: []byte(u.RawQuery), layout: urlencodedForm} }
 
-// read decides on a body's layout. The content outranks the Content-Type, since
-// many backends ignore that. A body that backends could read in ways that we do
-// not is refused. JSON has yet to be validated.
+// read decides on a body's layout. It trusts the content over the Content-Type,
+// which many backends ignore, and refuses a body that a backend could read in a
+// way that we cannot. It does not validate JSON.
 func read(header http.Header, body []byte) (request, *Refusal) {
 	req := request{body: body}
 	if len(body) == 0 {
@@ -60,7 +64,7 @@ func read(header http.Header, body []byte) (request, *Refusal) {
 	}
 	media, params, refusal := contentType(header)
 	if (refusal != nil || strings.HasPrefix(media, "multipart/")) && typeOf(body) != unknown && !mayHoldPart(body, params["boundary"]) {
-		// A mislabelled file. Whatever a backend makes of the label, it finds no part.
+		// This is a file under a wrong Content-Type, in which no backend can find a part.
 		req.alsoForm = refusal != nil
 		return req, nil
 	}
@@ -78,7 +82,7 @@ func read(header http.Header, body []byte) (request, *Refusal) {
 		if opensJSONObject(body) {
 			return req, refuse(Invalid, "The body is JSON, but the Content-Type says multipart.")
 		}
-	case typeOf(body) != unknown:
+	case typeOf(body) != unknown: // a file, whatever the Content-Type says
 	case isJSONType(media) || opensJSONObject(body):
 		req.layout = jsonText
 	case isJSONArray(body):
@@ -112,6 +116,7 @@ func isJSONArray(body []byte) bool {
 	return syntax != rawjson.Malformed
 }
 
+// contentType parses the Content-Type header. media is empty if there is none.
 func contentType(header http.Header) (media string, params map[string]string, refusal *Refusal) {
 	values := header.Values("Content-Type")
 	if slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {

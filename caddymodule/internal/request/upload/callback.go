@@ -23,12 +23,14 @@ func isCallback(name string, _ text) bool {
 // CallbackInQuery reports whether a backend could find callback_url in a URL's query.
 func CallbackInQuery(u *url.URL) bool { return queryOf(u).hasPair(isCallback) }
 
-// maySpellCallback reports whether a lax parser could find the field in what is
-// not JSON: by its name, in a wide encoding, or behind an escape that can stand for a letter.
+// maySpellCallback reports whether a lax parser could find callback_url in a body
+// that is not valid JSON. It could if the body has the word, a NUL as UTF-16 has,
+// or an escape that can stand for a letter.
 func maySpellCallback(doc []byte) bool {
-	const stem = "callbac" // k has a third case, the Kelvin sign
+	const stem = "callbac" // without the k, which the Kelvin sign also matches
 	for i := 0; i < len(doc); i++ {
-		switch rest := doc[i:]; rest[0] {
+		rest := doc[i:]
+		switch rest[0] {
 		case 0:
 			return true
 		case 'c', 'C':
@@ -45,6 +47,7 @@ func maySpellCallback(doc []byte) bool {
 	return false
 }
 
+// harmlessEscape reports whether text starts with a JSON escape of anything but a letter.
 func harmlessEscape(escape []byte) bool {
 	if escape[1] != 'u' {
 		return strings.IndexByte(`"\/bfnrt`, escape[1]) >= 0
@@ -71,7 +74,8 @@ func TakeCallback(header http.Header, body []byte) (callback string, rest [][]by
 	switch {
 	case refusal != nil, req.layout == rawFile:
 	case req.layout == jsonText:
-		if _, invalid := parseJSON("The body", body); invalid == nil {
+		_, invalid := parseJSON("The body", body)
+		if invalid == nil {
 			refusal = eachValue(rawjson.View(body), t.jsonValue)
 		} else if maySpellCallback(body) {
 			refusal = invalid
@@ -90,11 +94,11 @@ type taker struct {
 	body []byte
 	url  string
 
-	rest    [][]byte
-	resume  int // where the bytes that are not yet in rest start
-	lastEnd int // of the member before
-	keptAny bool
-	taken   int
+	rest    [][]byte // the pieces of the body that stay, up to resume
+	resume  int      // the offset of the first byte that is neither in rest nor cut out
+	lastEnd int      // the offset at which the previous member or field ended
+	keptAny bool     // some member or field has stayed
+	taken   int      // the number of those that were cut out
 }
 
 func (t *taker) jsonValue(v jsonValue) *Refusal {
@@ -123,15 +127,18 @@ func (t *taker) formField(f field) *Refusal {
 	return t.take(f.start, f.end, f.value, subscript == "" && !f.attached)
 }
 
+// keep notes a member or field that stays in the body.
 func (t *taker) keep(start, end int) {
 	if !t.keptAny && t.taken > 0 {
-		t.resume = start // what stood first goes with the separator after it
+		t.resume = start // the body began with a cut, so drop the separator after that too
 	}
 	t.keptAny, t.lastEnd = true, end
 }
 
+// take cuts out one callback_url and remembers its value.
 func (t *taker) take(start, end int, value text, isString bool) *Refusal {
-	switch t.taken++; {
+	t.taken++
+	switch {
 	case t.taken > MaxFields:
 		return refuse(Invalid, "%s is given more than %d times, which is the limit.", describe(callbackField), MaxFields)
 	case !isString:
@@ -146,7 +153,7 @@ func (t *taker) take(start, end int, value text, isString bool) *Refusal {
 		t.url = given
 	}
 	if t.taken > 1 || t.keptAny {
-		start = t.lastEnd // it goes with the separator before it
+		start = t.lastEnd // drop the separator before it too
 	}
 	if start > t.resume {
 		t.rest = append(t.rest, t.body[t.resume:start:start])

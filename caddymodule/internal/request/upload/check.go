@@ -1,6 +1,7 @@
 package upload
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"net/url"
@@ -10,38 +11,51 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
-// Check gives the first reason to refuse a request with the given body, or nil.
-// It reads multipart and urlencoded forms and JSON; any other body is one file,
-// which also stands for the one source. The query's parameters count as form
-// fields, since many backends merge the two. It fetches nothing.
+// Check returns the first reason to refuse a request with the given body, or nil.
+// It reads multipart and urlencoded forms and JSON. Any other body is one file,
+// and counts as the one source that OneOf asks for. The query's parameters count
+// as form fields, since many backends merge the two. It fetches nothing.
 func (r Rules) Check(sent *http.Request, body []byte) *Refusal {
 	c := newChecker(r)
-	if c.idle() && len(r.Refuse) == 0 {
+	if c.idle() && len(r.Refuse) == 0 && !r.PlainNames {
 		return nil
 	}
 	if limit := r.BodyLimit(); limit > 0 && int64(len(body)) > limit {
-		return refuse(TooLarge, "The body is %d bytes; the limit is %d bytes for a file and %d for the whole body.", len(body), r.MaxSize, limit)
+		return refuse(TooLarge, "The body is %d bytes; the limit is %s for a file and %d for the whole body.", len(body), counted(r.MaxSize, "byte"), limit)
 	}
 	req, refusal := read(sent.Header, body)
 	if refusal != nil {
 		return refusal
 	}
-	for _, fields := range []request{req, queryOf(sent.URL)} {
-		for _, refused := range r.Refuse {
-			if refusal := newSearch(refused).in(fields); refusal != nil {
-				return refusal
-			}
-		}
-		if refusal := c.visit(fields); refusal != nil {
+	query := queryOf(sent.URL)
+	for _, refused := range r.Refuse {
+		s := newSearch(refused)
+		if refusal := cmp.Or(s.in(req), s.in(query)); refusal != nil {
 			return refusal
 		}
 	}
+	if r.PlainNames && req.layout == multipartForm {
+		if refusal := req.eachField(checkPlainName); refusal != nil {
+			return refusal
+		}
+	}
+	if refusal := c.visitBoth(req, query); refusal != nil {
+		return refusal
+	}
 	for _, l := range c.lists {
-		if refusal := l.withinLimit(); refusal != nil {
+		if refusal := l.checkLimit(); refusal != nil {
 			return refusal
 		}
 	}
 	return exactlyOne(c.sources, req.layout == rawFile && len(body) > 0)
+}
+
+// visitBoth shows the checker the body and then the query.
+func (c *checker) visitBoth(body, query request) *Refusal {
+	if refusal := c.visit(body); refusal != nil {
+		return refusal
+	}
+	return c.visit(query)
 }
 
 // idle reports whether the rules have nothing for a checker to do.
@@ -76,7 +90,8 @@ func (r Rules) InQuery(u *url.URL) bool {
 		slices.ContainsFunc(r.Refuse, func(refused Refused) bool { return newSearch(refused).in(query) != nil })
 }
 
-// checker holds what has been seen of one body.
+// checker is shown every field of one request. It checks each file as it comes,
+// and counts the sources and list items, which are checked at the end.
 type checker struct {
 	files   fileChecker
 	sources []*source
@@ -87,11 +102,12 @@ func newChecker(r Rules) *checker {
 	c := &checker{files: fileChecker{rules: r}}
 	for _, name := range slices.Sorted(maps.Keys(r.MaxItems)) {
 		if limit := r.MaxItems[name]; limit > 0 {
-			c.lists = append(c.lists, &list{name: newFieldName(name), limit: limit, indexes: map[string]bool{}, columns: map[string]int{}})
+			c.lists = append(c.lists, newList(name, limit))
 		}
 	}
 	for i, written := range r.OneOf {
-		if name := newFieldName(written); !slices.ContainsFunc(r.OneOf[:i], name.is) {
+		name := newFieldName(written)
+		if !slices.ContainsFunc(r.OneOf[:i], name.is) {
 			isList := slices.ContainsFunc(c.lists, func(l *list) bool { return name.is(l.name.written) })
 			c.sources = append(c.sources, &source{name: name, repeatable: isList})
 		}
@@ -111,10 +127,12 @@ func (c *checker) matters(name string, value text) bool {
 			return true
 		}
 	}
-	// In a binary file, chance alone makes values that start as a JPEG does.
+	// Split into pairs, a binary file has values that start as a JPEG does by
+	// chance alone. Those do not also have a printable name.
 	return c.files.rules.checksFiles() && printableName.MatchString(name) && looksLikeFile(value)
 }
 
+// jsonValue checks and counts one value of a JSON body.
 func (c *checker) jsonValue(v jsonValue) *Refusal {
 	var t text
 	isText := v.IsString()
@@ -145,6 +163,7 @@ func (c *checker) jsonValue(v jsonValue) *Refusal {
 	return c.text("", v.path, t, mustBeFile)
 }
 
+// formField checks and counts one field of a form or query.
 func (c *checker) formField(f field) *Refusal {
 	if f.encoded != nil {
 		return f.encoded
@@ -162,14 +181,15 @@ func (c *checker) formField(f field) *Refusal {
 	}
 	isList := slices.ContainsFunc(c.lists, func(l *list) bool {
 		subscript, ok := l.name.inForm(f.name)
-		return ok && len(subscript) <= 1
+		return ok && (subscript == "" || subscript == ".") // name or name[]
 	})
 
 	items := 1
 	var refusal *Refusal
-	switch content, isBytes := f.value.raw, f.value.escapes == noEscapes; {
+	content, isBytes := f.value.raw, f.value.escapes == noEscapes
+	switch {
 	case isList && !c.isSource(f.name) && f.value.opensContainer():
-		// Browsers give a JSON blob a file name.
+		// This is a list even if it has a file name, since browsers give a JSON blob one.
 		items, refusal = c.textOrJSON(f.name, f.value, true, false)
 	case isBytes && (f.attached || typeOf(content) != unknown || isBinary(content)):
 		refusal = c.files.check(describe(f.name), plainFile(content))
@@ -220,7 +240,8 @@ func (c *checker) textOrJSON(name string, t text, isList, mustBeFile bool) (item
 	return items, refusal
 }
 
-// text checks a string if it is a file. It lies at path inside the named field.
+// text checks a string if it is an encoded file, or has to be one. The string lies
+// at path inside the named field, or inside the body if name is empty.
 func (c *checker) text(name string, path jsonPath, t text, mustBeFile bool) *Refusal {
 	if !c.files.rules.checksFiles() || !mustBeFile && !looksLikeFile(t) {
 		return nil

@@ -2,33 +2,63 @@ package upload
 
 import (
 	"bytes"
+	"encoding/base64"
+	"io"
+	"math"
 	"net/http"
 	"regexp"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
-// CountFiles returns the number of documents in a request: the files of a
-// multipart form, the base64 files and data URLs in JSON, in form fields and in
-// the query, or one for any other body. A URL is not a document, and an archive is one.
+// CountFiles returns a count for each of the given fields of a request: the number
+// of its items, as [Rules.MaxItems] counts them. The field "" stands for the
+// documents of the whole request.
 //
-// The count sets a price, so a request in which a backend could find more
-// documents than we do is refused.
-func CountFiles(sent *http.Request, body []byte) (int, *Refusal) {
+// The counts set a price, so a request in which a backend could find more than
+// we do is refused.
+func CountFiles(sent *http.Request, body []byte, fields []string) (map[string]int, *Refusal) {
 	req, refusal := read(sent.Header, body)
 	if refusal != nil {
-		return 0, refusal
+		return nil, refusal
 	}
+	query, counts := queryOf(sent.URL), make(map[string]int, len(fields))
+	for _, name := range fields {
+		if name == "" {
+			counts[name], refusal = countDocuments(req, query)
+		} else {
+			counts[name], refusal = countItems(name, req, query)
+		}
+		if refusal != nil {
+			return nil, refusal
+		}
+	}
+	return counts, nil
+}
+
+func countItems(name string, body, query request) (int, *Refusal) {
+	items := newList(name, math.MaxInt)
+	c := checker{lists: []*list{items}}
+	refusal := c.visitBoth(body, query)
+	return items.count(), refusal
+}
+
+// countDocuments counts the files of a multipart form, and the base64 files and
+// data URLs in JSON, in form fields and in the query. Any other body is one
+// document. A URL is none, and an archive is one.
+func countDocuments(body, query request) (int, *Refusal) {
 	var c counter
-	if refusal := c.countIn(req); refusal != nil {
+	if refusal := c.countIn(body); refusal != nil {
 		return 0, refusal
 	}
-	if len(body) > 0 && !req.declared {
+	if len(body.body) > 0 && !body.declared {
 		// Whatever the body looks like, a backend may take all of it for a document.
 		c.files = max(c.files, 1)
 	}
-	if refusal := c.countIn(queryOf(sent.URL)); refusal != nil {
+	if refusal := c.countIn(query); refusal != nil {
 		return 0, refusal
 	}
 	if c.files > MaxFields {
@@ -62,17 +92,24 @@ func (c *counter) countIn(req request) *Refusal {
 	if refusal := req.eachField(c.countInField); refusal != nil {
 		return refusal
 	}
-	// Apache CXF starts a part at every line that begins as a boundary does, and
-	// needs no Content-Disposition. The first boundary may have no line before it.
-	if req.layout == multipartForm && bytes.Count(req.body[bytes.Index(req.body, []byte("--"+req.boundary)):], []byte("\n--"+req.boundary)) > c.fields {
+	if req.layout == multipartForm && boundaryLines(req) > c.fields+1 {
 		return malformed("a line that is not a boundary starts as one")
 	}
 	return nil
 }
 
+// boundaryLines counts the lines of a valid multipart body that begin with its
+// boundary. Apache CXF starts a part at each, whatever follows on the line.
+func boundaryLines(req request) int {
+	line := []byte("\n--" + req.boundary)
+	_, afterFirst, _ := bytes.Cut(req.body, line[1:])
+	return 1 + bytes.Count(afterFirst, line)
+}
+
 // holdsDocument reports whether a form field would add to the count.
 func holdsDocument(name string, value text) bool {
-	// In a binary file, chance alone makes values that start as a JPEG does.
+	// Split into pairs, a binary file has values that start as a JPEG does by
+	// chance alone. Those do not also have a printable name.
 	if !printableName.MatchString(name) {
 		return false
 	}
@@ -85,18 +122,23 @@ func (c *counter) countInField(f field) *Refusal {
 		return f.encoded
 	}
 	c.fields++
+	if f.attached {
+		c.files++ // one document, even if it is JSON with pictures in it
+		return nil
+	}
 	before := c.files
 	refusal := c.countInText(f.value, hintOf(f.name, otherName), 0)
-	if c.files == before && isFilePart(f) {
+	if c.files == before && isUnnamedFile(f) {
 		c.files++
 	}
 	return refusal
 }
 
-// isFilePart reports whether any backend would take a field, as it is, for a file.
-func isFilePart(f field) bool {
+// isUnnamedFile reports whether some backend would take a field for a file
+// although it has no file name that we can read.
+func isUnnamedFile(f field) bool {
 	if len(f.value.raw) == 0 {
-		return f.attached
+		return false // browsers send this for a file input that was left empty
 	}
 	var buf [signatureBytes]byte
 	return f.labelledFile || typeOf(f.value.head(buf[:])) != unknown || isBinary(f.value.raw)
@@ -147,10 +189,18 @@ func isDocument(t text, hint nameHint) bool {
 	case hint == base64Name:
 		return len(t.raw) > len("false") // a switch such as include_base64 is shorter
 	case hint == documentName && len(t.raw) >= shortestFile:
-		_, isBase64 := newBase64File(t)
-		return isBase64 || len(t.raw) >= longBase64
+		return len(t.raw) >= longBase64 || decodesToText(t)
 	}
 	return false
+}
+
+// decodesToText reports whether a short string is the base64 of plain text. Words
+// such as "passport_front" are valid base64 too, but of bytes that are no text.
+func decodesToText(t text) bool {
+	d := newDigits(t)
+	content, _ := io.ReadAll(base64.NewDecoder(base64.RawStdEncoding, &d)) // a stray last digit changes nothing
+	isControl := func(c rune) bool { return unicode.IsControl(c) && !unicode.IsSpace(c) }
+	return len(content) >= shortestFile/2 && utf8.Valid(content) && !bytes.ContainsFunc(content, isControl)
 }
 
 // nameHint is what a field's name says about the strings in it.

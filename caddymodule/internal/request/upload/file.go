@@ -18,6 +18,7 @@ type file interface {
 	From(offset int64) io.Reader
 }
 
+// plainFile is a file that was sent as it is, with no encoding.
 type plainFile []byte
 
 func (f plainFile) Size() int64 { return int64(len(f)) }
@@ -31,10 +32,12 @@ func (f plainFile) From(offset int64) io.Reader {
 
 const unknown Type = ""
 
+// signatureBytes is how much of a file's start is needed to tell its type.
 const signatureBytes = 24
 
-// signatures has, besides the types that rules can accept, those that clients
-// often send instead, so that a refusal can name them. A ? is any byte.
+// signatures holds the bytes with which each type of file starts; a ? is any
+// byte. Besides the types that rules can accept, it has those that clients often
+// send instead, so that a refusal can name them.
 var signatures = []struct {
 	start string
 	is    Type
@@ -69,7 +72,7 @@ func typeOf(content []byte) Type {
 			return s.is
 		}
 	}
-	// Some PDF generators let a byte order mark or a blank line out first.
+	// Some PDF generators write a byte order mark or a blank line first.
 	if bytes.HasPrefix(bytes.TrimLeft(bytes.TrimPrefix(content, byteOrderMark), " \t\r\n"), []byte("%PDF-")) {
 		return PDF
 	}
@@ -82,12 +85,14 @@ type fileChecker struct {
 	files, pages int
 }
 
+// check applies the rules to one file. subject starts the sentence of a refusal.
 func (c *fileChecker) check(subject string, f file) *Refusal {
-	if c.files++; c.files > MaxFields {
+	c.files++
+	if c.files > MaxFields {
 		return tooManyFiles()
 	}
 	if limit := c.rules.MaxSize; limit > 0 && f.Size() > limit {
-		return refuse(TooLarge, "%s is a file of %d bytes; the limit is %d bytes.", subject, f.Size(), limit)
+		return refuse(TooLarge, "%s is a file of %d bytes; the limit is %s.", subject, f.Size(), counted(limit, "byte"))
 	}
 	var head [signatureBytes]byte
 	n, _ := io.ReadFull(f.From(0), head[:]) // a shorter file is judged by what there is
@@ -111,6 +116,7 @@ func tooManyFiles() *Refusal {
 	return refuse(Invalid, "The body has more than %d files, which is the limit.", MaxFields)
 }
 
+// checkSides reads an image's size from its header, without decoding any pixels.
 func (c *fileChecker) checkSides(subject string, kind Type, f file) *Refusal {
 	var size image.Config
 	var err error
@@ -131,9 +137,9 @@ func (c *fileChecker) checkSides(subject string, kind Type, f file) *Refusal {
 	case c.pages > MaxPages:
 		return refuse(Invalid, "%s takes the body past %d TIFF pages, which is the limit.", subject, MaxPages)
 	case err != nil || size.Width <= 0 || size.Height <= 0:
-		return refuse(Invalid, "%s is a %s file whose header gives no readable size; the limit is %d pixels a side.", subject, kind, limit)
+		return refuse(Invalid, "%s is a %s file whose header gives no readable size; the limit is %s a side.", subject, kind, counted(limit, "pixel"))
 	case max(size.Width, size.Height) > limit:
-		return refuse(Invalid, "%s is an image of %d x %d pixels; the limit is %d pixels a side.", subject, size.Width, size.Height, limit)
+		return refuse(Invalid, "%s is an image of %d x %d pixels; the limit is %s a side.", subject, size.Width, size.Height, counted(limit, "pixel"))
 	}
 	return nil
 }

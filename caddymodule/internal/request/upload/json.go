@@ -85,7 +85,7 @@ type jsonStep struct {
 // is reports whether the step leads to the named member. It ignores case, as the
 // JSON decoders of Go and .NET do.
 func (s jsonStep) is(name string) bool {
-	return len(s.key) > len(name) && len(s.key) <= len(`""`)+longestEscape*len(name) && strings.EqualFold(s.key.Text(), name)
+	return len(s.key) > len(name) && len(s.key) <= len(`""`)+rawjson.LongestEscape*len(name) && strings.EqualFold(s.key.Text(), name)
 }
 
 // jsonPath leads from the top of a document to one of its values.

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// eachPart visits the parts of a multipart body. mime/multipart cannot serve: it
+// eachPart visits the parts of a multipart body. mime/multipart does not fit: it
 // copies the content and does not tell where in the body a part lies.
 func eachPart(body []byte, boundary string, visit func(field) *Refusal) *Refusal {
 	if boundary == "" || len(boundary) > maxBoundary {
@@ -55,21 +55,24 @@ func malformed(format string, args ...any) *Refusal {
 // delimiter is a boundary line, from its dashes to the start of the next line.
 type delimiter struct {
 	start, end int
-	last       bool
+	last       bool // it closes the body
 }
 
+// splitter finds the boundary lines of a multipart body.
 type splitter struct {
 	body    []byte
 	dashes  []byte // "--" and the boundary
-	newline string // that of the first boundary line
+	newline string // CRLF or LF, as the first boundary line has it
 }
 
+// first finds the first boundary line, and sets the newline from it.
 func (s *splitter) first() (delimiter, bool) {
 	start := bytes.Index(s.body, s.dashes)
 	if start < 0 || start > 0 && s.body[start-1] != '\n' {
 		return delimiter{}, false
 	}
-	for _, s.newline = range []string{"\r\n", "\n"} {
+	for _, newline := range []string{"\r\n", "\n"} {
+		s.newline = newline
 		if d, ok := s.at(start); ok {
 			return d, true
 		}
@@ -77,6 +80,7 @@ func (s *splitter) first() (delimiter, bool) {
 	return delimiter{}, false
 }
 
+// next finds the next boundary line from an offset on.
 func (s *splitter) next(from int) (delimiter, bool) {
 	needle := append([]byte(s.newline), s.dashes...)
 	for {
@@ -91,7 +95,8 @@ func (s *splitter) next(from int) (delimiter, bool) {
 	}
 }
 
-// at reads the rest of a line that starts with the dashes.
+// at returns the line that starts with the dashes at an offset, and whether it
+// is a boundary line.
 func (s *splitter) at(start int) (delimiter, bool) {
 	rest, last := bytes.CutPrefix(s.body[start+len(s.dashes):], []byte("--"))
 	rest, ended := bytes.CutPrefix(bytes.TrimLeft(rest, " \t"), []byte(s.newline))
@@ -120,7 +125,12 @@ func (s *splitter) part(raw []byte, number int) (field, *Refusal) {
 	if err != nil || len(header.Values("Content-Disposition")) != 1 || len(names) != 1 || strings.HasSuffix(names[0], "*") {
 		return field{}, malformed("part %d needs one Content-Disposition with one name", number)
 	}
-	f := field{name: params["name"], value: text{raw: content}, attached: params["filename"] != ""}
+	// .NET and Java write and read names in the form =?utf-8?B?…?=, as mail does.
+	name, err := new(mime.WordDecoder).DecodeHeader(params["name"])
+	if err != nil || strings.Contains(name, "=?") {
+		return field{}, malformed("the name of part %d is in an encoding that is not accepted", number)
+	}
+	f := field{name: name, value: text{raw: content}, attached: params["filename"] != "", disposition: disposition}
 
 	media, params, _ := mime.ParseMediaType(header.Get("Content-Type"))
 	f.labelledFile = filenameParameter.MatchString(disposition) || media != "" && media != "text/plain" && !isJSONType(media)
@@ -136,15 +146,20 @@ func (s *splitter) part(raw []byte, number int) (field, *Refusal) {
 	return f, nil
 }
 
+// header splits a part into its headers and its content.
 func (s *splitter) header(raw []byte) (header http.Header, content []byte, ok bool) {
 	blank := []byte(s.newline + s.newline)
 	lines, _, found := bytes.Cut(raw[:min(len(raw), maxPartHeader+len(blank))], blank)
 	if found {
 		content = raw[len(lines)+len(blank):]
-	} else if lines, found = bytes.CutSuffix(raw, []byte(s.newline)); !found || len(lines) > maxPartHeader {
-		// Only a part without content may share its blank line with the boundary.
+	} else {
+		// A part without content may share its blank line with the boundary.
+		lines, found = bytes.CutSuffix(raw, []byte(s.newline))
+	}
+	if !found || len(lines) > maxPartHeader {
 		return nil, nil, false
 	}
+	// Parsers differ on whether a stray CR or LF ends a header.
 	breaks := bytes.Count(lines, []byte("\r")) + bytes.Count(lines, []byte("\n"))
 	if breaks != len(s.newline)*bytes.Count(lines, []byte(s.newline)) {
 		return nil, nil, false

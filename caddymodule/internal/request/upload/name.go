@@ -8,9 +8,9 @@ import (
 
 // fieldName is a name that a rule looks for, in JSON and in forms.
 type fieldName struct {
-	written  string
-	dotted   string
-	segments []string
+	written  string   // as the operator wrote it
+	dotted   string   // with dots in place of brackets
+	segments []string // dotted, split at its dots
 }
 
 func newFieldName(written string) fieldName {
@@ -20,7 +20,7 @@ func newFieldName(written string) fieldName {
 
 var brackets = strings.NewReplacer("[", ".", "]", "")
 
-// dotted gives the two ways in which forms spell nesting one spelling:
+// dotted rewrites the brackets with which forms spell nesting as dots:
 // "a[0][b]" becomes "a.0.b" and "a[]" becomes "a.".
 func dotted(name string) string {
 	if !strings.ContainsAny(name, "[]") {
@@ -86,8 +86,8 @@ func foldRune(c rune) rune {
 
 var printableName = regexp.MustCompile(`^[\pL\pN_.$\[\] -]{1,64}$`)
 
-// describe is the subject of a sentence about a field. A name is the client's
-// text and could be a piece of a document, so only a plausible one is repeated.
+// describe returns the subject of a sentence about a field. The client chose the
+// name, which could be a piece of a document, so only a plausible one is repeated.
 func describe(name string) string {
 	if !printableName.MatchString(name) {
 		return "A field"

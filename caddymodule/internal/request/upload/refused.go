@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -17,28 +18,40 @@ type Refused struct {
 	// Field is a name, with dots to reach into objects. It passes through arrays,
 	// so "sources.kind" is the kind of every source, and through strings that hold
 	// JSON text. Case and punctuation are ignored: "target_type" is "targetType" too.
+	//
+	// A Field that ends in ".*" stands for the names of an object's members, so
+	// that Unless lists the members which the object may have.
 	Field string `json:"field"`
 	// Unless lists the values that are allowed, exactly as they must be sent. A
 	// JSON number or boolean is compared by its text.
 	Unless []string `json:"unless,omitempty"`
 }
 
+const anyMember = ".*"
+
 // Validate returns an error if Field cannot name a field.
 func (r Refused) Validate() error {
 	if len(wordsOf(r.Field)) == 0 {
 		return fmt.Errorf("%q is not the name of a field: it has no letter", r.Field)
+	}
+	if strings.Contains(strings.TrimSuffix(r.Field, anyMember), "*") {
+		return fmt.Errorf("%q may have a * only as its last step, as in options.*", r.Field)
 	}
 	return nil
 }
 
 // refusal is the answer to a request that gives the field.
 func (r Refused) refusal() *Refusal {
+	object, isMembers := strings.CutSuffix(r.Field, anyMember)
 	if len(r.Unless) == 0 {
-		return refuse(Invalid, "Field %q is not allowed here. Leave it out.", r.Field)
+		return refuse(Invalid, "Field %q is not allowed here. Leave it out.", object)
 	}
 	quoted := make([]string, len(r.Unless))
 	for i, value := range r.Unless {
 		quoted[i] = strconv.Quote(value)
+	}
+	if isMembers {
+		return refuse(Invalid, "Field %q may have no member here but %s.", object, english.WordSeries(quoted, "and"))
 	}
 	return refuse(Invalid, "Field %q must be %s here, or be left out.", r.Field, english.WordSeries(quoted, "or"))
 }
@@ -49,9 +62,16 @@ func (r Refused) refusal() *Refusal {
 type search struct {
 	Refused
 	words []string
+	// Unless is one of these two, and the other is empty.
+	values, members []string
 }
 
-func newSearch(r Refused) search { return search{r, wordsOf(r.Field)} }
+func newSearch(r Refused) search {
+	if strings.HasSuffix(r.Field, anyMember) {
+		return search{Refused: r, words: wordsOf(r.Field), members: r.Unless}
+	}
+	return search{Refused: r, words: wordsOf(r.Field), values: r.Unless}
+}
 
 func (s search) in(req request) *Refusal {
 	if refusal := req.hiddenField(s.refusesPair); refusal != nil || len(req.body) == 0 {
@@ -79,16 +99,18 @@ func (s search) refusesPair(name string, value text) bool {
 var textAfterBracket = regexp.MustCompile(`\][^.\[]`)
 
 func (s search) inField(f field) *Refusal {
-	if f.encoded != nil || len(f.value.raw) == 0 {
+	if f.encoded != nil {
 		return f.encoded
 	}
-	words := wordsOf(f.name)
+	words := wordsOf(text{[]byte(f.name), formEscapes}.String()) // some parsers unescape a part's name too
 	if len(words) > 0 && words[0] == s.words[0] && textAfterBracket.MatchString(f.name) {
 		return s.refusal()
 	}
-	if left, related := follow(s.words, words); related && len(words) > len(s.words) {
-		return s.refusal()
-	} else if related && len(words) > 0 {
+	left, related := follow(s.words, words)
+	switch {
+	case related && len(words) > len(s.words):
+		return s.inMember(f, len(words)-len(s.words))
+	case related && len(words) > 0:
 		return s.inText(f.value, left, 0)
 	}
 	if f.attached {
@@ -100,6 +122,18 @@ func (s search) inField(f field) *Refusal {
 		return refusal
 	}
 	return s.inJSON(&rawjson.Cursor{Text: string(doc)}, s.words, 1)
+}
+
+// inMember judges a form field that lies the given number of levels inside the
+// refused one, as "target[url]" lies one level inside "target".
+func (s search) inMember(f field, levels int) *Refusal {
+	isNamed := func(member string) bool {
+		return strings.HasSuffix(f.name, "."+member) || strings.HasSuffix(f.name, "["+member+"]")
+	}
+	if levels == 1 && slices.ContainsFunc(s.members, isNamed) || len(s.members) == 0 && len(f.value.raw) == 0 {
+		return nil
+	}
+	return s.refusal()
 }
 
 // follow reports whether a name leads towards the wanted field, to it or into
@@ -117,7 +151,11 @@ func (s search) inJSON(cursor *rawjson.Cursor, wanted []string, layers int) *Ref
 	}
 	for key := range cursor.Enter() {
 		if key != rawjson.Missing && len(wanted) == 0 {
-			return s.refusal() // an object is never an allowed value
+			if !slices.ContainsFunc(s.members, key.Equals) {
+				return s.refusal()
+			}
+			cursor.Take()
+			continue
 		}
 		words := wordsOf(shortKey(key))
 		left, related := follow(wanted, words)
@@ -139,14 +177,14 @@ func (s search) inScalar(value rawjson.Value, wanted []string, layers int) *Refu
 	switch {
 	case value.IsString():
 		return s.inText(textOf(value), wanted, layers)
-	case len(wanted) > 0 || value == "null" || slices.Contains(s.Unless, string(value)):
+	case len(wanted) > 0 || value == "null" || slices.Contains(s.values, string(value)):
 		return nil
 	}
 	return s.refusal()
 }
 
 func (s search) inText(t text, wanted []string, layers int) *Refusal {
-	if len(t.raw) == 0 || len(wanted) == 0 && slices.ContainsFunc(s.Unless, t.equals) {
+	if len(t.raw) == 0 || len(wanted) == 0 && slices.ContainsFunc(s.values, t.equals) {
 		return nil
 	}
 	doc, refusal := embeddedJSON(describe(s.Field), t, layers)

@@ -1,10 +1,11 @@
 // Package upload inspects a request body before the backend sees it: it checks
-// files, sources and lists against an operator's rules, and takes callback_url
-// out of a job's submission.
+// files and fields against an operator's rules, counts the documents, and takes
+// callback_url out of a job's submission. Wherever backends are known to read
+// the same bytes in different ways, it refuses the request rather than guess.
 //
-// A body may be a large read-only mapping. Nothing here writes to it or copies
-// it, no result but the slices of [TakeCallback] refers to it, and the time
-// taken is linear in its length.
+// A body may be a large file that is mapped into memory, read-only. Nothing here
+// writes to it or copies it, and the time taken is linear in its length. Only
+// the slices that [TakeCallback] returns refer to it.
 package upload
 
 import (
@@ -12,6 +13,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 // Bounds on the shape of a body, whatever the rules say.
@@ -29,7 +32,7 @@ const (
 	maxEscapedJSON   = 1 << 20 // JSON text that has to be unescaped, and so copied, to be read
 	maxJSONLayers    = 4       // strings that hold JSON text, one inside another
 	maxCallbackBytes = 16 << 10
-	otherFieldsBytes = 1 << 20
+	otherFieldsBytes = 1 << 20 // what BodyLimit allows besides the files
 )
 
 // Type is a kind of file, as told by its content.
@@ -48,7 +51,8 @@ var knownTypes = []Type{JPEG, PNG, WebP, PDF, TIFF}
 
 // ParseType reads a type's name in any case. It takes jpg and tif too.
 func ParseType(name string) (Type, error) {
-	switch t := Type(strings.ToLower(name)); {
+	t := Type(strings.ToLower(name))
+	switch {
 	case t == "jpg":
 		return JPEG, nil
 	case t == "tif":
@@ -78,12 +82,15 @@ type Rules struct {
 	Types []Type
 	// MaxSide is the most pixels along either side of a JPEG, PNG, WebP or TIFF.
 	MaxSide int
-	// OneOf names the fields of which exactly one must have a value.
+	// OneOf names the sources: the fields of which exactly one must have a value.
 	OneOf []string
 	// MaxItems is the most items in each named list.
 	MaxItems map[string]int
 	// Refuse lists the fields that a request must not give.
 	Refuse []Refused
+	// PlainNames refuses a multipart file name that is a path, for backends that
+	// store an upload under the name that the client gave it.
+	PlainNames bool
 }
 
 // BodyLimit is the size past which [Rules.Check] refuses a body whatever it
@@ -105,6 +112,7 @@ func (r Rules) BodyLimit() int64 {
 	if r.MaxSize > math.MaxInt64/8/files {
 		return math.MaxInt64
 	}
+	// Base64 takes 4/3 of a file's size. 8/5 leaves room for escapes and line breaks.
 	return r.MaxSize*files*8/5 + otherFieldsBytes
 }
 
@@ -128,6 +136,11 @@ type Refusal struct {
 	// Detail is a sentence for the client. It names the field, its size, type or
 	// count, and the limit. It never quotes a field's value.
 	Detail string
+}
+
+// counted returns a number with its unit, as in "1 byte" and "2 bytes".
+func counted[N int | int64](n N, unit string) string {
+	return fmt.Sprintf("%d %s", n, english.PluralWord(int(min(n, 2)), unit, ""))
 }
 
 func refuse(p Problem, format string, args ...any) *Refusal {

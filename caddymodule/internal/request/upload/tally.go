@@ -7,7 +7,7 @@ import (
 // source counts the values given for one of the names in [Rules.OneOf].
 type source struct {
 	name       fieldName
-	repeatable bool // it is also a list
+	repeatable bool // it is a list too, so it may be given several times
 	whole      int  // values under the name itself
 	inParts    bool // values under subscripts, as in image[0]
 }
@@ -24,6 +24,7 @@ func (s *source) holdsFile(t text) bool {
 	return len(t.raw) >= longBase64 && !isURL && !strings.Contains(name, "text")
 }
 
+// exactlyOne refuses a request that gives no source, or more than one.
 func exactlyOne(sources []*source, bodyIsFile bool) *Refusal {
 	var all, given []string
 	if bodyIsFile {
@@ -47,7 +48,8 @@ func exactlyOne(sources []*source, bodyIsFile bool) *Refusal {
 	return refuse(Invalid, "The request gives %s; exactly one of %s is allowed.", strings.Join(given, " and "), strings.Join(all, ", "))
 }
 
-// list counts the items of one of the names in [Rules.MaxItems].
+// list counts the items of one of the names in [Rules.MaxItems]. Forms spell a
+// list in three ways, which are counted apart and then added.
 type list struct {
 	name    fieldName
 	limit   int
@@ -56,7 +58,12 @@ type list struct {
 	columns map[string]int  // how often each name[][key] came
 }
 
-// add counts a form field that holds the given number of items.
+func newList(name string, limit int) *list {
+	return &list{name: newFieldName(name), limit: limit, indexes: map[string]bool{}, columns: map[string]int{}}
+}
+
+// add counts a form field that holds the given number of items. subscript is what
+// follows the list's name, as inForm returns it.
 func (l *list) add(subscript string, items int) {
 	index, key, _ := strings.Cut(strings.TrimPrefix(subscript, "."), ".")
 	switch {
@@ -69,12 +76,17 @@ func (l *list) add(subscript string, items int) {
 	}
 }
 
-func (l *list) withinLimit() *Refusal {
+// count returns the number of items, in all their spellings.
+func (l *list) count() int {
 	rows := 0
 	for _, n := range l.columns {
 		rows = max(rows, n)
 	}
-	if n := l.items + len(l.indexes) + rows; n > l.limit {
+	return l.items + len(l.indexes) + rows
+}
+
+func (l *list) checkLimit() *Refusal {
+	if n := l.count(); n > l.limit {
 		return refuse(Invalid, "%s has %d items; the limit is %d.", describe(l.name.written), n, l.limit)
 	}
 	return nil

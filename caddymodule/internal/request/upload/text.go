@@ -8,9 +8,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
-// longestEscape is the most bytes that stand for one byte of a text.
-const longestEscape = len(`\u0000`)
-
+// escapes is the way in which a text spells special characters.
 type escapes uint8
 
 const (
@@ -26,7 +24,7 @@ type text struct {
 	escapes escapes
 }
 
-// at unescapes the byte at offset i and gives the offset of the next. A JSON
+// at unescapes the byte at offset i and returns the offset of the next. A JSON
 // escape of anything but ASCII reads as 0xff. A broken escape stands for itself.
 func (t text) at(i int) (c byte, next int) {
 	c, rest := t.raw[i], t.raw[i+1:]
@@ -102,7 +100,9 @@ func (t text) opensContainer() bool {
 }
 
 // equals reports whether the text, once unescaped, is s.
-func (t text) equals(s string) bool { return len(t.raw) <= longestEscape*len(s) && t.String() == s }
+func (t text) equals(s string) bool {
+	return len(t.raw) <= rawjson.LongestEscape*len(s) && t.String() == s
+}
 
 // String copies the text, so it is for short ones only.
 func (t text) String() string {

@@ -10,21 +10,26 @@ import (
 
 var errBadTIFF = errors.New("malformed TIFF directory")
 
-// largestTIFFPage gives the size of the page with the longest side, and adds the
-// pages to a count that ends the search at MaxPages. x/image/tiff cannot serve:
-// it sees the first page only and rejects the YCbCr and CMYK files of scanners.
+// largestTIFFPage returns the size of the page with the longest side. It adds
+// each page to *pages, and fails once that passes MaxPages. x/image/tiff does not
+// fit: it sees the first page only, and rejects scanners' YCbCr and CMYK files.
 func largestTIFFPage(f file, pages *int) (largest image.Config, err error) {
 	t := tiffReader{r: f.From(0), order: binary.BigEndian, unread: f.Size()}
-	if t.number(2) == 'I'<<8|'I' {
+	byteOrder := t.number(2)
+	if byteOrder == 'I'<<8|'I' {
 		t.order = binary.LittleEndian
 	}
 	countBytes, offsetBytes := 2, 4
-	if t.number(2) == '+' { // BigTIFF
+	version := t.number(2)
+	if version == '+' { // BigTIFF, which has four more bytes of header
 		countBytes, offsetBytes = 8, 8
 		t.number(4)
 	}
-	for next := t.number(offsetBytes); next != 0 && t.err == nil; next = t.number(offsetBytes) {
-		if *pages++; *pages > MaxPages {
+	// Each page has a directory, which ends with the offset of the next, or 0.
+	next := t.number(offsetBytes)
+	for next != 0 && t.err == nil {
+		*pages++
+		if *pages > MaxPages {
 			return largest, errBadTIFF
 		}
 		t.r = f.From(int64(next))
@@ -32,11 +37,13 @@ func largestTIFFPage(f file, pages *int) (largest image.Config, err error) {
 		if max(page.Width, page.Height) > max(largest.Width, largest.Height) {
 			largest = page
 		}
+		next = t.number(offsetBytes)
 	}
 	return largest, t.err
 }
 
-// tiffReader keeps its first error.
+// tiffReader reads the numbers of a TIFF file. After an error it reads no more,
+// so the caller need only look at err at the end.
 type tiffReader struct {
 	r     io.Reader
 	order binary.ByteOrder
@@ -47,8 +54,10 @@ type tiffReader struct {
 	err    error
 }
 
+// number reads an unsigned number of 2, 4 or 8 bytes.
 func (t *tiffReader) number(width int) uint64 {
-	if t.unread -= int64(width); t.unread < 0 {
+	t.unread -= int64(width)
+	if t.unread < 0 {
 		t.err = errBadTIFF
 	}
 	if t.err == nil {
@@ -73,7 +82,7 @@ func (t *tiffReader) page(entries uint64, offsetBytes int) (page image.Config) {
 	const tagWidth, tagHeight = 256, 257
 	for ; entries > 0 && t.err == nil; entries-- {
 		tag, dataType, count := t.number(2), t.number(2), t.number(offsetBytes)
-		t.number(offsetBytes)
+		t.number(offsetBytes) // the value, which leading interprets below
 		if tag != tagWidth && tag != tagHeight {
 			continue
 		}

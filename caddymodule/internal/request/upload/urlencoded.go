@@ -8,8 +8,8 @@ import (
 
 var formOpening = regexp.MustCompile(`^[\pL\pN_.%+\[\]$*~:-]*[=&]`)
 
-// opensForm tells a form from a file that was sent under a form's Content-Type,
-// as curl does by default.
+// opensForm reports whether body starts as a urlencoded form does. The
+// Content-Type cannot tell, since curl by default sends any file under a form's.
 func opensForm(body []byte) bool {
 	return formOpening.Match(body[:min(len(body), maxNameBytes+1)]) && !isBinary(body)
 }
@@ -20,7 +20,8 @@ func eachPair(body []byte, visit func(field) *Refusal) *Refusal {
 	for pair := range bytes.SplitSeq(body, []byte("&")) {
 		start := next
 		next += len(pair) + 1
-		if count++; count > MaxFields {
+		count++
+		if count > MaxFields {
 			return refuse(Invalid, "The form has more than %d fields, which is the limit.", MaxFields)
 		}
 		if len(pair) == 0 {
@@ -43,9 +44,10 @@ func eachPair(body []byte, visit func(field) *Refusal) *Refusal {
 	return nil
 }
 
-// hiddenField refuses a body in which a backend's form parser could find a field
-// that matters and that our reading does not show: in JSON or a file under a
-// form's Content-Type, or after a semicolon, at which older parsers split too.
+// hiddenField refuses a body in which a backend could find a form field that we
+// would miss, if that field matters. There are two ways to hide one. JSON or a
+// file may come under a form's Content-Type, so that the backend splits it into
+// fields. Or the field follows a semicolon, which older parsers take for an &.
 func (r request) hiddenField(matters func(name string, value text) bool) *Refusal {
 	switch {
 	case r.alsoForm && r.hasPair(matters):
@@ -66,17 +68,16 @@ func (r request) hasPairAfterSemicolon(matters func(name string, value text) boo
 	return anyPair(rest, ";", matters)
 }
 
+// anyPair splits form at the separator, and reports whether a pair in it matters.
 func anyPair(form []byte, separator string, matters func(name string, value text) bool) bool {
 	for pair := range bytes.SplitSeq(form, []byte(separator)) {
-		i := bytes.IndexByte(pair[:min(len(pair), maxNameBytes+1)], '=')
-		if i <= 0 {
+		name, value, found := bytes.Cut(pair, []byte("="))
+		name = name[:min(len(name), maxNameBytes)]
+		// Nearly every piece of a binary file is passed over here, before its name is copied.
+		if base, _, _ := bytes.Cut(name, []byte("[")); !found || len(name) == 0 || !utf8.Valid(base) {
 			continue
 		}
-		// Nearly every piece of a binary file ends here, before its name is copied.
-		if base, _, _ := bytes.Cut(pair[:i], []byte("[")); !utf8.Valid(base) {
-			continue
-		}
-		if matters(text{pair[:i], formEscapes}.String(), text{pair[i+1:], formEscapes}) {
+		if matters(text{name, formEscapes}.String(), text{value, formEscapes}) {
 			return true
 		}
 	}

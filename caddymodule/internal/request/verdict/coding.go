@@ -39,8 +39,8 @@ var decoders = map[coding]func(dst io.Writer, src *bytes.Reader) error{
 	"zstd":    decodeZstd,
 }
 
-// contentCoding returns the body's coding. Several, one over another, come
-// back as one name that no decoder has.
+// contentCoding returns the body's coding. A list such as "gzip, zstd" is
+// returned whole, and so counts as an unknown coding.
 func contentCoding(h http.Header) coding {
 	name := strings.ToLower(strings.TrimSpace(header(h, "Content-Encoding")))
 	if name == "" {
@@ -87,13 +87,13 @@ func decodeDeflate(dst io.Writer, src *bytes.Reader) error {
 // zstdDecoders holds decoders that work in the caller's goroutine and so need no Close.
 var zstdDecoders sync.Pool
 
-// zstdTurns bounds the decoders at work, each of which may hold a whole window.
-// They wait for no network, so more of them would finish no sooner.
-var zstdTurns = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
+// zstdSlots is a semaphore that limits the decoders running at once, since each
+// may hold maxZstdWindow bytes. They only use the CPU, so more would finish no sooner.
+var zstdSlots = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
 
 func decodeZstd(dst io.Writer, src *bytes.Reader) (err error) {
-	zstdTurns <- struct{}{}
-	defer func() { <-zstdTurns }()
+	zstdSlots <- struct{}{}
+	defer func() { <-zstdSlots }()
 	d, ok := zstdDecoders.Get().(*zstd.Decoder)
 	if !ok {
 		d, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
@@ -145,8 +145,8 @@ func AcceptEncoding(clientValues []string) string {
 	return strings.Join(kept, ", ")
 }
 
-// acceptable reports whether a weight is well formed and above zero. A refused
-// coding is left out, since many servers only look for the name.
+// acceptable reports whether a weight is well formed and above zero. A coding
+// with q=0 is dropped rather than passed on, since many servers ignore weights.
 func acceptable(weight string) bool {
 	if !weightSyntax.MatchString(weight) {
 		return false

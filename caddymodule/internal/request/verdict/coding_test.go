@@ -122,7 +122,7 @@ func TestZstdWindowIsBounded(t *testing.T) {
 
 func TestFullSpoolIsAnErrorAndNoVerdict(t *testing.T) {
 	for _, name := range codings {
-		for _, spec := range []Spec{{}, {Preset: "marker"}} {
+		for _, spec := range []Spec{{}, perPage} {
 			a := answer(t, compress(t, name, successBody), "Content-Encoding: "+string(name))
 			v, err := compile(t, spec).Judge(a, spool.NewSpace("", 10), plenty)
 			if !errors.Is(err, spool.ErrFull) || v != (Verdict{}) {

@@ -2,6 +2,7 @@ package verdict
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"reflect"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/common/types/traits"
 	"cel.dev/cel-go/interpreter"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
 const (
@@ -20,8 +23,8 @@ const (
 	maxScalar = 1 << 20
 	// maxChildren is the largest array or object that CEL gets to look into.
 	maxChildren = 10_000
-	// CEL counts a value as one step whatever its size, so an evaluation may
-	// also pass over the body only maxPasses times, plus spareBytes.
+	// CEL counts a value as one step whatever its size, so bytes have a budget of
+	// their own: maxPasses times the body's length, plus spareBytes.
 	maxPasses  = 16
 	spareBytes = 64 << 20
 )
@@ -32,10 +35,11 @@ type evaluation struct {
 	inputs  []input
 	values  []ref.Val // of inputs; nil until read
 
-	lackedDocument bool  // json() was called on a body that is not JSON
-	spent          int64 // bytes of values handed to CEL
+	bodyFailed bool  // json() or length() was called on a body that it cannot read
+	spent      int64 // bytes of values handed to CEL
 }
 
+// overspent reports whether the evaluation has used up its budget of bytes.
 func (ev *evaluation) overspent() bool {
 	return ev.spent > maxPasses*int64(len(ev.reading.root))+spareBytes
 }
@@ -62,37 +66,54 @@ func (ev *evaluation) ResolveName(name string) (any, bool) {
 	return ev.values[i], true
 }
 
+// read returns the value of one call.
 func (ev *evaluation) read(in input) ref.Val {
 	rd := ev.reading
-	if in.function == filesFunction {
-		if rd.explain {
-			rd.note(in.String(), strconv.Itoa(rd.answer.Files))
+	var value ref.Val
+	switch in.function {
+	case jsonFunction:
+		return ev.readJSON(in)
+	case headerFunction:
+		value = types.String(header(rd.answer.Header, in.argument))
+	case statusFunction:
+		value = types.Int(rd.answer.Status)
+	case lengthFunction:
+		body, ok := rd.content()
+		if !ok {
+			ev.bodyFailed = true
+			return types.NewErr("the body cannot be read")
 		}
-		return types.Int(rd.answer.Files)
-	}
-	if in.function == headerFunction {
-		value := header(rd.answer.Header, in.argument)
-		if rd.explain {
-			rd.note(in.String(), shorten(strconv.Quote(value)))
+		value = types.Int(len(body))
+	case filesFunction:
+		count, ok := rd.answer.Files[in.argument]
+		if !ok {
+			return types.NewErr("%s was not counted in the request", in)
 		}
-		return types.String(value)
+		value = types.Int(count)
 	}
-	root, ok := rd.document()
+	if rd.explain {
+		rd.note(in.String(), shorten(fmt.Sprintf("%#v", value.Value())))
+	}
+	return value
+}
+
+func (ev *evaluation) readJSON(in input) ref.Val {
+	value, ok := ev.reading.valueAt(in.argument)
 	if !ok {
-		ev.lackedDocument = true
+		ev.bodyFailed = true
 		return types.NewErr("the body cannot be read as JSON")
 	}
-	value := root.get(in.argument)
-	if rd.explain {
-		rd.note(in.String(), value.describe())
+	if ev.reading.explain {
+		ev.reading.note(in.String(), describe(value))
 	}
 	return ev.NativeToValue(value)
 }
 
-// NativeToValue is types.Adapter. Lists and maps hold their children as rawJSON
-// and call it for those that the expression touches, so the rest is never decoded.
+// NativeToValue implements types.Adapter: it turns JSON into a CEL value. Lists
+// and maps keep their children as JSON and call it only for those that the
+// expression touches, so the rest is never decoded.
 func (ev *evaluation) NativeToValue(native any) ref.Val {
-	raw, ok := native.(rawJSON)
+	raw, ok := native.(rawjson.Value)
 	if !ok {
 		return types.DefaultTypeAdapter.NativeToValue(native)
 	}
@@ -100,16 +121,16 @@ func (ev *evaluation) NativeToValue(native any) ref.Val {
 	switch {
 	case ev.overspent():
 		return types.WrapErr(errOverspent)
-	case raw == missing || raw == "null":
+	case raw == rawjson.Missing || raw == "null":
 		return types.NullValue
 	case raw == "true" || raw == "false":
 		return types.Bool(raw == "true")
-	case raw.isArray() || raw.isObject():
+	case raw.IsArray() || raw.IsObject():
 		return ev.container(raw)
-	case raw.isString() && len(raw) > maxScalar:
+	case raw.IsString() && len(raw) > maxScalar:
 		return ev.oversized(types.StringType, characters(raw))
-	case raw.isString():
-		return types.String(raw.text())
+	case raw.IsString():
+		return types.String(raw.Text())
 	case len(raw) > maxScalar:
 		ev.reading.beyondLimits = true
 		return types.NewErr("a number is too long")
@@ -117,7 +138,8 @@ func (ev *evaluation) NativeToValue(native any) ref.Val {
 	return number(string(raw))
 }
 
-// number returns an int for a whole number, however it is written, or else a double.
+// number returns an int for a whole number, however it is written, or else a
+// double. NaN, Infinity and -Infinity are doubles.
 func number(text string) ref.Val {
 	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return types.Int(n)
@@ -129,10 +151,11 @@ func number(text string) ref.Val {
 	return types.Double(f)
 }
 
-func (ev *evaluation) container(raw rawJSON) ref.Val {
-	var keys, values []rawJSON
+// container turns an array into a list, and an object into a map.
+func (ev *evaluation) container(raw rawjson.Value) ref.Val {
+	var keys, values []rawjson.Value
 	count, keyBytes := 0, 0
-	for key, value := range raw.children() {
+	for key, value := range raw.Children() {
 		count++
 		keyBytes += len(key)
 		if count <= maxChildren {
@@ -140,25 +163,27 @@ func (ev *evaluation) container(raw rawJSON) ref.Val {
 		}
 	}
 	switch {
-	case raw.isArray() && count > maxChildren:
+	case raw.IsArray() && count > maxChildren:
 		return ev.oversized(types.ListType, count)
-	case raw.isArray():
+	case raw.IsArray():
 		return types.NewDynamicList(ev, values)
 	case count > maxChildren || keyBytes > maxScalar:
 		return ev.oversized(types.MapType, count)
 	}
 	members := make(map[string]any, count)
 	for i, key := range keys {
-		members[key.text()] = values[i]
+		members[key.Text()] = values[i]
 	}
 	return types.NewStringInterfaceMap(ev, members)
 }
 
-// characters counts the code points of a string without decoding it.
-func characters(str rawJSON) int {
+// characters counts the code points of a string without decoding it. An escape
+// is one, and so are two escapes that form a UTF-16 surrogate pair.
+func characters(str rawjson.Value) int {
 	rest := string(str[1 : len(str)-1])
 	count := utf8.RuneCountInString(rest)
-	for afterHighSurrogate := false; ; {
+	afterHighSurrogate := false
+	for {
 		i := strings.IndexByte(rest, '\\')
 		if i < 0 {
 			return count
@@ -169,15 +194,15 @@ func characters(str rawJSON) int {
 			unit, _ = strconv.ParseUint(rest[i+2:i+length], 16, 16) // validated with the body
 		}
 		count -= length - 1
-		if afterHighSurrogate && i == 0 && unit>>10 == 0xDC00>>10 {
+		if afterHighSurrogate && i == 0 && unit >= 0xDC00 && unit <= 0xDFFF {
 			count--
 		}
-		afterHighSurrogate, rest = unit>>10 == 0xD800>>10, rest[i+length:]
+		afterHighSurrogate, rest = unit >= 0xD800 && unit <= 0xDBFF, rest[i+length:]
 	}
 }
 
-// oversized stands in for a string, list or map that is too large for the heap.
-// It answers size(), type() and whether it differs from something else.
+// oversized stands in for a string, list or map that is too large to decode. An
+// expression can ask its size() and type(), and compare it with what has another size.
 type oversized struct {
 	actual *types.Type
 	size   int
@@ -213,7 +238,8 @@ func (o oversized) Equal(other ref.Val) ref.Val {
 	return types.False
 }
 
-// kinds lists what each input that was read turned out to be.
+// kinds ends a sentence with the type of each input that was read. Unlike their
+// values, the types are safe to log.
 func (ev *evaluation) kinds() string {
 	var parts []string
 	for i, value := range ev.values {

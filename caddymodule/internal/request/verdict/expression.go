@@ -29,24 +29,41 @@ const (
 type function string
 
 const (
-	jsonFunction   function = "json"
-	headerFunction function = "header"
-	filesFunction  function = "files"
+	jsonFunction   function = "json"   // a value in the body
+	headerFunction function = "header" // a header of the answer
+	statusFunction function = "status" // the answer's status code
+	lengthFunction function = "length" // the bytes in the body, once decompressed
+	filesFunction  function = "files"  // the request's documents, or the items in one of its fields
 )
 
-var resultTypes = map[function]*cel.Type{jsonFunction: cel.DynType, headerFunction: cel.StringType, filesFunction: cel.IntType}
+// signature is how a function is called. Its argument, if any, is a string in quotes.
+type signature struct {
+	result           *cel.Type
+	minArgs, maxArgs int
+	takes            string // the same in words, for an error
+}
+
+const oneString = "one string in quotes, which must not be empty"
+
+var signatures = map[function]signature{
+	jsonFunction:   {cel.DynType, 1, 1, oneString},
+	headerFunction: {cel.StringType, 1, 1, oneString},
+	statusFunction: {cel.IntType, 0, 0, "no argument"},
+	lengthFunction: {cel.IntType, 0, 0, "no argument"},
+	filesFunction:  {cel.IntType, 0, 1, "no argument, or " + oneString},
+}
 
 // input is a call of a function. The parser replaces each with a variable,
 // which an evaluation resolves when it is first needed.
 type input struct {
 	function function
-	argument string
+	argument string // empty if there is none
 	variable string
 }
 
 func (in input) String() string {
-	if in.function == filesFunction {
-		return "files()"
+	if in.argument == "" {
+		return string(in.function) + "()"
 	}
 	return fmt.Sprintf("%s(%q)", in.function, in.argument)
 }
@@ -64,8 +81,12 @@ type expression struct {
 // the allowed types. wanted names them for the error.
 func compileExpression(source, wanted string, allowed ...*cel.Type) (*expression, error) {
 	e := &expression{source: source}
+	var macros []cel.Macro
+	for f := range signatures {
+		macros = append(macros, e.macro(f))
+	}
 	env, err := cel.NewEnv(
-		cel.Macros(e.macro(jsonFunction), e.macro(headerFunction), e.macro(filesFunction)),
+		cel.Macros(macros...),
 		cel.CrossTypeNumericComparisons(true),
 		cel.ParserExpressionSizeLimit(maxExpressionLength),
 		cel.ASTValidators(cel.ValidateRegexLiterals()),
@@ -78,12 +99,13 @@ func compileExpression(source, wanted string, allowed ...*cel.Type) (*expression
 	if err := issues.Err(); err != nil {
 		return nil, err
 	}
-	if env, err = env.Extend(e.variables()...); err != nil {
+	env, err = env.Extend(e.variables()...)
+	if err != nil {
 		return nil, err
 	}
 	checked, issues := env.Check(parsed)
 	if err := issues.Err(); err != nil {
-		return nil, fmt.Errorf("%w\na rule reads the answer with json(\"path\") and header(\"name\"), and the request with files()", err)
+		return nil, fmt.Errorf("%w\na rule reads the answer with json(\"path\"), header(\"name\"), status() and length(), and the request with files()", err)
 	}
 	result := checked.OutputType()
 	if !result.IsExactType(cel.DynType) && !slices.ContainsFunc(allowed, func(t *cel.Type) bool { return t.IsExactType(result) }) {
@@ -98,19 +120,17 @@ func compileExpression(source, wanted string, allowed ...*cel.Type) (*expression
 	return e, err
 }
 
-// macro turns calls of f into variables. It takes only a literal, so the body
-// can neither choose what is read nor get into a Cause by way of a path.
+// macro returns the parser's rewriting of each call of f into a variable. The
+// argument must be a literal, so that the body cannot choose what is read, nor
+// reach the log as part of a path that a Cause quotes.
 func (e *expression) macro(f function) cel.Macro {
 	return cel.GlobalVarArgMacro(string(f), func(mef cel.MacroExprFactory, _ ast.Expr, args []ast.Expr) (ast.Expr, *common.Error) {
 		var argument types.String
 		if len(args) == 1 {
 			argument, _ = args[0].AsLiteral().(types.String)
 		}
-		if f == filesFunction && len(args) > 0 {
-			return nil, &common.Error{Message: "files() takes no argument"}
-		}
-		if f != filesFunction && argument == "" {
-			return nil, &common.Error{Message: string(f) + "() takes one string in quotes, which must not be empty"}
+		if sig := signatures[f]; len(args) < sig.minArgs || len(args) > sig.maxArgs || len(args) > 0 && argument == "" {
+			return nil, &common.Error{Message: string(f) + "() takes " + sig.takes}
 		}
 		i := slices.IndexFunc(e.inputs, func(in input) bool { return in.function == f && in.argument == string(argument) })
 		if i < 0 {
@@ -122,10 +142,11 @@ func (e *expression) macro(f function) cel.Macro {
 	})
 }
 
+// variables declares the inputs to CEL's type checker.
 func (e *expression) variables() []cel.EnvOption {
 	var declarations []cel.EnvOption
 	for _, in := range e.inputs {
-		declarations = append(declarations, cel.Variable(in.variable, resultTypes[in.function]))
+		declarations = append(declarations, cel.Variable(in.variable, signatures[in.function].result))
 	}
 	return declarations
 }
@@ -154,8 +175,8 @@ func (e *expression) evaluate(rd *reading, role string) (ref.Val, Verdict) {
 	switch {
 	case err == nil && !ev.overspent():
 		return value, Verdict{}
-	case ev.lackedDocument:
-		return nil, rd.refusal
+	case ev.bodyFailed:
+		return nil, rd.problem
 	case ev.overspent() || errors.As(err, new(interpreter.EvalCancelledError)):
 		rd.beyondLimits = true
 		return nil, unreadable("the %s expression takes too many steps on this answer", role)
@@ -167,6 +188,7 @@ func (e *expression) evaluate(rd *reading, role string) (ref.Val, Verdict) {
 	return nil, unreadable("the %s expression cannot be evaluated%s", role, ev.kinds())
 }
 
+// arithmetic holds the operators that mixNumbers replaces.
 var arithmetic = map[string]func(a, b ref.Val) ref.Val{
 	operators.Add:      operator(traits.Adder.Add),
 	operators.Subtract: operator(traits.Subtractor.Subtract),
@@ -174,6 +196,7 @@ var arithmetic = map[string]func(a, b ref.Val) ref.Val{
 	operators.Divide:   operator(traits.Divider.Divide),
 }
 
+// operator wraps one of CEL's operators so that an int beside a double becomes a double.
 func operator[T any](apply func(T, ref.Val) ref.Val) func(a, b ref.Val) ref.Val {
 	return func(a, b ref.Val) ref.Val {
 		if a.Type() == types.DoubleType && b.Type() == types.IntType {

@@ -3,14 +3,30 @@ package verdict
 import (
 	"bytes"
 	"encoding/json"
+	"regexp"
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
+
+var stringOrNonFinite = regexp.MustCompile(`(?s)"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
+
+// finite puts null, which no neighbouring character can extend, in place of the
+// numbers that encoding/json does not know.
+func finite(body string) string {
+	return stringOrNonFinite.ReplaceAllStringFunc(body, func(token string) string {
+		if token[0] == '"' {
+			return token
+		}
+		return "null"
+	})
+}
 
 // judgeWithEncodingJSON is the default rule as a client would write it.
 func judgeWithEncodingJSON(body string) Verdict {
-	text := []byte(strings.TrimPrefix(body, "\uFEFF"))
+	text := []byte(finite(strings.TrimPrefix(body, "\uFEFF")))
 	switch {
 	case body == "":
 		return Verdict{Outcome: Failure}
@@ -41,17 +57,17 @@ func depth(valid []byte) int {
 }
 
 // wantSameParts compares every value inside raw with what encoding/json finds there.
-func wantSameParts(t *testing.T, raw rawJSON) {
+func wantSameParts(t *testing.T, raw rawjson.Value) {
 	var text string
 	var elements []json.RawMessage
 	var members map[string]json.RawMessage
 	switch {
-	case raw.isString() && json.Unmarshal([]byte(raw), &text) == nil:
-		if got := characters(raw); got != utf8.RuneCountInString(text) || raw.text() != text {
-			t.Fatalf("%s has %d characters, %q", raw, got, raw.text())
+	case raw.IsString() && json.Unmarshal([]byte(raw), &text) == nil:
+		if got := characters(raw); got != utf8.RuneCountInString(text) || raw.Text() != text {
+			t.Fatalf("%s has %d characters, %q", raw, got, raw.Text())
 		}
-	case raw.isArray() && json.Unmarshal([]byte(raw), &elements) == nil:
-		for _, value := range raw.children() {
+	case raw.IsArray() && json.Unmarshal([]byte(raw), &elements) == nil:
+		for _, value := range raw.Children() {
 			if len(elements) == 0 || string(value) != string(elements[0]) {
 				t.Fatalf("%s is not the next element of %s", value, raw)
 			}
@@ -61,12 +77,12 @@ func wantSameParts(t *testing.T, raw rawJSON) {
 		if len(elements) > 0 {
 			t.Fatalf("elements of %s were skipped", raw)
 		}
-	case raw.isObject() && json.Unmarshal([]byte(raw), &members) == nil:
+	case raw.IsObject() && json.Unmarshal([]byte(raw), &members) == nil:
 		for name, want := range members {
-			if got := raw.member(name); string(got) != string(want) {
+			if got := member(raw, name); string(got) != string(want) {
 				t.Fatalf("member %q of %s = %s", name, raw, got)
 			}
-			wantSameParts(t, rawJSON(want))
+			wantSameParts(t, rawjson.Value(want))
 		}
 	}
 }
@@ -78,9 +94,9 @@ func FuzzJudge(f *testing.F) {
 	f.Add(`["\ud83d\ude00\ud83d\ud83d\ude00\ude00é\\u\ud83dx\ude00", -1.5e3 , {"" : [ ]}]`)
 	f.Add(strings.Repeat("[", MaxDepth) + strings.Repeat("]", MaxDepth))
 	var rules []*Rule
-	for _, preset := range Presets() {
-		rules = append(rules, compile(f, Spec{Preset: preset}))
-		for shape := range presetCases[preset] {
+	for spec, shapes := range sampleRules {
+		rules = append(rules, compile(f, spec))
+		for shape := range shapes {
 			f.Add(strings.ReplaceAll(shape, "TEXT", `"a\"\\"`))
 		}
 	}
@@ -92,12 +108,12 @@ func FuzzJudge(f *testing.F) {
 			t.Fatalf("got %+v, encoding/json says %+v", got, want)
 		}
 		if want.Outcome != Unreadable && utf8.ValidString(body) {
-			wantSameParts(t, rawJSON(strings.TrimSpace(strings.TrimPrefix(body, "\uFEFF"))))
+			wantSameParts(t, rawjson.Value(strings.TrimSpace(strings.TrimPrefix(body, "\uFEFF"))))
 		}
 		for _, r := range rules {
 			v := judge(t, r, a, plenty)
 			if v.Cost < 0 || v.Cost > MaxCost || want.Outcome == Unreadable && v.Outcome != Unreadable {
-				t.Fatalf("a preset gives %+v where encoding/json says %+v", v, want)
+				t.Fatalf("a rule gives %+v where encoding/json says %+v", v, want)
 			}
 		}
 	})

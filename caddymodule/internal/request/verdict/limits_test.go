@@ -50,15 +50,18 @@ func TestLargeAnswersStayOffTheHeap(t *testing.T) {
 			t.Errorf("%+v = %+v with %d bytes of heap, want %v", spec, v, heap, want)
 		}
 	}
-	for _, preset := range Presets() {
-		for shape, want := range presetCases[preset] {
+	for spec, shapes := range sampleRules {
+		for shape, want := range shapes {
 			if want.outcome == Success && strings.Contains(shape, "TEXT") {
 				body := strings.ReplaceAll(strings.Replace(shape, "TEXT", text, 1), "TEXT", `"x"`)
-				wantNoCopy(Spec{Preset: preset}, want, body)
+				wantNoCopy(spec, want, body)
 			}
 		}
 	}
 	wantNoCopy(Spec{}, charged(1), `{`+text+`:`+text+`,"success":true}`)
+	wantNoCopy(Spec{}, charged(1), `{"text":`+text+`,"confidence":NaN,"success":true}`)
+	wantNoCopy(Spec{Success: "true", Cost: `json("#(c>0)#.c|#")`}, charged(1), `[{"c":NaN,"t":`+text+`},{"c":Infinity}]`)
+	wantNoCopy(Spec{Success: `length() > 0`}, charged(1), text)
 	wantNoCopy(Spec{Success: `size(json("x")) > 0 && json("x") != "" && type(json("x")) == string`}, charged(1), `{"x":`+text+`}`)
 	wantNoCopy(Spec{Success: `size(json("@this")) == 1`}, charged(1), `{`+text+`:1}`)
 	wantNoCopy(Spec{Success: `size(json("@this")) == json("#")`}, charged(1), zeros(2_000_000))
@@ -124,7 +127,7 @@ func BenchmarkJudge(b *testing.B) {
 		body := marker(size)
 		plain := answer(b, body)
 		run("default", Spec{}, size, plain)
-		run("preset", Spec{Preset: "marker"}, size, plain)
+		run("expression", perPage, size, plain)
 		run("gzip", Spec{}, size, answer(b, compress(b, "gzip", body), "Content-Encoding: gzip"))
 	}
 }

@@ -4,81 +4,76 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
-	"unsafe"
+	"unicode"
 
-	"github.com/tidwall/gjson"
+	"github.com/dustin/go-humanize/english"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
 
-// reading is one judgement's access to its answer. It decompresses and
-// validates the body once, and only if the rule asks for it.
+// reading is one judgement's access to its answer. It decompresses and parses
+// the body at most once, and only if the rule asks for it. What it returns
+// points into a spool buffer, and must not be used after close.
 type reading struct {
 	answer  Answer
 	space   *spool.Space
 	maxSize int64
 
-	opened   bool
-	expanded *spool.Buffer // the decompressed body, if it was compressed
-	// Once opened, exactly one of these three is set.
-	root    rawJSON
-	refusal Verdict
-	err     error
+	opened, parsed bool
+	expanded       *spool.Buffer // the decompressed body, if it was compressed
+	body           []byte        // empty unless it has been opened and could be read
+	root           rawjson.Value // Missing unless the body has been parsed and is JSON
+	syntax         rawjson.Syntax
+	respelled      *spool.Buffer // a copy of root for gjson, if one was needed
 
+	// If the body could not be read, problem says what is wrong with it, or err
+	// what went wrong on our side.
+	problem Verdict
+	err     error
 	// beyondLimits is set once the body, or a value in it, has proved too large,
 	// too deep or too strangely encoded for the rule to look into.
 	beyondLimits bool
 
-	explain bool
+	explain bool // whether to collect lookups
 	lookups []Lookup
 }
 
-// document returns the body as valid JSON, or false with refusal or err set.
-// The result points into a spool buffer, so no part of it may outlive close.
-func (rd *reading) document() (rawJSON, bool) {
+// content returns the decompressed body, or false with problem or err set.
+func (rd *reading) content() ([]byte, bool) {
 	if !rd.opened {
 		rd.opened = true
-		rd.root, rd.refusal, rd.err = rd.open()
-		if rd.root == missing && rd.refusal != notJSON {
-			rd.beyondLimits = true
-		}
+		rd.body, rd.problem, rd.err = rd.open()
+		rd.beyondLimits = rd.beyondLimits || rd.problem.Outcome == Unreadable
 	}
-	return rd.root, rd.root != missing
+	return rd.body, len(rd.body) > 0
 }
 
-var notJSON = unreadable("the body is not JSON")
-
-func (rd *reading) open() (rawJSON, Verdict, error) {
+func (rd *reading) open() ([]byte, Verdict, error) {
 	if rd.answer.Body.Len() > rd.maxSize {
-		return missing, unreadable("the body is over the limit of %d bytes", rd.maxSize), nil
+		return nil, unreadable("the body is over the limit of %s", inBytes(rd.maxSize)), nil
 	}
 	body, err := rd.answer.Body.Bytes()
 	if err != nil {
-		return missing, Verdict{}, err
+		return nil, Verdict{}, err
 	}
 	if name := contentCoding(rd.answer.Header); name != identity {
 		rd.expanded = rd.space.NewBuffer(rd.maxSize)
 		if err := decompress(rd.expanded, body, name); err != nil {
-			refusal, err := rd.undecodable(name, err)
-			return missing, refusal, err
+			problem, err := rd.undecodable(name, err)
+			return nil, problem, err
 		}
-		if body, err = rd.expanded.Bytes(); err != nil {
-			return missing, Verdict{}, err
+		body, err = rd.expanded.Bytes()
+		if err != nil {
+			return nil, Verdict{}, err
 		}
 	}
 	if len(body) == 0 {
-		return missing, Verdict{Outcome: Failure}, nil
+		return nil, withoutBody(rd.answer), nil
 	}
-
-	text := strings.TrimPrefix(unsafe.String(&body[0], len(body)), "\uFEFF")
-	switch {
-	case tooDeep(text):
-		return missing, unreadable("the body nests deeper than %d levels", MaxDepth), nil
-	case !gjson.Valid(text):
-		return missing, notJSON, nil
-	}
-	return rawJSON(strings.TrimSpace(text)), Verdict{}, nil
+	return body, Verdict{}, nil
 }
 
 // undecodable sorts an error of decompress into a verdict or a failure of ours.
@@ -87,7 +82,7 @@ func (rd *reading) undecodable(name coding, err error) (Verdict, error) {
 	case errors.Is(err, spool.ErrFull):
 		return Verdict{}, err
 	case errors.Is(err, spool.ErrTooLarge):
-		return unreadable("the body decompresses to more than the limit of %d bytes", rd.maxSize), nil
+		return unreadable("the body decompresses to more than the limit of %s", inBytes(rd.maxSize)), nil
 	case errors.Is(err, errUnknownCoding):
 		return unreadable("the body's Content-Encoding, %.40q, is not one of gzip, deflate and zstd", name), nil
 	case errors.Is(err, errWindowTooLarge):
@@ -96,20 +91,106 @@ func (rd *reading) undecodable(name coding, err error) (Verdict, error) {
 	return Verdict{Outcome: CutOff, Cause: "the body's " + string(name) + " stream is truncated or corrupt"}, nil
 }
 
-// header returns all values of a field as one, as HTTP defines it, so that two
-// lines that each give a cost make no number.
+func inBytes(n int64) string {
+	return strconv.FormatInt(n, 10) + " " + english.PluralWord(int(min(n, 2)), "byte", "")
+}
+
+// document returns the body as JSON, or false with problem or err set. NaN and
+// the infinities pass, because Python backends write them.
+func (rd *reading) document() (rawjson.Value, bool) {
+	body, ok := rd.content()
+	if ok && !rd.parsed {
+		rd.parsed = true
+		rd.root, rd.syntax = rawjson.Parse(rawjson.View(body), MaxDepth)
+		if rd.syntax == rawjson.TooDeep {
+			rd.problem, rd.beyondLimits = unreadable("the body nests deeper than %d levels", MaxDepth), true
+		} else if rd.syntax == rawjson.Malformed {
+			rd.problem = unreadable("the body is not JSON")
+		}
+	}
+	return rd.root, rd.root != rawjson.Missing
+}
+
+// valueAt returns the value at a GJSON path in the body, which may be Missing,
+// or false with problem or err set.
+func (rd *reading) valueAt(path string) (rawjson.Value, bool) {
+	root, ok := rd.document()
+	if !ok {
+		return rawjson.Missing, false
+	}
+	v, rest, done := follow(root, path)
+	if done {
+		return v, true
+	}
+	if rd.syntax == rawjson.NonFinite && (strings.Contains(string(v), "NaN") || strings.Contains(string(v), "Infinity")) {
+		root, rd.err = rd.respell()
+		if rd.err != nil {
+			return rawjson.Missing, false
+		}
+		v, _, _ = follow(root, path)
+	}
+	return query(v, rest), true
+}
+
+// respell returns the body in a spelling that gjson can query. The copy is held
+// as a decompressed body is: in the spool, so on disk if it is large.
+func (rd *reading) respell() (rawjson.Value, error) {
+	if rd.err != nil {
+		return rawjson.Missing, rd.err
+	}
+	if rd.respelled == nil {
+		rd.respelled = rd.space.NewBuffer(rd.maxSize)
+		if err := rawjson.Respell(rd.respelled, rd.root); err != nil {
+			return rawjson.Missing, err
+		}
+	}
+	text, err := rd.respelled.Bytes()
+	return rawjson.Value(rawjson.View(text)), err
+}
+
+func (rd *reading) close() {
+	for _, buffer := range [...]*spool.Buffer{rd.expanded, rd.respelled} {
+		if buffer != nil {
+			_ = buffer.Close() // the verdict stands whatever becomes of a temporary file
+		}
+	}
+}
+
+// header returns all values of a field joined into one, as HTTP defines it. So
+// two header lines that each give a cost do not make a number.
 func header(h http.Header, name string) string {
 	return strings.Join(h.Values(name), ", ")
 }
 
+// note adds a value that the rule read to the lookups, unless it is there already.
 func (rd *reading) note(call, value string) {
-	if lookup := (Lookup{call, value}); !slices.Contains(rd.lookups, lookup) {
+	lookup := Lookup{call, value}
+	if !slices.Contains(rd.lookups, lookup) {
 		rd.lookups = append(rd.lookups, lookup)
 	}
 }
 
-func (rd *reading) close() {
-	if rd.expanded != nil {
-		_ = rd.expanded.Close() // the verdict stands whatever becomes of a temporary file
+// describe returns a JSON value as a Lookup shows it.
+func describe(v rawjson.Value) string {
+	if v == rawjson.Missing {
+		return "null (missing)"
 	}
+	return shorten(string(v))
+}
+
+// shorten returns a copy of the start of s that is safe to print on one line.
+func shorten(s string) string {
+	const shown = 80
+	var out strings.Builder
+	for i, c := range s {
+		switch {
+		case i >= shown:
+			return out.String() + "… (" + strconv.Itoa(len(s)) + " bytes)"
+		case unicode.IsPrint(c):
+			out.WriteRune(c)
+		default:
+			out.WriteByte(' ')
+		}
+	}
+	return out.String()
 }

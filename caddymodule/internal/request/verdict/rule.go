@@ -3,16 +3,9 @@ package verdict
 import (
 	"cmp"
 	"fmt"
-	"math"
-	"regexp"
-	"strconv"
-	"strings"
+	"slices"
 
 	"cel.dev/cel-go/cel"
-	"cel.dev/cel-go/common/types"
-	"cel.dev/cel-go/common/types/ref"
-
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
 
 // Spec is a rule as the operator writes it. The zero Spec is the default rule:
@@ -23,7 +16,8 @@ type Spec struct {
 	Success string `json:"success,omitempty"`
 	// Failure is a CEL expression that holds for an answer that is delivered free.
 	// If it is set, a 2xx answer that is neither a success nor a failure is
-	// Unreadable. If not, whatever is not a success is a failure.
+	// Unreadable. If not, whatever is not a success is a failure. If it calls
+	// status(), it must also hold for an answer that is not 2xx to be delivered.
 	Failure string `json:"failure,omitempty"`
 	// Cost is a CEL expression for the number of scans that a success costs.
 	Cost string `json:"cost,omitempty"`
@@ -106,156 +100,32 @@ func (r *Rule) Spec() Spec {
 
 // ReadsBody reports whether the rule can need the body's content. If not, it
 // never decompresses or parses one, so any format and any encoding will do.
-func (r *Rule) ReadsBody() bool { return r.success == nil || r.calls(jsonFunction) }
+func (r *Rule) ReadsBody() bool {
+	return r.success == nil || r.calls(jsonFunction) || r.calls(lengthFunction)
+}
 
-// CountsFiles reports whether the rule calls files(), and so needs Answer.Files.
-func (r *Rule) CountsFiles() bool { return r.calls(filesFunction) }
+// JudgesErrors reports whether the failure expression calls status(). Only then
+// can an answer that is not 2xx be withheld, so it too must be judged whole.
+func (r *Rule) JudgesErrors() bool { return r.failure.calls(statusFunction) }
 
 func (r *Rule) calls(f function) bool {
 	return r.success.calls(f) || r.failure.calls(f) || r.cost.calls(f)
 }
 
-// Judge returns the verdict on a. A compressed body is expanded in space, up to
-// maxSize bytes, for the length of the call. The error reports a failure of
-// ours, such as spool.ErrFull; whatever is wrong with the answer is a verdict.
-func (r *Rule) Judge(a Answer, space *spool.Space, maxSize int64) (Verdict, error) {
-	return r.judge(&reading{answer: a, space: space, maxSize: maxSize})
-}
-
-// Explain is Judge, and also returns the values that the rule read, in order.
-// An expression that cannot be evaluated is listed too, with its error.
-func (r *Rule) Explain(a Answer, space *spool.Space, maxSize int64) (Verdict, []Lookup, error) {
-	rd := &reading{answer: a, space: space, maxSize: maxSize, explain: true}
-	v, err := r.judge(rd)
-	return v, rd.lookups, err
-}
-
-func (r *Rule) judge(rd *reading) (Verdict, error) {
-	switch a := rd.answer; {
-	case a.Status < 200 || a.Status > 299:
-		return Verdict{Outcome: NotOK}, nil
-	case a.Body == nil || a.Body.Len() == 0:
-		return Verdict{Outcome: Failure}, nil
-	}
-	defer rd.close()
-	v := r.judgeSuccess(rd)
-	switch {
-	case v.Outcome == Success:
-		v = r.judgeCost(rd)
-	case r.failure != nil:
-		v = r.judgeFailure(rd, v)
-	}
-	// CEL's || and && can reach a result past a failed json(). That lets one
-	// rule serve JSON and other formats, but it excuses no broken or empty body.
-	switch {
-	case rd.err != nil:
-		return Verdict{}, rd.err
-	case rd.refusal.Outcome == CutOff, rd.refusal.Outcome == Failure:
-		return rd.refusal, nil
-	}
-	return v, nil
-}
-
-func (r *Rule) judgeSuccess(rd *reading) Verdict {
-	if r.success == nil {
-		return judgeByDefault(rd)
-	}
-	value, refusal := r.success.evaluate(rd, "success")
-	switch value {
-	case nil:
-		return refusal
-	case types.True:
-		return Verdict{Outcome: Success}
-	}
-	return Verdict{Outcome: Failure}
-}
-
-func judgeByDefault(rd *reading) Verdict {
-	root, ok := rd.document()
-	if !ok {
-		return rd.refusal
-	}
-	success := root.member("success")
-	if rd.explain {
-		rd.note(`json("success")`, success.describe())
-	}
-	if success == "true" {
-		return Verdict{Outcome: Success}
-	}
-	return Verdict{Outcome: Failure, NoSuccessMember: success == missing}
-}
-
-// judgeFailure applies the failure expression to an answer that was not found
-// to be a success. notSuccess is what the success expression made of it.
-func (r *Rule) judgeFailure(rd *reading, notSuccess Verdict) Verdict {
-	// A backend's error often lacks the members that the success expression needs,
-	// and the client should still get it. But an answer that was only too large
-	// for us to read may be a success, and must not leave as a free failure.
-	if notSuccess.Outcome == Unreadable && rd.beyondLimits {
-		return notSuccess
-	}
-	value, refusal := r.failure.evaluate(rd, "failure")
-	switch {
-	case value == types.True:
-		return Verdict{Outcome: Failure}
-	case notSuccess.Outcome == Unreadable:
-		return notSuccess
-	case value == nil:
-		return refusal
-	}
-	neither := unreadable("neither the success expression nor the failure expression holds")
-	neither.NoSuccessMember = notSuccess.NoSuccessMember
-	return neither
-}
-
-func (r *Rule) judgeCost(rd *reading) Verdict {
-	if r.cost == nil {
-		return Verdict{Outcome: Success, Cost: 1}
-	}
-	value, refusal := r.cost.evaluate(rd, "cost")
-	if value == nil {
-		return refusal
-	}
-	cost, fault := scans(value)
-	if fault != "" {
-		return unreadable("the cost is %s", fault)
-	}
-	return Verdict{Outcome: Success, Cost: cost}
-}
-
-var decimal = regexp.MustCompile(`^-?[0-9]+(\.[0-9]+)?$`)
-
-// scans returns the number of scans that a cost's value stands for, or else
-// what is wrong with it, in words that do not repeat the value.
-func scans(value ref.Val) (cost int64, fault string) {
-	n := math.NaN()
-	switch v := value.(type) {
-	case types.Null:
-		return 0, "missing"
-	case types.Int:
-		n = float64(v)
-	case types.Uint:
-		n = float64(v)
-	case types.Double:
-		n = float64(v)
-	case types.String:
-		text := strings.TrimSpace(string(v))
-		if text == "" {
-			return 0, "missing"
+// CountedFields returns the keys that the rule needs in Answer.Files: each name
+// that it gives to files(), and "" if it calls files() without one. It returns
+// nil if the rule counts nothing.
+func (r *Rule) CountedFields() []string {
+	var names []string
+	for _, e := range [...]*expression{r.success, r.failure, r.cost} {
+		if e == nil {
+			continue
 		}
-		if decimal.MatchString(text) {
-			n, _ = strconv.ParseFloat(text, 64) // out of range gives an infinity
+		for _, in := range e.inputs {
+			if in.function == filesFunction && !slices.Contains(names, in.argument) {
+				names = append(names, in.argument)
+			}
 		}
 	}
-	switch {
-	case math.IsNaN(n):
-		return 0, "not a number"
-	case n < 0:
-		return 0, "negative"
-	case n > MaxCost:
-		return 0, fmt.Sprintf("over the limit of %d scans", MaxCost)
-	case n != math.Trunc(n):
-		return 0, "not a whole number"
-	}
-	return int64(n), ""
+	return names
 }

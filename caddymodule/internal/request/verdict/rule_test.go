@@ -80,14 +80,18 @@ func check(t testing.TB, spec Spec, want result, body string, fields ...string) 
 }
 
 var defaultRuleCases = map[string]result{
-	`{"success":true}`:                                    charged(1),
-	"\uFEFF\r\n {\t\"success\" : true }\n":                charged(1),
-	`{"text":"a\\","list":[{"b":"]}"}],"success":true}`:   charged(1),
-	`{"succ\u0065ss":true}`:                               charged(1),
-	`{"\u0073\u0075\u0063\u0063\u0065\u0073\u0073":true}`: charged(1),
-	`{"success":false,"success":true}`:                    charged(1),
-	"{\"text\":\"\xff\",\"success\":true}":                charged(1),
+	`{"success":true}`:                                                              charged(1),
+	"\uFEFF\r\n {\t\"success\" : true }\n":                                          charged(1),
+	`{"text":"a\\","list":[{"b":"]}"}],"success":true}`:                             charged(1),
+	`{"succ\u0065ss":true}`:                                                         charged(1),
+	`{"\u0073\u0075\u0063\u0063\u0065\u0073\u0073":true}`:                           charged(1),
+	`{"success":false,"success":true}`:                                              charged(1),
+	"{\"text\":\"\xff\",\"success\":true}":                                          charged(1),
+	`{"success": true, "confidence": NaN}`:                                          charged(1),
+	`{ "a" : [ Infinity , -Infinity, { }, [ ], "NaN", -1.5e3 ] , "success": true }`: charged(1),
 
+	`{"success":NaN}`:                                free,
+	`{"success":false,"confidence":NaN}`:             free,
 	`{"success":true,"success":false}`:               free,
 	`{"success":true,"succ\u0065ss":false}`:          free,
 	`{"success":false}`:                              free,
@@ -104,15 +108,26 @@ var defaultRuleCases = map[string]result{
 	`{}`:                                             free,
 	``:                                               free,
 
-	`{"success":true`:                   withheld,
-	`{"success":true}x`:                 withheld,
-	`{"success":true}{"success":true}`:  withheld,
-	`{"success":true,"score":NaN}`:      withheld,
-	`{"success":true,}`:                 withheld,
-	"name,born\n" + secret + ",1815\n":  withheld,
-	"\uFEFF\uFEFF" + `{"success":true}`: withheld,
-	"\uFEFF":                            withheld,
-	" ":                                 withheld,
+	`{"success":true`:                          withheld,
+	`{"success":true}x`:                        withheld,
+	`{"success":true}{"success":true}`:         withheld,
+	`{"success":true,"score":nan}`:             withheld,
+	`{"success":true,"score":-NaN}`:            withheld,
+	`{"success":true,"score":+Infinity}`:       withheld,
+	`{"success":true,"score":Inf}`:             withheld,
+	`{"success":true,"score":NaN1}`:            withheld,
+	`{"success":true,NaN:1}`:                   withheld,
+	`{"success":true,"score":[NaN,]}`:          withheld,
+	`{"success":true,"score":[NaN NaN]}`:       withheld,
+	`{"success":true,"score":[NaN}}`:           withheld,
+	`{"success":true,"score":NaN}x`:            withheld,
+	`{"success":true,"score":NaN`:              withheld,
+	`{"success":true,"score":NaN,"text":"\x"}`: withheld,
+	`{"success":true,}`:                        withheld,
+	"name,born\n" + secret + ",1815\n":         withheld,
+	"\uFEFF\uFEFF" + `{"success":true}`:        withheld,
+	"\uFEFF":                                   withheld,
+	" ":                                        withheld,
 }
 
 func TestDefaultRuleAndItsExpressionAgree(t *testing.T) {
@@ -129,8 +144,8 @@ func TestNoSuccessMember(t *testing.T) {
 			t.Errorf("NoSuccessMember on %s = %t", body, v.NoSuccessMember)
 		}
 	}
-	if check(t, Spec{Preset: "marker"}, free, `{}`).NoSuccessMember {
-		t.Error("NoSuccessMember is set under a preset")
+	if check(t, perPage, free, `{}`).NoSuccessMember {
+		t.Error("NoSuccessMember is set under an expression")
 	}
 }
 
@@ -240,7 +255,11 @@ func TestBodyIsReadOnlyWhenNeeded(t *testing.T) {
 
 func TestCompileErrors(t *testing.T) {
 	for spec, want := range map[Spec]string{
-		{Preset: "Marker"}:                  "[docling marker mineru",
+		{Failure: `json("a") ==`}:           "failure: ERROR",
+		{Failure: `files()`}:                "gives int, but must give true or false",
+		{Cost: `files(1)`}:                  "files() takes no argument, or one string",
+		{Cost: `files("")`}:                 "files() takes no argument, or one string",
+		{Cost: `length("a")`}:               "length() takes no argument",
 		{Success: `json("a") ==`}:           "success: ERROR: <input>:1:13: Syntax error",
 		{Success: " "}:                      "Syntax error",
 		{Success: `status == 200`}:          "undeclared reference to 'status'",
@@ -291,7 +310,7 @@ func TestExplain(t *testing.T) {
 }
 
 func TestRuleIsSharedByGoroutines(t *testing.T) {
-	r := compile(t, Spec{Preset: "paddlehub"})
+	r := compile(t, Spec{Success: `json("status") == "000"`, Cost: `json("results.#")`})
 	var judges sync.WaitGroup
 	for pages := range 8 {
 		name := []coding{"gzip", "zstd"}[pages%2]

@@ -17,31 +17,37 @@ const (
 	MaxDepth = 512
 )
 
-// Answer is what the backend sent.
+// Answer is what the backend sent, with what a rule may ask about the request.
 type Answer struct {
 	Status int
 	Header http.Header
 	// Body is as received, so still compressed. Nil is the same as empty.
 	Body *spool.Buffer
-	// Files is the number of documents in the request, which files() gives. It is
-	// needed only if the rule CountsFiles.
-	Files int
+	// Files has a count for each of the rule's CountedFields.
+	Files FileCounts
 }
 
-// Outcome is the kind of a verdict. Only Success is charged; the zero value is
-// no outcome, so a verdict that came with an error is never mistaken for it.
+// FileCounts is what files() gives for one request: under "" the number of its
+// documents, and under a field's name the number of items in that field.
+type FileCounts map[string]int
+
+func (a Answer) is2xx() bool { return a.Status >= 200 && a.Status <= 299 }
+
+// Outcome is the kind of a verdict. Only Success is charged. The zero value is
+// none of them, so the empty verdict that comes with an error is never charged.
 type Outcome uint8
 
 const (
-	// Success is a 2xx answer for which the rule holds.
+	// Success is a 2xx answer for which the success expression holds.
 	Success Outcome = iota + 1
-	// Failure is a 2xx answer for which the rule does not hold, or that has no body.
+	// Failure is a 2xx answer that is delivered free: it has no body, or it is no
+	// success and the failure expression, if there is one, holds.
 	Failure
-	// NotOK is an answer that is not 2xx.
+	// NotOK is an answer that is not 2xx, and is delivered free.
 	NotOK
-	// Unreadable is a 2xx answer from which the rule gets no result or no valid cost.
+	// Unreadable is an answer that the rule can neither price nor call a failure.
 	Unreadable
-	// CutOff is a 2xx answer whose compressed stream is truncated or corrupt.
+	// CutOff is an answer whose compressed stream is truncated or corrupt.
 	CutOff
 )
 
