@@ -128,6 +128,7 @@ func (a *App) Provision(ctx caddy.Context) (err error) {
 	for name, p := range a.Plans {
 		a.settings.Plans[quota.PlanName(name)] = p.compile(name, a.Webhook != nil)
 	}
+	a.settings.Plans.LinkWindows()
 	return nil
 }
 

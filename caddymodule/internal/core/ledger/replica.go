@@ -293,7 +293,11 @@ func (r *Replica) conclude(call *Call, result quota.Result) {
 		id = c.Request
 	case *quota.Release:
 		id = c.Request
+	case *quota.Settle:
+		id = c.Request
 	case *quota.Accept:
+		id = c.Job
+	case *quota.Finish:
 		id = c.Job
 	}
 	// A request that is released, or handed over as a job, may never get a notice.

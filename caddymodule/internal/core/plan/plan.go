@@ -3,6 +3,7 @@ package plan
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,8 +14,8 @@ import (
 const (
 	DefaultWindow      = time.Minute
 	DefaultPollRate    = 240
-	DefaultConcurrency = 10 // on job routes
-	DefaultQueue       = 30 // on job routes
+	DefaultConcurrency = quota.JobConcurrency // on job routes
+	DefaultQueue       = 30                   // on job routes
 )
 
 // MaxRate is the most requests that a window can allow.
@@ -43,6 +44,26 @@ func (s Set) Names() []quota.PlanName {
 	}
 	slices.Sort(names)
 	return names
+}
+
+// LinkWindows gives each plan that has a rate the rates of the plans whose windows
+// are longer. An account that moves to one of those then finds its earlier requests
+// counted there. Call it once, before the plans are in use.
+func (s Set) LinkWindows() {
+	highest := map[time.Duration]int64{} // the highest limit of each span
+	for _, p := range s {
+		if rate := p.Terms.Rate; rate.Limit > 0 {
+			highest[rate.Per] = max(highest[rate.Per], rate.Limit)
+		}
+	}
+	spans := slices.Sorted(maps.Keys(highest))
+	for _, p := range s {
+		for _, span := range spans {
+			if p.Terms.Rate.Limit > 0 && span > p.Terms.Rate.Per {
+				p.Terms.LongerRates = append(p.Terms.LongerRates, quota.Rate{Limit: highest[span], Per: span})
+			}
+		}
+	}
 }
 
 // UnknownError names a plan that the configuration lacks; "" if an account has none.

@@ -25,13 +25,18 @@ type AccountState struct {
 
 // activity is what only an account with open requests or kept jobs needs.
 type activity struct {
-	open        int       // tickets
-	waiting     []*ticket // for scans, in order
-	queue       []*ticket // for a place, in order
+	open        []*ticket // all its tickets, oldest first
+	waiting     []*ticket // those that wait for scans, in order
+	queue       []*ticket // those that wait for a place, in order
+	settling    []*ticket // successes that wait for other holds to end, in order
 	running     int       // tickets that take a place
 	runningJobs []*ticket
-	keptJobs    int
-	keptBytes   int64
+	keptJobs    int   // ended ones included
+	keptBytes   int64 // of their uploads and results
+
+	// raisedTo, if set, is terms that can give no open ticket anything more. It only
+	// saves going through the tickets for each request, so a snapshot leaves it out.
+	raisedTo *Terms
 }
 
 // Book is an account's usage in one month. Trial scans have books of their
@@ -49,7 +54,7 @@ type Book struct {
 	Held     Scans      `cbor:"10,keyasint,omitzero"`
 	Days     []DayUsage `cbor:"11,keyasint,omitempty"` // kept for the two newest months
 
-	Fired   []Threshold            `cbor:"12,keyasint,omitempty"`
+	Fired   []Firing               `cbor:"12,keyasint,omitempty"`
 	Refunds map[RequestID]Refunded `cbor:"13,keyasint,omitempty"`
 }
 
@@ -65,6 +70,7 @@ type Refunded struct {
 	Reason Reason  `cbor:"2,keyasint,omitzero"`
 }
 
+// account finds an account, and adds it if the ledger has none of that id.
 func (s *State) account(id AccountID) *account {
 	a := s.accounts[id]
 	if a == nil {
@@ -81,13 +87,18 @@ func (a *account) activate() {
 	}
 }
 
-// shrink frees what the account no longer needs, and reports whether nothing is left.
-func (a *account) shrink(now time.Duration) bool {
-	if a.activity != nil && a.open == 0 && a.keptJobs == 0 {
+// shrink frees what the account no longer needs.
+func (a *account) shrink(now time.Duration) {
+	if a.activity != nil && len(a.open) == 0 && a.keptJobs == 0 {
 		a.activity = nil
 	}
-	noRequests, noPolls := a.Windows[Requests].shrink(now), a.Windows[Polls].shrink(now)
-	return noRequests && noPolls && a.activity == nil && len(a.Books) == 0
+	a.Windows[Requests].clearIfIdle(now)
+	a.Windows[Polls].clearIfIdle(now)
+}
+
+// isEmpty reports whether the ledger loses nothing by forgetting the account.
+func (a *account) isEmpty() bool {
+	return a.activity == nil && len(a.Books) == 0 && len(a.Windows[Requests].Stamps) == 0 && len(a.Windows[Polls].Stamps) == 0
 }
 
 // book finds a book. The pointer is valid until the next openBook.
@@ -100,7 +111,8 @@ func (a *account) book(month Month, trial bool) *Book {
 	return nil
 }
 
-// openBook returns the month's book under terms, and notes those in it.
+// openBook returns the book that a month's scans go to under terms, and adds it if
+// there is none. It records the terms' plan in the book, for the statement.
 func (a *account) openBook(month Month, terms *Terms) *Book {
 	b := a.book(month, terms.Once)
 	if b == nil {
@@ -116,8 +128,8 @@ func (a *account) openBook(month Month, terms *Terms) *Book {
 	return b
 }
 
-// pruneBooks makes room for one more. It goes by count, not by age, so that a
-// clock that leaps ahead erases nothing.
+// pruneBooks drops old books and their daily figures before a new month is opened.
+// It goes by count, not by age, so that a clock that leaps ahead erases nothing.
 func (a *account) pruneBooks(opening Month) {
 	newer := 0
 	for i := len(a.Books) - 1; i >= 0; i-- {
@@ -128,13 +140,14 @@ func (a *account) pruneBooks(opening Month) {
 		if b.Trial {
 			continue
 		}
-		if newer++; newer >= MonthsKept && b.Held == 0 {
+		newer++
+		if newer >= MonthsKept && b.Held == 0 {
 			a.Books = slices.Delete(a.Books, i, i+1)
 		}
 	}
 }
 
-// period yields the books that share one limit.
+// period yields the books that share one limit: that of the month, or all of the trial.
 func (a *account) period(month Month, trial bool) iter.Seq[*Book] {
 	return func(yield func(*Book) bool) {
 		for i := range a.Books {
@@ -145,13 +158,16 @@ func (a *account) period(month Month, trial bool) iter.Seq[*Book] {
 	}
 }
 
+// usage adds up the period that a month's scans count in under terms.
 func (a *account) usage(month Month, terms *Terms) Usage {
 	u := Usage{Month: month, Trial: terms.Once, Included: terms.Included, Limit: terms.Included + terms.Overage}
 	for b := range a.period(month, terms.Once) {
 		u.Used += b.Used
 		u.Held += b.Held
-		u.Limit += b.Granted
+		u.Granted += b.Granted
+		u.Overage += b.Overage
 	}
+	u.Limit += u.Granted
 	if terms.Included == Unlimited {
 		u.Limit = Unlimited
 	}
@@ -173,11 +189,14 @@ func (b *Book) add(admitted Instant, scans Scans) {
 	}
 }
 
-// bookOverage follows a change that has been made to a book's Used, or with a
-// negative one a grant, and returns the change to its Overage. Settling it now
-// keeps a later change of plan from turning included scans into overage.
+// bookOverage works out how much of a change is overage, adds that to the book's
+// Overage, and returns it. Call it after changing the book's Used by change, or
+// after a grant of -change scans. A negative change reduces overage first.
+//
+// Overage is fixed when scans are booked, so that a later change of plan turns no
+// included scan into overage, nor the other way round.
 func (a *account) bookOverage(b *Book, change Scans) Scans {
-	var beyond Scans
+	var beyond Scans // how far the scans that are not yet overage exceed the included and granted ones
 	if b.Included != Unlimited {
 		beyond = -b.Included
 		for each := range a.period(b.Month, b.Trial) {

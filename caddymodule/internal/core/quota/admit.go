@@ -1,6 +1,9 @@
 package quota
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 const (
 	// MaxWaiters bounds the requests of one account that wait for a hold to end.
@@ -9,7 +12,8 @@ const (
 	MaxBacklog = 250_000
 )
 
-// Admit runs the window check and, with a Reserve, those of scans and places.
+// Admit asks whether a request may go on. It counts the request in its window, and
+// with a Reserve it also takes a hold and a place, or lines the request up for them.
 // Its result has the window, and the usage unless the window refused it.
 type Admit struct {
 	Request RequestID `cbor:"1,keyasint,omitzero"`
@@ -29,42 +33,38 @@ type Admit struct {
 }
 
 func (c *Admit) apply(s *State, author *NodeState) Result {
-	var result Result
-	// refuse reports whether the refusal stands, as it does outside shadow mode.
-	refuse := func(outcome Outcome) bool {
-		if !c.Shadow {
-			result.Outcome = outcome
-		} else if result.Would == Unknown {
-			result.Would = outcome
-		}
-		return !c.Shadow
-	}
 	if s.Restoring() {
 		return Result{Outcome: Maintenance}
 	}
-	if s.maintenance && c.Lane != Counted && refuse(Maintenance) {
-		return result
+	var result Result
+	if s.maintenance && c.Lane != Counted {
+		if !c.Shadow {
+			return Result{Outcome: Maintenance}
+		}
+		result.Would = Maintenance
 	}
 
 	a := s.account(c.Account)
-	if a.Plan != c.Terms.Plan {
+	if a.Plan != c.Terms.Plan { // otherwise the account keeps its own copy of the name, and the entry's is freed
 		a.Plan = c.Terms.Plan
 	}
-	if rate := c.Terms.rate(c.Lane); rate.Limit > 0 {
-		var full bool
-		if result.Window, full = a.Windows[c.Lane].refusal(rate, s.elapsed); !full {
-			result.Window = a.Windows[c.Lane].take(rate, s.elapsed)
-		} else if refuse(RateLimited) {
-			return result
-		}
+	window, full := s.countInWindow(a, c)
+	if full && !c.Shadow {
+		return Result{Outcome: RateLimited, Window: window}
+	}
+	result.Window = window
+	if full {
+		result.Would = cmp.Or(result.Would, RateLimited)
+	}
+	// Only a request's first command is sure to have fresh terms. A later one may follow a long upload.
+	if c.Lane != Counted && !s.underVersion1() {
+		s.raise(a, c.Terms)
 	}
 
-	result.Usage = a.usage(s.now.Month(), c.Terms)
-	if job := s.repeated(a, c.Key); job != nil {
-		result.Outcome, result.Job = Repeat, job.ID
-		return result
-	}
-	switch {
+	switch original := s.jobOfKey(a, c.Key); {
+	case original != nil:
+		original.Repeated = true
+		result.Outcome, result.Job = Repeat, original.ID
 	case c.Reserve <= 0:
 		result.Outcome = Admitted
 	case s.tickets[c.Request] != nil || s.jobs[c.Request] != nil:
@@ -72,22 +72,35 @@ func (c *Admit) apply(s *State, author *NodeState) Result {
 	case len(s.pending) >= MaxBacklog:
 		result.Outcome = Backlogged
 	default:
-		outcome := a.judge(result.Usage, c.Terms, c.Shadow)
+		a.activate()
+		outcome := a.judge(a.usage(s.now.Month(), c.Terms), c.Terms, c.Shadow)
 		if c.Shadow {
 			if outcome == Exhausted || outcome == QueueFull {
-				refuse(outcome)
+				result.Would = cmp.Or(result.Would, outcome)
 			}
 			outcome = Admitted
 		}
 		result.Outcome = s.issue(c, a, author, outcome)
-		result.Usage = a.usage(s.now.Month(), c.Terms)
 	}
+	result.Usage = a.usage(s.now.Month(), c.Terms)
 	return result
 }
 
-// judge runs the checks of scans and places.
+// countInWindow gives the request a slot in its window, unless that is full.
+func (s *State) countInWindow(a *account, c *Admit) (window Window, full bool) {
+	rate, others := c.Terms.rates(c.Lane)
+	switch {
+	case rate.Limit <= 0:
+		return Window{}, false
+	case s.underVersion1():
+		return a.Windows[c.Lane].countUnderVersion1(rate, s.elapsed)
+	}
+	return a.Windows[c.Lane].count(rate, others, s.elapsed)
+}
+
+// judge says what becomes of a request that wants a hold: Admitted, Queued,
+// Waiting, Exhausted or QueueFull. It changes nothing.
 func (a *account) judge(u Usage, terms *Terms, shadow bool) Outcome {
-	a.activate()
 	switch {
 	case u.Limited() && u.Remaining() == 0:
 		return Exhausted
@@ -95,13 +108,16 @@ func (a *account) judge(u Usage, terms *Terms, shadow bool) Outcome {
 		return Waiting
 	case terms.Concurrency == 0 || len(a.queue) == 0 && a.running < terms.Concurrency:
 		return Admitted
-	case shadow && a.running >= terms.Concurrency+terms.Queue, len(a.queue) >= terms.Queue:
+	case len(a.queue) >= terms.Queue:
+		return QueueFull
+	case shadow && a.running >= terms.Concurrency+terms.Queue: // in shadow mode, those that would queue are running
 		return QueueFull
 	}
 	return Queued
 }
 
-// issue gives a request the ticket that outcome calls for, if any.
+// issue opens a ticket for a request that judge has not refused. It returns
+// the outcome, or a refusal if the account has no room for one more ticket or job.
 func (s *State) issue(c *Admit, a *account, author *NodeState, outcome Outcome) Outcome {
 	switch {
 	case outcome != Admitted && !outcome.Pending():
@@ -117,17 +133,21 @@ func (s *State) issue(c *Admit, a *account, author *NodeState, outcome Outcome) 
 		Reserve: min(c.Reserve, MaxScans), Shadow: c.Shadow, ClientID: c.ClientID, Admitted: s.now,
 	}}
 	s.tickets[t.ID] = t
-	a.open++
+	a.open = append(a.open, t)
+	if !a.raisedTo.equal(c.Terms) {
+		a.raisedTo = nil
+	}
 	if c.Job != nil {
 		s.addJob(t, c)
 	}
-	s.place(t, outcome)
+	s.enter(t, outcome)
 	return outcome
 }
 
-// Foresee returns the refusal that the command would get if it were appended
-// now, where that is certain and would change nothing, so that a flood costs no
-// disk. The log's clock is taken to be between least and most past the last entry.
+// Foresee lets a node refuse a request without writing to the log, so that a flood
+// costs no disk. It returns the refusal that the command would get, if that is certain
+// and the command would change nothing that matters. The node does not know the log's
+// clock exactly: it gives the least and the most that may have passed since the last entry.
 func (s *State) Foresee(c *Admit, least, most time.Duration) (Result, bool) {
 	if c.Shadow || c.Lane == Counted {
 		return Result{}, false
@@ -136,11 +156,15 @@ func (s *State) Foresee(c *Admit, least, most time.Duration) (Result, bool) {
 	if s.maintenance || s.Restoring() {
 		return Result{Outcome: Maintenance, At: now}, true
 	}
-	a, rate := s.accounts[c.Account], c.Terms.rate(c.Lane)
+	a := s.accounts[c.Account]
+	rate, _ := c.Terms.rates(c.Lane)
 	if a == nil || rate.Limit <= 0 {
 		return Result{}, false
 	}
 	w := &a.Windows[c.Lane]
+	if !w.keepsFor(rate, s.elapsed+most) {
+		return Result{}, false // the command must be written, for the window to learn its rate
+	}
 	if _, full := w.refusal(rate, s.elapsed+most); !full {
 		return Result{}, false
 	}

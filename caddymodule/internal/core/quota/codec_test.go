@@ -21,6 +21,7 @@ func everyCommand() []quota.Command {
 		Plan: "starter", Rate: quota.Rate{Limit: 60, Per: time.Minute}, PollRate: quota.Rate{Limit: 240, Per: time.Hour},
 		Included: 2000, Overage: 200, Once: true, Concurrency: 10, Queue: 30,
 		Alerts: []quota.Threshold{{Value: 80, Percent: true}}, OwnAlerts: []quota.Threshold{{Value: 2}}, NotifyOperator: true, NotifyCustomer: true,
+		LongerRates: []quota.Rate{{Limit: 500, Per: time.Hour}},
 	}
 	charge := quota.Charge{Account: acme, Admitted: instant("2027-01-15T12:00:00Z"), Trial: true, Scans: 2}
 	return []quota.Command{
@@ -28,11 +29,13 @@ func everyCommand() []quota.Command {
 			Request: id, Account: acme, Terms: terms, Lane: quota.Polls, Reserve: 3, Shadow: true, ClientID: "order-7", Key: quota.IdempotencyKey{9},
 			Job: &quota.Submission{Route: "/edits", Path: "/api/edits", Callback: "https://hooks.example/done", Size: 10, MaxKept: 20, MaxBytes: 300},
 		},
-		&quota.Settle{Request: id, Cost: 2},
+		&quota.Settle{Request: id, Cost: 2, Wait: true},
+		&quota.Raise{Account: acme, Terms: terms},
+		&quota.CancelJobs{Account: acme},
 		&quota.Accept{Job: id},
 		&quota.Claim{Job: id},
 		&quota.Cancel{Account: acme, Job: id},
-		&quota.Finish{Job: id, Attempt: 1, Reason: quota.ReasonTimeout, Cost: 2, HasResult: true, ResultSize: 5},
+		&quota.Finish{Job: id, Attempt: 1, Reason: quota.ReasonTimeout, Cost: 2, HasResult: true, ResultSize: 5, Wait: true},
 		&quota.Withdraw{Job: id, Charge: charge},
 		&quota.Release{Request: id, Reason: quota.ReasonClientLeft},
 		&quota.Refund{Request: id, Charge: charge, Reason: "disputed"},

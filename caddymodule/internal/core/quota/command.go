@@ -5,8 +5,8 @@ type Command interface {
 	apply(s *State, author *NodeState) Result
 }
 
-// Unsent returns what must be sent in place of a command that its caller gave
-// up on before it was appended, or nil.
+// Unsent is for a command whose caller stopped waiting before it was appended. It
+// returns what must be sent in its place so that no hold is left open, or nil.
 func Unsent(command Command) Command {
 	switch c := command.(type) {
 	case *Release, *Finish:
@@ -19,8 +19,9 @@ func Unsent(command Command) Command {
 	return nil
 }
 
-// Undo returns the command that takes back a result which came too late for
-// its caller, who has told its client 503 or has not started the job, or nil.
+// Undo is for a command whose result came after its caller had stopped waiting, and so
+// has told its client 503 or has not started the job. It returns the command that takes
+// the result back, or nil if there is nothing to take back.
 func Undo(command Command, result Result) Command {
 	switch c := command.(type) {
 	case *Admit:
@@ -30,6 +31,9 @@ func Undo(command Command, result Result) Command {
 	case *Settle:
 		if result.Outcome == Charged {
 			return &Refund{Request: c.Request, Charge: result.Charge, Reason: ReasonWithheld}
+		}
+		if result.Outcome == Settling {
+			return &Release{Request: c.Request, Reason: ReasonWithheld}
 		}
 	case *Accept:
 		if result.Outcome == Done {

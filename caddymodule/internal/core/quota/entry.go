@@ -55,6 +55,8 @@ var commandKinds = map[uint8]commandKind{
 	17: {&Dispatched{}, 1},
 	18: {&Pin{}, 1},
 	19: {&Restore{}, 1},
+	20: {&Raise{}, 2},
+	21: {&CancelJobs{}, 2},
 }
 
 // commandNumbers is commandKinds the other way round.
@@ -75,6 +77,7 @@ type withTerms interface {
 func (c *Admit) termsField() **Terms  { return &c.Terms }
 func (c *Grant) termsField() **Terms  { return &c.Terms }
 func (c *Import) termsField() **Terms { return &c.Terms }
+func (c *Raise) termsField() **Terms  { return &c.Terms }
 
 // storedEntry is an entry as it is encoded. Body is a Command when it is
 // written, and raw CBOR when it is read, until its kind is known.

@@ -49,6 +49,7 @@ func (e *Event) ID() string {
 	return e.Epoch.String() + "-" + strconv.FormatUint(uint64(e.Number), 10)
 }
 
+// event starts an event with what all kinds have. emit completes it.
 func (a *account) event(kind EventKind, month Month, terms *Terms) Event {
 	return Event{
 		Kind: kind, Account: a.ID, Plan: terms.Plan, Month: month, Trial: terms.Once,
@@ -62,49 +63,12 @@ func (t *ticket) event(kind EventKind, scans Scans, reason Reason) Event {
 	return e
 }
 
+// emit gives an event its number and time, and keeps it until it is published.
 func (s *State) emit(e Event) Event {
 	s.lastEvent++
 	e.Epoch, e.Number, e.At = s.epoch, s.lastEvent, s.now
 	s.pending = append(s.pending, e)
 	return e
-}
-
-// maxOwnAlerts bounds a period's alerts for a customer who keeps moving its thresholds.
-const maxOwnAlerts = 100
-
-// alert fires each threshold that a charge has reached, once in its period.
-func (s *State) alert(t *ticket, u Usage) {
-	for i := range len(t.Terms.Alerts) + len(t.Terms.OwnAlerts) {
-		own := i - len(t.Terms.Alerts)
-		var threshold Threshold
-		if own < 0 {
-			threshold = t.Terms.Alerts[i]
-		} else if threshold = t.Terms.OwnAlerts[own]; len(t.book().Fired) >= maxOwnAlerts {
-			return
-		}
-		if !threshold.reached(u) || t.account.hasFired(u, threshold) {
-			continue
-		}
-		t.book().Fired = append(t.book().Fired, threshold)
-		e := t.account.event(EventAlert, u.Month, t.Terms)
-		e.Threshold = threshold
-		e = s.emit(e)
-		if t.Terms.NotifyOperator {
-			s.post(Delivery{Kind: AlertToOperator, Account: e.Account, Alert: e})
-		}
-		if t.Terms.NotifyCustomer {
-			s.post(Delivery{Kind: AlertToCustomer, Account: e.Account, Alert: e})
-		}
-	}
-}
-
-func (a *account) hasFired(u Usage, threshold Threshold) bool {
-	for b := range a.period(u.Month, u.Trial) {
-		if slices.Contains(b.Fired, threshold) {
-			return true
-		}
-	}
-	return false
 }
 
 // Published records that the events up to a number are on the usage stream.
@@ -114,9 +78,10 @@ type Published struct {
 
 func (c *Published) apply(s *State, _ *NodeState) Result {
 	if done := int64(min(c.Through, s.lastEvent)) - int64(s.PublishedThrough()); done > 0 {
-		// Readers may still hold the old slice, so nothing moves within it. A long
-		// backlog is not copied for each batch that leaves it.
-		if s.pending = s.pending[done:]; len(s.pending) <= int(done) {
+		// Readers may still hold the old slice, so no event moves within it. The rest
+		// is copied to free the published ones, but only when it is the smaller part.
+		s.pending = s.pending[done:]
+		if len(s.pending) <= int(done) {
 			s.pending = append(make([]Event, 0, len(s.pending)+min(int(done), 1<<14)), s.pending...)
 		}
 	}

@@ -35,10 +35,11 @@ func newGenerator(t *rapid.T) *generator {
 	g.nodes = [2]*node{g.open(), g.open()}
 	for range rapid.IntRange(1, 3).Draw(t, "plans") {
 		g.plans = append(g.plans, &quota.Terms{
-			Plan:     pick[quota.PlanName](t, "starter", "pro"),
-			Rate:     quota.Rate{Limit: pick[int64](t, 5, 0, 2, 1, 50), Per: 3 * time.Second},
-			PollRate: quota.Rate{Limit: pick[int64](t, 1, 0, 3), Per: 10 * time.Second},
-			Included: pick(t, 4, 1, 12, quota.Unlimited, 0), Overage: pick[quota.Scans](t, 0, 2), Once: oneIn(t, 4),
+			Plan:        pick[quota.PlanName](t, "starter", "pro"),
+			Rate:        quota.Rate{Limit: pick[int64](t, 5, 0, 2, 1, 50), Per: pick(t, 3*time.Second, 3*time.Second, 10*time.Second)},
+			LongerRates: []quota.Rate{{Limit: 50, Per: 10 * time.Second}},
+			PollRate:    quota.Rate{Limit: pick[int64](t, 1, 0, 3), Per: 10 * time.Second},
+			Included:    pick(t, 4, 1, 12, quota.Unlimited, 0), Overage: pick[quota.Scans](t, 0, 2), Once: oneIn(t, 4),
 			Concurrency: pick(t, 1, 0, 2), Queue: pick(t, 2, 0, 1),
 			Alerts: []quota.Threshold{{Value: 50, Percent: true}}, OwnAlerts: []quota.Threshold{{Value: 1}}, NotifyOperator: true,
 		})
@@ -71,7 +72,7 @@ func (g *generator) metering(t *rapid.T) quota.Command {
 	case n%2 == 0:
 		return g.admit(t)
 	case n < 8:
-		return &quota.Settle{Request: g.known(t), Cost: pick[quota.Scans](t, 1, 2, 0, 5)}
+		return &quota.Settle{Request: g.known(t), Cost: pick[quota.Scans](t, 2, 1, 4, 0, 12), Wait: !oneIn(t, 6)}
 	case n < 12:
 		return &quota.Release{Request: g.known(t), Reason: quota.ReasonNotSuccess}
 	case n == 13 && len(g.charges) > 0:
@@ -80,6 +81,8 @@ func (g *generator) metering(t *rapid.T) quota.Command {
 		return &quota.Grant{Account: pick(t, accounts...), Terms: pick(t, g.plans...), Scans: 2, Reason: "goodwill"}
 	case n == 17:
 		return &quota.Import{Account: pick(t, accounts...), Terms: pick(t, g.plans...), Scans: pick[quota.Scans](t, 1, 0, 3)}
+	case n == 19 && oneIn(t, 2):
+		return &quota.Raise{Account: pick(t, accounts...), Terms: pick(t, g.plans...)}
 	}
 	return &quota.SetMaintenance{On: oneIn(t, 4)}
 }
@@ -111,7 +114,7 @@ func (g *generator) anything(t *rapid.T) quota.Command {
 		}
 		return &quota.Finish{
 			Job: id, Attempt: job.Attempt, Reason: pick(t, "", quota.ReasonNodeLost, quota.ReasonTimeout),
-			Cost: pick[quota.Scans](t, 1, 3), HasResult: true, ResultSize: 7,
+			Cost: pick[quota.Scans](t, 1, 3), HasResult: true, ResultSize: 7, Wait: true,
 		}
 	case 9:
 		return &quota.Withdraw{Job: id, Charge: quota.Charge{Account: job.Account, Admitted: job.Created}}
@@ -119,6 +122,7 @@ func (g *generator) anything(t *rapid.T) quota.Command {
 		return pick[quota.Command](t,
 			&quota.Dispatch{Delivery: delivery.ID, Attempt: delivery.Attempts + 1},
 			&quota.Dispatched{Delivery: delivery.ID, Attempt: delivery.Attempts, Retry: true},
+			&quota.CancelJobs{Account: job.Account},
 			&quota.Published{Through: g.state.LastEvent() / 2}, &quota.Pin{For: time.Minute}, &quota.Announce{Pages: []quota.Page{3}})
 	}
 	return g.metering(t)

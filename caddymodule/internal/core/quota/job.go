@@ -67,15 +67,23 @@ type Job struct {
 	Expires  time.Duration  `cbor:"15,keyasint,omitzero"`
 	Size     int64          `cbor:"16,keyasint,omitzero"` // of the upload, and then of the result
 	Repeated bool           `cbor:"17,keyasint,omitzero"` // a client has learnt its id through its key
+
+	// Settling means that the attempt has succeeded and stored its answer, and that the
+	// charge waits for other holds of the account to end. The status is JobProcessing meanwhile.
+	Settling bool `cbor:"18,keyasint,omitzero"`
+	// Moved means that a [Raise] has moved the job between a trial and a monthly plan since it was accepted.
+	Moved bool `cbor:"19,keyasint,omitzero"`
 }
 
+// isAcceptedJob reports whether the ticket is that of a job whose upload is stored, and which so outlives its node.
 func (t *ticket) isAcceptedJob() bool { return t.Job != nil && t.Job.Status != JobStoring }
 
 func (a *account) hasRoomFor(job *Submission) bool {
 	return a.keptJobs < job.MaxKept && a.keptBytes+job.Size <= job.MaxBytes
 }
 
-func (s *State) repeated(a *account, key IdempotencyKey) *Job {
+// jobOfKey finds the job that an idempotency key still belongs to, or nil.
+func (s *State) jobOfKey(a *account, key IdempotencyKey) *Job {
 	if key == (IdempotencyKey{}) {
 		return nil
 	}
@@ -83,7 +91,6 @@ func (s *State) repeated(a *account, key IdempotencyKey) *Job {
 	if job == nil || s.elapsed >= job.KeyUntil {
 		return nil
 	}
-	job.Repeated = true
 	return job
 }
 
@@ -95,6 +102,7 @@ func (s *State) addJob(t *ticket, c *Admit) {
 	s.indexJob(t.Job)
 }
 
+// indexJob makes a job known by its id and its key, and counts it towards what its account keeps.
 func (b *books) indexJob(job *Job) {
 	b.jobs[job.ID] = job
 	key := jobKey{job.Account, job.Key}
@@ -107,6 +115,7 @@ func (b *books) indexJob(job *Job) {
 	a.keptBytes += job.Size
 }
 
+// dropJob undoes indexJob.
 func (s *State) dropJob(job *Job) {
 	delete(s.jobs, job.ID)
 	if key := (jobKey{job.Account, job.Key}); s.jobKeys[key] == job {
@@ -116,6 +125,7 @@ func (s *State) dropJob(job *Job) {
 	s.accounts[job.Account].keptJobs--
 }
 
+// resize records the size of the file that a job keeps.
 func (s *State) resize(job *Job, size int64) {
 	s.accounts[job.Account].keptBytes += size - job.Size
 	job.Size = size
@@ -128,7 +138,8 @@ func (s *State) offer(t *ticket) {
 	s.effects.Work = true
 }
 
-// interrupt ends a job's attempt without a result. The caller advances its account.
+// interrupt ends an attempt that has no result, and offers the job again unless that
+// was its last attempt. The caller advances its account.
 func (s *State) interrupt(t *ticket) {
 	if t.Job.Attempt >= MaxAttempts {
 		s.release(t, ReasonNodeLost)
@@ -137,8 +148,10 @@ func (s *State) interrupt(t *ticket) {
 	s.offer(t)
 }
 
+// endJob records how a job ended, and queues its callback.
 func (s *State) endJob(job *Job, status JobStatus, reason Reason) {
 	job.Status, job.Reason, job.Ended, job.Expires = status, reason, s.now, s.elapsed+JobRetention
+	job.Settling = false
 	s.resize(job, 0)
 	s.ended = append(s.ended, job)
 	s.effects.Work = true
@@ -147,6 +160,7 @@ func (s *State) endJob(job *Job, status JobStatus, reason Reason) {
 	}
 }
 
+// expireJobs forgets the ended jobs whose time is up, and fails those that no node has claimed in time.
 func (s *State) expireJobs() {
 	for len(s.ended) > 0 && s.ended[0].Expires <= s.elapsed {
 		s.dropJob(s.ended[0])

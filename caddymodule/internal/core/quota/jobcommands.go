@@ -38,7 +38,7 @@ func (c *Withdraw) apply(s *State, author *NodeState) Result {
 	}
 	if t := s.tickets[c.Job]; t != nil {
 		job.Status = JobStoring
-		s.release(t, ReasonWithheld)
+		s.abort(t, ReasonWithheld)
 		s.advance(t.account)
 		return Result{Outcome: Done}
 	}
@@ -48,6 +48,9 @@ func (c *Withdraw) apply(s *State, author *NodeState) Result {
 	if job.Status == JobSucceeded {
 		refund := Refund{Request: job.ID, Charge: c.Charge, Reason: ReasonWithheld}
 		refund.Charge.Scans = job.Scans
+		if job.Moved {
+			refund.Charge.Trial = !refund.Charge.Trial
+		}
 		refund.apply(s, author)
 	}
 	return Result{Outcome: Done}
@@ -60,7 +63,7 @@ type Claim struct {
 
 func (c *Claim) apply(s *State, author *NodeState) Result {
 	t := s.tickets[c.Job]
-	if t == nil || t.Job == nil || t.Job.Status != JobProcessing || t.Owner != 0 {
+	if t == nil || t.Job == nil || t.Job.Status != JobProcessing || t.Job.Settling || t.Owner != 0 {
 		return Result{Outcome: Gone}
 	}
 	s.runnable = without(s.runnable, t)
@@ -69,7 +72,7 @@ func (c *Claim) apply(s *State, author *NodeState) Result {
 	return Result{Outcome: Done, Attempt: t.Job.Attempt}
 }
 
-// Finish ends a job's current attempt. Its result is Charged, Insufficient,
+// Finish ends a job's current attempt. Its result is Charged, Insufficient, Settling,
 // Done for a failure, or Gone if the attempt is no longer the current one.
 type Finish struct {
 	Job     RequestID `cbor:"1,keyasint,omitzero"`
@@ -79,6 +82,10 @@ type Finish struct {
 	Cost       Scans  `cbor:"4,keyasint,omitzero"`
 	HasResult  bool   `cbor:"5,keyasint,omitzero"`
 	ResultSize int64  `cbor:"6,keyasint,omitzero"`
+	// Wait lets a success with a result wait if other holds cover the scans that it needs.
+	// The result is then Settling, and the job needs no node any more: the ledger ends it
+	// when it can, however long that takes, and a [Notice] says how.
+	Wait bool `cbor:"7,keyasint,omitzero"`
 }
 
 func (c *Finish) apply(s *State, author *NodeState) Result {
@@ -89,17 +96,17 @@ func (c *Finish) apply(s *State, author *NodeState) Result {
 	job, result := t.Job, Result{Outcome: Done}
 	switch c.Reason {
 	case "":
-		if result = s.settle(t, c.Cost); result.Outcome == Charged {
-			job.Scans = c.Cost
-			s.endJob(job, JobSucceeded, "")
-		}
+		result = s.settle(t, c.Cost, c.Wait && c.HasResult)
 	case ReasonNodeLost:
 		s.interrupt(t)
 	default:
 		s.release(t, c.Reason)
 	}
-	if c.HasResult && job.Status.Ended() && result.Outcome != Insufficient {
-		job.HasResult = true
+	if result.Outcome == Settling {
+		t.Owner, job.Settling = 0, true
+	}
+	job.HasResult = c.HasResult && job.Status.Ended() && result.Outcome != Insufficient
+	if job.HasResult || job.Settling {
 		s.resize(job, c.ResultSize)
 		s.measure(job.Route, s.elapsed-t.Since)
 	}
@@ -127,4 +134,27 @@ func (c *Cancel) apply(s *State, _ *NodeState) Result {
 	s.release(t, ReasonCancelled)
 	s.advance(t.account)
 	return Result{Outcome: Done}
+}
+
+// CancelJobs ends all of an account's open jobs, free: those that are being
+// submitted, are queued or run. It is for an account that is suspended, which
+// could not fetch their results. Its result is Done.
+type CancelJobs struct {
+	Account AccountID `cbor:"1,keyasint,omitzero"`
+}
+
+func (c *CancelJobs) apply(s *State, _ *NodeState) Result {
+	jobs := slices.DeleteFunc(slices.Clone(s.openTickets(c.Account)), func(t *ticket) bool { return t.Job == nil })
+	for _, t := range jobs {
+		s.abort(t, ReasonCancelled)
+	}
+	if len(jobs) > 0 {
+		s.advance(s.accounts[c.Account])
+	}
+	return Result{Outcome: Done}
+}
+
+// HasOpenJobs reports whether [CancelJobs] would find any.
+func (s *State) HasOpenJobs(id AccountID) bool {
+	return slices.ContainsFunc(s.openTickets(id), func(t *ticket) bool { return t.Job != nil })
 }

@@ -123,12 +123,9 @@ func (s *State) dispossess(gone func(Incarnation) bool) {
 	for _, t := range lost {
 		if t.isAcceptedJob() {
 			s.interrupt(t)
-			continue
+		} else {
+			s.abort(t, ReasonNodeLost)
 		}
-		if t.Stage.Pending() {
-			s.notify(t, Result{Outcome: Gone})
-		}
-		s.release(t, ReasonNodeLost)
 	}
 	// Only now, so that nothing freed goes to another request of the same owner.
 	for _, t := range lost {

@@ -81,7 +81,7 @@ func (s *State) loadEndedJob(job Job) bool {
 }
 
 // loadTicket relies on tickets coming in serial order, which is also the order
-// of each account's waiters. An account's queue is ordered by turn.
+// of each account's waiters. Queued and settling tickets are ordered by turn.
 func (s *State) loadTicket(stored TicketState) bool {
 	a := s.accounts[stored.AccountID]
 	t := &ticket{TicketState: stored, account: a}
@@ -93,21 +93,30 @@ func (s *State) loadTicket(stored TicketState) bool {
 	}
 	s.tickets[t.ID] = t
 	a.activate()
-	a.open++
+	a.open = append(a.open, t)
 	switch t.Stage {
 	case Waiting:
 		a.waiting = append(a.waiting, t)
 		return !t.isAcceptedJob()
 	case Queued:
-		at, _ := slices.BinarySearchFunc(a.queue, t, func(a, b *ticket) int { return cmp.Compare(a.Turn, b.Turn) })
-		a.queue = slices.Insert(a.queue, at, t)
+		a.queue = insertByTurn(a.queue, t)
 		return !t.isAcceptedJob() || t.Job.Status == JobQueued && t.Owner == 0
 	case Admitted:
 		t.takePlace()
 		return !t.isAcceptedJob() || t.Job.Status == JobProcessing
+	case Settling:
+		if t.waitsForHolds() {
+			a.settling = insertByTurn(a.settling, t)
+		}
+		return t.Job == nil || t.Job.Status == JobProcessing && t.Job.Settling && t.Owner == 0 && !t.Covered
 	default:
 		return false
 	}
+}
+
+func insertByTurn(list []*ticket, t *ticket) []*ticket {
+	at, _ := slices.BinarySearchFunc(list, t, func(a, b *ticket) int { return cmp.Compare(a.Turn, b.Turn) })
+	return slices.Insert(list, at, t)
 }
 
 // loadRunnable reports whether ids are exactly the jobs that have a place and no node.

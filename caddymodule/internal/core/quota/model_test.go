@@ -1,6 +1,7 @@
 package quota_test
 
 import (
+	"bytes"
 	"slices"
 	"time"
 
@@ -47,11 +48,12 @@ type line struct {
 }
 
 type request struct {
-	*quota.Admit
-	node  int
-	stage quota.Outcome
-	held  quota.Scans
-	taken time.Time
+	quota.Admit // a copy, whose terms a raise replaces
+	node        int
+	covered     bool // it is settling, and its wait is over
+	stage       quota.Outcome
+	held        quota.Scans
+	taken       time.Time
 }
 
 func (q *request) period() period { return periodOf(q.Account, q.Terms.Once, q.taken) }
@@ -148,21 +150,76 @@ func (m *model) enter(q *request, stage quota.Outcome) {
 // wake moves the first of a line on, until none can move.
 func (m *model) wake() {
 	for _, account := range accounts {
+		m.wakeSettling(account)
 		for {
 			queued, waiting := m.inStage(account, quota.Queued), m.inStage(account, quota.Waiting)
-			if len(queued) > 0 && len(m.inStage(account, quota.Admitted)) < queued[0].Terms.Concurrency {
+			if len(queued) > 0 && (queued[0].Terms.Concurrency == 0 || len(m.inStage(account, quota.Admitted)) < queued[0].Terms.Concurrency) {
 				queued[0].stage = quota.Admitted
 				m.notices[queued[0].Request] = append(m.notices[queued[0].Request], quota.Admitted)
 				continue
 			}
-			if len(waiting) == 0 || m.verdict(waiting[0].Admit) == quota.Waiting {
+			if len(waiting) == 0 || m.verdict(&waiting[0].Admit) == quota.Waiting {
 				break
 			}
-			outcome := m.verdict(waiting[0].Admit)
+			outcome := m.verdict(&waiting[0].Admit)
 			m.enter(waiting[0], outcome)
 			m.notices[waiting[0].Request] = append(m.notices[waiting[0].Request], outcome)
 		}
 	}
+}
+
+// wakeSettling ends the wait of each success that fits beside the holds which are sure of their scans.
+func (m *model) wakeSettling(account quota.AccountID) {
+	for _, q := range m.inStage(account, quota.Settling) {
+		s := m.standing(q.period(), q.Terms)
+		room := s.limit - s.used
+		for _, other := range m.requests {
+			if other.period() == q.period() && (other.stage != quota.Settling || other.covered) {
+				room -= other.held
+			}
+		}
+		switch {
+		case q.covered:
+		case !s.limited() || q.held <= room:
+			q.covered = true
+			m.notices[q.Request] = append(m.notices[q.Request], quota.Done)
+		case q.held > s.limit-s.used:
+			m.drop(q)
+			m.notices[q.Request] = append(m.notices[q.Request], quota.Insufficient)
+		}
+	}
+}
+
+// raise gives each open request of the account, oldest first, the better of each limit.
+func (m *model) raise(account quota.AccountID, offered *quota.Terms) {
+	oldestFirst := slices.SortedFunc(slices.Values(m.requests), func(a, b *request) int { return bytes.Compare(a.Request[:], b.Request[:]) })
+	for _, q := range oldestFirst {
+		if q.Account != account {
+			continue
+		}
+		when := q.taken
+		if q.stage == quota.Waiting {
+			when = m.now
+		}
+		here, there := m.standing(periodOf(account, q.Terms.Once, when), q.Terms), m.standing(periodOf(account, offered.Once, when), offered)
+		better := here.limited() && (!there.limited() || there.limit > here.limit)
+		if q.Terms.Once != offered.Once && here.limited() && there.limited() {
+			holdFits := q.held <= max(0, there.limit-there.used-there.held) || q.stage == quota.Settling && !q.covered
+			better = there.limit-there.used > max(0, here.limit-here.used) && holdFits
+		}
+		terms := *q.Terms
+		if better {
+			terms.Included, terms.Overage, terms.Once = offered.Included, offered.Overage, offered.Once
+		}
+		if q.stage == quota.Waiting || q.stage == quota.Queued {
+			terms.Concurrency, terms.Queue = max(terms.Concurrency, offered.Concurrency), max(terms.Queue, offered.Queue)
+			if q.Terms.Concurrency == 0 || offered.Concurrency == 0 {
+				terms.Concurrency = 0
+			}
+		}
+		q.Terms = &terms
+	}
+	m.wake()
 }
 
 // window takes a slot if there is one.
@@ -203,6 +260,9 @@ func (m *model) admit(node int, c *quota.Admit) answer {
 			return answer{Outcome: quota.RateLimited, Window: window}
 		}
 	}
+	if c.Lane != quota.Counted {
+		m.raise(c.Account, c.Terms)
+	}
 	outcome := quota.Admitted
 	if c.Reserve > 0 {
 		if outcome = m.verdict(c); c.Shadow {
@@ -211,7 +271,7 @@ func (m *model) admit(node int, c *quota.Admit) answer {
 			}
 			outcome = quota.Admitted
 		}
-		m.enter(&request{Admit: c, node: node}, outcome)
+		m.enter(&request{Admit: *c, node: node}, outcome)
 	}
 	return answer{Outcome: outcome, Would: append(refusals, quota.Unknown)[0], Window: window}
 }
@@ -227,17 +287,27 @@ func (m *model) find(node int, id quota.RequestID) *request {
 
 func (m *model) settle(node int, c *quota.Settle) answer {
 	q := m.find(node, c.Request)
-	if q == nil || q.stage != quota.Admitted {
+	if q == nil || q.stage == quota.Waiting || q.stage == quota.Queued {
 		return answer{Outcome: quota.Gone}
+	}
+	if q.stage == quota.Settling && !q.covered {
+		return answer{Outcome: quota.Settling}
 	}
 	s := m.standing(q.period(), q.Terms)
 	m.drop(q)
 	a := answer{Outcome: quota.Charged}
 	if s.limited() && c.Cost > q.held+max(0, s.limit-s.used-s.held) {
-		if !q.Shadow {
+		waits := c.Wait && c.Cost <= s.limit-s.used
+		switch {
+		case waits && !q.Shadow:
+			q.stage, q.held, q.covered = quota.Settling, c.Cost, false
+			m.requests = append(m.requests, q)
+			return answer{Outcome: quota.Settling}
+		case !q.Shadow:
 			return answer{Outcome: quota.Insufficient}
+		case !waits:
+			a.Would = quota.Insufficient
 		}
-		a.Would = quota.Insufficient
 	}
 	m.lines = append(m.lines, line{period: q.period(), charged: c.Cost})
 	return a
@@ -268,6 +338,8 @@ func (m *model) apply(node int, command quota.Command) answer {
 		p := periodOf(c.Account, c.Terms.Once, m.now)
 		m.lines = slices.DeleteFunc(m.lines, func(l line) bool { return l.period == p && l.imported != 0 })
 		m.lines = append(m.lines, line{period: p, imported: c.Scans})
+	case *quota.Raise:
+		m.raise(c.Account, c.Terms)
 	case *quota.SetMaintenance:
 		m.maintenance = c.On
 	}

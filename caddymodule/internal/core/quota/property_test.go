@@ -41,7 +41,7 @@ func TestTheStateMachineAgreesWithANaiveModel(t *testing.T) {
 	})
 	for _, outcome := range []quota.Outcome{
 		quota.Admitted, quota.Waiting, quota.Queued, quota.Charged, quota.Maintenance, quota.RateLimited,
-		quota.Exhausted, quota.QueueFull, quota.Insufficient, quota.Gone, quota.Conflict,
+		quota.Exhausted, quota.QueueFull, quota.Insufficient, quota.Gone, quota.Conflict, quota.Settling,
 	} {
 		if !seen[outcome] {
 			t.Errorf("no command came to %q", outcome)

@@ -77,6 +77,9 @@ func (s *State) adopt(from *State) {
 	// The backup's expiries are measured in the other log's elapsed time, so they are
 	// converted to ours. The time that has passed since the backup counts towards them.
 	shift := s.elapsed - from.elapsed - max(0, time.Duration(s.now-from.now))
+	if from.underVersion1() && !s.underVersion1() {
+		from.leaveVersion1()
+	}
 	s.books = from.books
 	s.epoch, s.pending, s.restore = s.restore.epoch, nil, restoring{}
 	for _, a := range s.order {

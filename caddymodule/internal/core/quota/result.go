@@ -39,17 +39,20 @@ const (
 	Crowded
 	// Backlogged refuses a request while MaxBacklog usage events are unpublished.
 	Backlogged
-	// Insufficient means that a success cost more than its hold and the free scans; it was released.
+	// Insufficient means that a success cost more scans than were left, and was released.
 	Insufficient
 	// Gone means that what the command names has ended, or never was.
 	Gone
 	// Conflict means that what the command names is not in a state that allows it.
 	Conflict
+
+	// Settling means that a success costs more than its hold, and waits for other holds to end. A [Notice] follows.
+	Settling
 )
 
 var outcomeNames = [...]string{
 	"unknown", "done", "admitted", "waiting", "queued", "repeat", "charged", "maintenance", "rate limited",
-	"exhausted", "queue full", "jobs full", "crowded", "backlogged", "insufficient", "gone", "conflict",
+	"exhausted", "queue full", "jobs full", "crowded", "backlogged", "insufficient", "gone", "conflict", "settling",
 }
 
 func (o Outcome) String() string {
@@ -60,7 +63,7 @@ func (o Outcome) String() string {
 }
 
 // Pending reports whether a [Notice] will follow.
-func (o Outcome) Pending() bool { return o == Waiting || o == Queued }
+func (o Outcome) Pending() bool { return o == Waiting || o == Queued || o == Settling }
 
 // Window is a sliding window as one request found it. Its Limit is 0 where none applied.
 type Window struct {
@@ -91,7 +94,7 @@ type Charge struct {
 	Scans    Scans     `cbor:"4,keyasint,omitzero"`
 }
 
-// Notice tells the owner of a waiting or queued request what became of it.
+// Notice tells the owner of a waiting, queued or settling request what became of it.
 type Notice struct {
 	Request RequestID
 	Result  Result

@@ -80,6 +80,7 @@ func (a *account) clone() AccountState {
 	c.Books = copyEach(c.Books, Book.clone)
 	for i := range c.Windows {
 		c.Windows[i].Stamps = slices.Clone(c.Windows[i].Stamps)
+		c.Windows[i].Rates = slices.Clone(c.Windows[i].Rates)
 	}
 	return c
 }

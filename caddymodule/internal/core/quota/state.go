@@ -93,6 +93,9 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 	if version > Newest {
 		return nil, tooNew(version)
 	}
+	if s.underVersion1() && version > 1 {
+		s.leaveVersion1()
+	}
 	s.version = version
 	s.effects = Effects{Notices: s.effects.Notices[:0]}
 	s.seq = rec.Seq
@@ -137,11 +140,11 @@ func (s *State) sweep() {
 	}
 	s.nextSweep = s.elapsed + sweepEvery
 	s.order = slices.DeleteFunc(s.order, func(a *account) bool {
-		if !a.shrink(s.elapsed) {
-			return false
+		a.shrink(s.elapsed)
+		if a.isEmpty() {
+			delete(s.accounts, a.ID)
 		}
-		delete(s.accounts, a.ID)
-		return true
+		return a.isEmpty()
 	})
 }
 

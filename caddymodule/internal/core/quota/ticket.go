@@ -5,7 +5,14 @@ import (
 	"time"
 )
 
-// ticket is an open request. Past the Waiting stage it has a hold.
+// ticket is the ledger's record of an open request or job. Its stages are, in order:
+//
+//   - Waiting: holds cover all remaining scans, so it has no hold yet.
+//   - Queued: it has a hold, and waits for a place.
+//   - Admitted: it has a hold and a place, and runs.
+//   - Settling: it has succeeded at a cost above its hold, and has given up its place.
+//
+// It may skip any stage but Admitted. It ends once, as a charge or a release.
 type ticket struct {
 	TicketState
 	account *account
@@ -15,20 +22,22 @@ type ticket struct {
 type TicketState struct {
 	ID        RequestID     `cbor:"1,keyasint,omitzero"`
 	Serial    uint64        `cbor:"2,keyasint,omitzero"` // orders all tickets
-	Turn      uint64        `cbor:"3,keyasint,omitzero"` // orders a queue
+	Turn      uint64        `cbor:"3,keyasint,omitzero"` // orders the queued tickets, and the settling ones
 	AccountID AccountID     `cbor:"4,keyasint,omitzero"`
 	Owner     Incarnation   `cbor:"5,keyasint,omitzero"` // 0 for an accepted job that no node runs
-	Terms     *Terms        `cbor:"6,keyasint,omitzero"`
-	Stage     Outcome       `cbor:"7,keyasint,omitzero"` // Waiting, Queued or Admitted
-	Reserve   Scans         `cbor:"8,keyasint,omitzero"`
+	Terms     *Terms        `cbor:"6,keyasint,omitzero"` // those of its admission, and of each raise since
+	Stage     Outcome       `cbor:"7,keyasint,omitzero"` // Waiting, Queued, Admitted or Settling
+	Reserve   Scans         `cbor:"8,keyasint,omitzero"` // the hold that it asked for
 	Held      Scans         `cbor:"9,keyasint,omitzero"`
 	Admitted  Instant       `cbor:"10,keyasint,omitzero"` // when the hold was taken, which fixes its month
 	Shadow    bool          `cbor:"11,keyasint,omitzero"`
 	ClientID  string        `cbor:"12,keyasint,omitzero"`
 	Job       *Job          `cbor:"13,keyasint,omitzero"`
 	Since     time.Duration `cbor:"14,keyasint,omitzero"` // of a job: the lease time when it was offered, then the elapsed time when it was claimed
+	Covered   bool          `cbor:"15,keyasint,omitzero"` // of a settling request: its wait is over, and the scans of its hold are its own
 }
 
+// usage is that of the period which the ticket counts in.
 func (t *ticket) usage() Usage { return t.account.usage(t.Admitted.Month(), t.Terms) }
 
 func (t *ticket) book() *Book { return t.account.book(t.Admitted.Month(), t.Terms.Once) }
@@ -37,11 +46,22 @@ func (t *ticket) charge(scans Scans) Charge {
 	return Charge{Account: t.account.ID, Admitted: t.Admitted, Trial: t.Terms.Once, Scans: scans}
 }
 
+// setHold changes the ticket's hold, in the ticket and in its book.
+func (t *ticket) setHold(scans Scans) {
+	b := t.book()
+	if b == nil {
+		b = t.account.openBook(t.Admitted.Month(), t.Terms)
+	}
+	b.Held += scans - t.Held
+	t.Held = scans
+}
+
+// without takes t out of a list. That is quick for the first, which is the usual case.
 func without(list []*ticket, t *ticket) []*ticket {
 	switch i := slices.Index(list, t); {
 	case i < 0:
 		return list
-	case i == 0:
+	case i == 0 && len(list) > 1:
 		list[0] = nil
 		return list[1:]
 	default:
@@ -49,23 +69,20 @@ func without(list []*ticket, t *ticket) []*ticket {
 	}
 }
 
-// place puts a ticket that has no hold into the given stage.
-func (s *State) place(t *ticket, stage Outcome) {
+// enter puts a ticket that has no hold into a stage: Waiting, Queued or Admitted.
+func (s *State) enter(t *ticket, stage Outcome) {
 	a := t.account
 	t.Stage = stage
 	if stage == Waiting {
 		a.waiting = append(a.waiting, t)
 		return
 	}
-	t.Admitted, t.Held = s.now, t.Reserve
+	t.Admitted = s.now
+	hold := t.Reserve
 	if u := t.usage(); u.Limited() {
-		t.Held = min(t.Reserve, u.Free())
+		hold = min(hold, u.Free())
 	}
-	b := t.book()
-	if b == nil {
-		b = a.openBook(s.now.Month(), t.Terms)
-	}
-	b.Held += t.Held
+	t.setHold(hold)
 	if stage == Queued {
 		s.serial++
 		t.Turn = s.serial
@@ -75,6 +92,7 @@ func (s *State) place(t *ticket, stage Outcome) {
 	s.run(t)
 }
 
+// run gives a ticket its place.
 func (s *State) run(t *ticket) {
 	t.Stage = Admitted
 	t.takePlace()
@@ -92,12 +110,28 @@ func (t *ticket) takePlace() {
 	}
 }
 
-// advance gives what has come free to the account's queue and waiters, in order.
+func (t *ticket) leavePlace() {
+	if t.Terms.Concurrency > 0 {
+		t.account.running--
+	}
+	if t.Job != nil {
+		t.account.runningJobs = without(t.account.runningJobs, t)
+	}
+}
+
+// hasPlaceUnder reports whether one more ticket with these terms may run.
+func (a *account) hasPlaceUnder(terms *Terms) bool {
+	return terms.Concurrency == 0 || a.running < terms.Concurrency
+}
+
+// advance gives the scans and places that have come free to those who wait for
+// them: first to settling tickets, then to the queue, then to those without a hold.
 func (s *State) advance(a *account) {
 	if a.activity == nil {
 		return
 	}
-	for len(a.queue) > 0 && a.running < a.queue[0].Terms.Concurrency {
+	s.advanceSettling(a)
+	for len(a.queue) > 0 && a.hasPlaceUnder(a.queue[0].Terms) {
 		t := a.queue[0]
 		a.queue = without(a.queue, t)
 		s.run(t)
@@ -111,7 +145,7 @@ func (s *State) advance(a *account) {
 			return
 		case Admitted, Queued:
 			a.waiting = without(a.waiting, t)
-			s.place(t, outcome)
+			s.enter(t, outcome)
 		default:
 			s.release(t, "")
 		}
@@ -119,6 +153,7 @@ func (s *State) advance(a *account) {
 	}
 }
 
+// notify tells the node that waits for a ticket what has become of it.
 func (s *State) notify(t *ticket, result Result) {
 	result.At = s.now
 	s.effects.Notices = append(s.effects.Notices, Notice{Request: t.ID, Result: result})
@@ -128,7 +163,7 @@ func (s *State) notify(t *ticket, result Result) {
 func (s *State) remove(t *ticket) {
 	a := t.account
 	delete(s.tickets, t.ID)
-	a.open--
+	a.open = without(a.open, t)
 	if b := t.book(); b != nil {
 		b.Held -= t.Held
 	}
@@ -137,12 +172,11 @@ func (s *State) remove(t *ticket) {
 		a.waiting = without(a.waiting, t)
 	case Queued:
 		a.queue = without(a.queue, t)
+	case Settling:
+		a.settling = without(a.settling, t)
 	default:
-		if t.Terms.Concurrency > 0 {
-			a.running--
-		}
+		t.leavePlace()
 		if t.Job != nil {
-			a.runningJobs = without(a.runningJobs, t)
 			s.runnable = without(s.runnable, t)
 		}
 	}
@@ -165,45 +199,13 @@ func (s *State) release(t *ticket, reason Reason) {
 	}
 }
 
-// settle ends a running ticket as a success of the given cost. The caller advances its account.
-func (s *State) settle(t *ticket, cost Scans) Result {
-	result := Result{Outcome: Charged, Charge: t.charge(cost)}
-	// Its own hold is among the held, and is at its disposal.
-	u := t.usage()
-	if !cost.inRange() || u.Limited() && cost > t.Held && cost > u.Limit-u.Used-(u.Held-t.Held) {
-		if !t.Shadow || !cost.inRange() {
-			s.release(t, ReasonInsufficient)
-			result.Outcome, result.Usage = Insufficient, t.usage()
-			return result
-		}
-		result.Would = Insufficient
+// abort releases a ticket whose node did not ask for that, and may be waiting
+// for a notice. The caller advances its account.
+func (s *State) abort(t *ticket, reason Reason) {
+	if t.Stage.Pending() {
+		s.notify(t, Result{Outcome: Gone})
 	}
-	s.remove(t)
-	b := t.account.openBook(t.Admitted.Month(), t.Terms)
-	b.add(t.Admitted, cost)
-	result.Usage = t.usage()
-	e := t.event(EventCharged, cost, "")
-	e.Overage = t.account.bookOverage(b, cost)
-	s.emit(e)
-	s.alert(t, result.Usage)
-	return result
-}
-
-// Settle charges a request's success. Its result is Charged, Insufficient, or
-// Gone if the hold has ended.
-type Settle struct {
-	Request RequestID `cbor:"1,keyasint,omitzero"`
-	Cost    Scans     `cbor:"2,keyasint,omitzero"`
-}
-
-func (c *Settle) apply(s *State, author *NodeState) Result {
-	t := s.tickets[c.Request]
-	if t == nil || t.Owner != author.ID || t.Stage != Admitted || t.Job != nil {
-		return Result{Outcome: Gone}
-	}
-	result := s.settle(t, c.Cost)
-	s.advance(t.account)
-	return result
+	s.release(t, reason)
 }
 
 // Release ends a request without a charge, at whatever stage. Its result is Done or Gone.
@@ -227,10 +229,32 @@ func (c *Release) apply(s *State, author *NodeState) Result {
 // entries asks it for those that it still awaits.
 func (s *State) Progress(id RequestID) Result {
 	t := s.tickets[id]
-	if t == nil {
+	switch {
+	case t == nil:
 		return Result{Outcome: Gone, At: s.now}
+	case t.Covered:
+		return Result{Outcome: Done, At: s.now, Usage: t.usage()}
 	}
 	return Result{Outcome: t.Stage, At: s.now, Usage: t.usage()}
+}
+
+// openTickets returns an account's tickets, oldest first.
+func (s *State) openTickets(id AccountID) []*ticket {
+	if a := s.accounts[id]; a != nil && a.activity != nil {
+		return a.open
+	}
+	return nil
+}
+
+// BusyAccounts lists, in no order, the accounts that have open requests or jobs.
+func (s *State) BusyAccounts() []AccountID {
+	var ids []AccountID
+	for _, t := range s.tickets {
+		if t == t.account.open[0] {
+			ids = append(ids, t.AccountID)
+		}
+	}
+	return ids
 }
 
 // Hold describes a hold that has not ended.

@@ -3,8 +3,11 @@
 //
 // It does no I/O, reads no clock and starts no goroutine. Time is the
 // timestamp of each entry, so every node that applies the same entries reaches
-// the same state and the same results. What a stored entry does never changes:
-// new behaviour comes with a new [Version].
+// the same state and the same results. What an entry means never changes: new
+// behaviour is a new field or command, or belongs to a new [Version].
+//
+// To find your way: [Admit] opens a ticket for a request, and [Settle] or [Release]
+// ends it. A job's ticket goes through [Accept], [Claim] and [Finish] instead.
 package quota
 
 import (
@@ -18,7 +21,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// AccountID names an account. It is the operator's text.
+// AccountID is the name that the operator, or an outside identity, gives an account.
 type AccountID string
 
 // PlanName names a plan of the configuration.
@@ -42,10 +45,11 @@ func (n Scans) inRange() bool { return n >= 0 && n <= MaxScans }
 // RequestID is a UUIDv7. It names a request, its hold, its job and its receipt.
 type RequestID = uuid.UUID
 
-// Incarnation names one run of a node, by the sequence of the entry that opened it.
+// Incarnation names one run of a node, from its start to its end. It is the sequence
+// number of the entry with which the node joined the log.
 type Incarnation uint64
 
-// Nonce is a random name that its maker recognises in the log.
+// Nonce is a random number, which a node puts in an entry so as to recognise that entry later.
 type Nonce uint64
 
 func (n Nonce) String() string {
@@ -101,7 +105,7 @@ func (m *Month) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// Rate is a sliding window. The zero Rate sets no limit.
+// Rate allows Limit requests in any span of time of length Per. The zero Rate sets no limit.
 type Rate struct {
 	Limit int64         `cbor:"1,keyasint,omitzero"`
 	Per   time.Duration `cbor:"2,keyasint,omitzero"`
@@ -142,6 +146,7 @@ func (t *Threshold) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// reached reports whether the used scans are at the threshold. A percentage is rounded up.
 func (t Threshold) reached(u Usage) bool {
 	if t.Percent {
 		return u.Included > 0 && int64(u.Used) >= (t.Value*int64(u.Included)+99)/100
@@ -167,6 +172,10 @@ type Terms struct {
 	OwnAlerts      []Threshold `cbor:"10,keyasint,omitempty"` // the customer's
 	NotifyOperator bool        `cbor:"11,keyasint,omitzero"`
 	NotifyCustomer bool        `cbor:"12,keyasint,omitzero"`
+
+	// LongerRates are the rates of other plans whose windows are longer than this one's.
+	// They limit nothing. The window keeps what they need, in case the account moves to one.
+	LongerRates []Rate `cbor:"13,keyasint,omitempty"`
 }
 
 // Usage is an account's standing in one period.
@@ -177,6 +186,8 @@ type Usage struct {
 	Limit    Scans `cbor:"4,keyasint,omitzero"` // included + overage + grants, or Unlimited
 	Used     Scans `cbor:"5,keyasint,omitzero"`
 	Held     Scans `cbor:"6,keyasint,omitzero"`
+	Granted  Scans `cbor:"7,keyasint,omitzero"` // what grants have added to the limit
+	Overage  Scans `cbor:"8,keyasint,omitzero"` // the part of Used that was booked as overage
 }
 
 // Limited reports whether the period has a limit.

@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"slices"
 	"sort"
 	"time"
 )
@@ -10,30 +11,40 @@ type Lane uint8
 
 // The lanes.
 const (
-	// Requests is the account's window.
+	// Requests is the window of the plan's rate.
 	Requests Lane = iota
 	// Polls is the window of job status and result calls.
 	Polls
-	// Counted takes no slot: the request took its own in an earlier command.
+	// Counted takes no slot, because the request took one with an earlier command.
 	Counted
 )
 
-func (t *Terms) rate(lane Lane) Rate {
+// rates returns the rate that a request is judged by, and others that the account may come under.
+func (t *Terms) rates(lane Lane) (own Rate, others []Rate) {
 	switch lane {
 	case Requests:
-		return t.Rate
+		return t.Rate, t.LongerRates
 	case Polls:
-		return t.PollRate
+		return t.PollRate, nil
 	}
-	return Rate{}
+	return Rate{}, nil
 }
 
-// WindowState is an exact sliding log. Requests of one entry share a stamp, and
-// memory follows the requests made, not the limit.
+// rememberRateFor is how long a window goes on keeping requests for a rate that is out of use.
+const rememberRateFor = 24 * time.Hour
+
+// WindowState is an exact sliding window: a list of the times of admitted requests.
+//
+// One account's requests can come with different rates, after a change of plan or
+// while nodes have different configurations. Each is judged by its own rate, against
+// all that were admitted under any. So the window remembers the rates that it has
+// met, and keeps a request for as long as one of them could need it. A rate needs
+// only the newest Limit requests within its span, which bounds the list.
 type WindowState struct {
-	Stamps []Stamp       `cbor:"1,keyasint,omitempty"`
-	Left   int64         `cbor:"2,keyasint,omitzero"` // requests whose stamps were dropped
-	Span   time.Duration `cbor:"3,keyasint,omitzero"` // under which the last request was counted
+	Stamps []Stamp       `cbor:"1,keyasint,omitempty"` // oldest first
+	Left   int64         `cbor:"2,keyasint,omitzero"`  // requests whose stamps were dropped
+	Span   time.Duration `cbor:"3,keyasint,omitzero"`  // only under version 1: that of the last request counted
+	Rates  []KnownRate   `cbor:"4,keyasint,omitempty"` // one for each span
 }
 
 // Stamp stands for the requests that a window counted at one time.
@@ -42,53 +53,112 @@ type Stamp struct {
 	Through int64         `cbor:"2,keyasint,omitzero"` // requests counted up to and including these
 }
 
-// live returns the stamps that count at now, and the number of requests before them.
-func (w *WindowState) live(now, span time.Duration) ([]Stamp, int64) {
-	i := sort.Search(len(w.Stamps), func(i int) bool { return w.Stamps[i].At > now-span })
-	if i == 0 {
-		return w.Stamps, w.Left
-	}
-	return w.Stamps[i:], w.Stamps[i-1].Through
+// KnownRate is a span that a window has met, with the highest limit that came with it.
+type KnownRate struct {
+	Rate  Rate          `cbor:"1,keyasint,omitzero"`
+	Until time.Duration `cbor:"2,keyasint,omitzero"` // when it is forgotten, unless it is met again
 }
 
-// refusal describes the window if it is full at now.
+// count gives a request a slot, unless the window is full by its rate.
+func (w *WindowState) count(rate Rate, others []Rate, now time.Duration) (window Window, full bool) {
+	w.Rates = slices.DeleteFunc(w.Rates, func(known KnownRate) bool { return known.Until <= now })
+	w.remember(rate, now)
+	for _, other := range others {
+		w.remember(other, now)
+	}
+	window, full = w.refusal(rate, now)
+	if full {
+		return window, true
+	}
+	window = w.take(rate, now)
+	w.drop(w.firstNeeded(now))
+	return window, false
+}
+
+func (w *WindowState) remember(rate Rate, now time.Duration) {
+	until := now + rate.Per + rememberRateFor
+	for i := range w.Rates {
+		if known := &w.Rates[i]; known.Rate.Per == rate.Per {
+			known.Rate.Limit, known.Until = max(known.Rate.Limit, rate.Limit), until
+			return
+		}
+	}
+	w.Rates = append(w.Rates, KnownRate{Rate: rate, Until: until})
+}
+
+// keepsFor reports whether the window will keep the requests that count at now by the given rate.
+func (w *WindowState) keepsFor(rate Rate, now time.Duration) bool {
+	return slices.ContainsFunc(w.Rates, func(known KnownRate) bool {
+		return known.Rate.Per == rate.Per && known.Rate.Limit >= rate.Limit && known.Until > now+rate.Per
+	})
+}
+
+// firstAfter is the index of the oldest stamp that is later than start.
+func (w *WindowState) firstAfter(start time.Duration) int {
+	return sort.Search(len(w.Stamps), func(i int) bool { return w.Stamps[i].At > start })
+}
+
+// firstOfNewest is the index of the oldest stamp that has one of the newest count requests.
+func (w *WindowState) firstOfNewest(count int64) int {
+	older := w.total() - count
+	return sort.Search(len(w.Stamps), func(i int) bool { return w.Stamps[i].Through > older })
+}
+
+// firstNeeded is the index of the oldest stamp that any known rate still needs.
+func (w *WindowState) firstNeeded(now time.Duration) int {
+	first := len(w.Stamps)
+	for _, known := range w.Rates {
+		first = min(first, max(w.firstAfter(now-known.Rate.Per), w.firstOfNewest(known.Rate.Limit)))
+	}
+	return first
+}
+
+// countBefore is the number of requests counted before the stamp at index i.
+func (w *WindowState) countBefore(i int) int64 {
+	if i == 0 {
+		return w.Left
+	}
+	return w.Stamps[i-1].Through
+}
+
+func (w *WindowState) total() int64 { return w.countBefore(len(w.Stamps)) }
+
+// drop forgets the stamps before index i.
+func (w *WindowState) drop(i int) {
+	w.Left = w.countBefore(i)
+	w.Stamps = w.Stamps[i:]
+	if len(w.Stamps) == 0 {
+		w.Left = 0
+	}
+}
+
+// refusal reports whether the window is full at now, and describes it if so.
 func (w *WindowState) refusal(rate Rate, now time.Duration) (Window, bool) {
-	span := min(rate.Per, w.Span)
-	stamps, before := w.live(now, span)
-	if len(stamps) == 0 {
+	oldest := w.firstAfter(now - rate.Per)
+	if w.total()-w.countBefore(oldest) < rate.Limit {
 		return Window{}, false
 	}
-	total := stamps[len(stamps)-1].Through
-	if total-before < rate.Limit {
-		return Window{}, false
-	}
-	// After a limit was lowered, more than the oldest must leave.
-	decisive := sort.Search(len(stamps), func(i int) bool { return total-stamps[i].Through < rate.Limit })
-	return Window{Limit: rate.Limit, ResetIn: stamps[0].At + span - now, RetryIn: stamps[decisive].At + span - now}, true
+	// The window can hold more than this limit, and then more than the oldest must leave.
+	decisive := w.firstOfNewest(rate.Limit)
+	return Window{Limit: rate.Limit, ResetIn: w.Stamps[oldest].At + rate.Per - now, RetryIn: w.Stamps[decisive].At + rate.Per - now}, true
 }
 
 // take counts a request, for which there must be room.
 func (w *WindowState) take(rate Rate, now time.Duration) Window {
-	w.Stamps, w.Left = w.live(now, min(rate.Per, w.Span))
-	w.Span = rate.Per
-	last := len(w.Stamps) - 1
-	switch {
-	case last < 0:
-		w.Stamps, w.Left = append(w.Stamps, Stamp{At: now, Through: 1}), 0
-	case w.Stamps[last].At == now:
+	if last := len(w.Stamps) - 1; last >= 0 && w.Stamps[last].At == now {
 		w.Stamps[last].Through++
-	default:
-		w.Stamps = append(w.Stamps, Stamp{At: now, Through: w.Stamps[last].Through + 1})
+	} else {
+		w.Stamps = append(w.Stamps, Stamp{At: now, Through: w.total() + 1})
 	}
-	count := w.Stamps[len(w.Stamps)-1].Through - w.Left
-	return Window{Limit: rate.Limit, Remaining: rate.Limit - count, ResetIn: w.Stamps[0].At + rate.Per - now}
+	oldest := min(w.firstAfter(now-rate.Per), len(w.Stamps)-1)
+	taken := w.total() - w.countBefore(oldest)
+	return Window{Limit: rate.Limit, Remaining: rate.Limit - taken, ResetIn: w.Stamps[oldest].At + rate.Per - now}
 }
 
-// shrink frees a window in which nothing counts, and reports whether it is empty.
-func (w *WindowState) shrink(now time.Duration) bool {
-	if stamps, _ := w.live(now, w.Span); len(stamps) > 0 {
-		return false
+// clearIfIdle frees a window whose requests count by no rate any more.
+func (w *WindowState) clearIfIdle(now time.Duration) {
+	first := min(w.firstNeeded(now), w.firstAfter(now-w.Span))
+	if first == len(w.Stamps) {
+		*w = WindowState{}
 	}
-	*w = WindowState{}
-	return true
 }

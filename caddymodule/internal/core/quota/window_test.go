@@ -74,7 +74,7 @@ func TestStateFollowsTheRequestsMadeAndNotTheLimit(t *testing.T) {
 	}
 	small, _ := size(1)
 	large, accounts := size(1_000_000)
-	if large > small+16 || large > 64*1000 {
+	if large > small+5*1000 || large > 64*1000 {
 		t.Errorf("1,000 accounts take %d bytes at a limit of a million, and %d at a limit of 1", large, small)
 	}
 	equal(t, "accounts once their windows are empty", accounts, 0)

@@ -121,6 +121,17 @@ func TestTheFirstNewNodeEndsVersionOneAndKeepsEverything(t *testing.T) {
 				t.Fatalf("log %d is at version %d", number, after.Version)
 			}
 			after.Version, after.Seq, after.Weight, after.Nodes = 1, before.Seq, before.Weight, after.Nodes[:len(before.Nodes)]
+			// Leaving version 1 turns a window's span into a known rate, and notes what each alert was a share of.
+			for i, account := range after.Accounts {
+				for lane, window := range before.Accounts[i].Windows {
+					after.Accounts[i].Windows[lane].Span, after.Accounts[i].Windows[lane].Rates = window.Span, nil
+				}
+				for _, book := range account.Books {
+					for j := range book.Fired {
+						book.Fired[j].Included = 0
+					}
+				}
+			}
 			if !bytes.Equal(after.Encode(), before.Encode()) {
 				t.Fatalf("log %d, entry %d:\n got %+v\nwant %+v", number, before.Seq, after, before)
 			}

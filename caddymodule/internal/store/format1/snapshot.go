@@ -114,7 +114,7 @@ func book(c *cursor) (v quota.Book) {
 	number(c, &v.Granted)
 	number(c, &v.Held)
 	v.Days = list(c, day)
-	v.Fired = list(c, threshold)
+	v.Fired = list(c, func(c *cursor) quota.Firing { return quota.Firing{Threshold: threshold(c)} })
 	c.each(func() {
 		request := requestID(c)
 		var refund quota.Refunded

@@ -1,0 +1,154 @@
+package quota
+
+import "slices"
+
+// Settle charges a request's success. Its result is Charged, Insufficient,
+// Settling, or Gone if the hold has ended.
+type Settle struct {
+	Request RequestID `cbor:"1,keyasint,omitzero"`
+	Cost    Scans     `cbor:"2,keyasint,omitzero"`
+	// Wait lets the success wait if other holds cover the scans that it needs. The
+	// result is then Settling, and a [Notice] follows: Insufficient, Gone, or Done
+	// once the hold covers the cost. After Done the author sends Settle again.
+	//
+	// The wait itself never charges a request. So a charge is always the result of
+	// a command, which its author can undo if it learns of it too late.
+	Wait bool `cbor:"3,keyasint,omitzero"`
+}
+
+func (c *Settle) apply(s *State, author *NodeState) Result {
+	t := s.tickets[c.Request]
+	switch {
+	case t == nil || t.Owner != author.ID || t.Job != nil || t.Stage == Waiting || t.Stage == Queued:
+		return Result{Outcome: Gone}
+	case t.waitsForHolds():
+		return t.result(Settling, t.Held)
+	}
+	result := s.settle(t, c.Cost, c.Wait)
+	s.advance(t.account)
+	return result
+}
+
+// result describes a ticket whose success has the given cost.
+func (t *ticket) result(outcome Outcome, cost Scans) Result {
+	return Result{Outcome: outcome, Usage: t.usage(), Charge: t.charge(cost)}
+}
+
+// waitsForHolds reports whether the ticket's success waits for other holds to end.
+// Its own hold is then its whole cost, although those scans are not free yet.
+// That keeps new requests from taking what the others give back.
+func (t *ticket) waitsForHolds() bool { return t.Stage == Settling && !t.Covered }
+
+// settle decides what becomes of a success: it is charged, it is released
+// because too few scans are left, or it begins to wait. The caller advances its account.
+func (s *State) settle(t *ticket, cost Scans, mayWait bool) Result {
+	u := t.usage()
+	heldByOthers := u.Held - t.Held
+	fits := !u.Limited() || cost <= t.Held || cost <= u.Limit-u.Used-heldByOthers
+	fitsLater := mayWait && cost <= u.Remaining()
+	switch {
+	case !cost.inRange():
+		return s.refuseSuccess(t, cost)
+	case fits, t.Shadow && fitsLater:
+		return s.chargeSuccess(t, cost)
+	case t.Shadow:
+		result := s.chargeSuccess(t, cost)
+		result.Would = Insufficient
+		return result
+	case fitsLater:
+		s.beginSettling(t, cost)
+		return t.result(Settling, cost)
+	}
+	return s.refuseSuccess(t, cost)
+}
+
+// chargeSuccess ends a ticket as a charge, whatever the limit says.
+func (s *State) chargeSuccess(t *ticket, cost Scans) Result {
+	s.remove(t)
+	b := t.account.openBook(t.Admitted.Month(), t.Terms)
+	b.add(t.Admitted, cost)
+	e := t.event(EventCharged, cost, "")
+	e.Overage = t.account.bookOverage(b, cost)
+	s.emit(e)
+	result := t.result(Charged, cost)
+	s.alert(t, result.Usage)
+	if t.Job != nil {
+		t.Job.Scans = cost
+		s.endJob(t.Job, JobSucceeded, "")
+	}
+	return result
+}
+
+// refuseSuccess ends a ticket free, because its success costs more than is left.
+func (s *State) refuseSuccess(t *ticket, cost Scans) Result {
+	s.release(t, ReasonInsufficient)
+	return t.result(Insufficient, cost)
+}
+
+// beginSettling makes a success wait for other holds. It gives up its place, since
+// the backend is done with it, and those holds may be of requests that need the place to end.
+func (s *State) beginSettling(t *ticket, cost Scans) {
+	if t.Stage == Admitted {
+		t.leavePlace()
+	}
+	s.serial++
+	t.Stage, t.Turn, t.Covered = Settling, s.serial, false
+	t.setHold(cost)
+	t.account.settling = append(t.account.settling, t)
+}
+
+// advanceSettling lets each waiting success that now fits go on, oldest first,
+// and then refuses those for which charges have left too few scans.
+//
+// The holds of waiting successes do not count against one another. If they did,
+// two could wait for each other for ever.
+func (s *State) advanceSettling(a *account) {
+	if len(a.settling) == 0 {
+		return
+	}
+	wanted := map[periodID]Scans{}
+	for _, t := range a.settling {
+		wanted[t.period()] += t.Held
+	}
+	for _, t := range slices.Clone(a.settling) {
+		u := t.usage()
+		heldByOthers := u.Held - wanted[t.period()]
+		if !u.Limited() || t.Held <= u.Limit-u.Used-heldByOthers {
+			wanted[t.period()] -= t.Held
+			s.notify(t, s.endSettling(t))
+		}
+	}
+	for _, t := range slices.Clone(a.settling) {
+		if t.Held > t.usage().Remaining() {
+			s.notify(t, s.refuseSuccess(t, t.Held))
+		}
+	}
+}
+
+// endSettling gives a waiting success its scans. A job's result is stored
+// already, so it is charged at once. A request is charged by its next Settle.
+func (s *State) endSettling(t *ticket) Result {
+	if t.Job == nil {
+		t.Covered = true
+		t.account.settling = without(t.account.settling, t)
+		return t.result(Done, t.Held)
+	}
+	resultSize := t.Job.Size
+	result := s.chargeSuccess(t, t.Held)
+	t.Job.HasResult = true
+	s.resize(t.Job, resultSize)
+	return result
+}
+
+// periodID names one of an account's periods: a month, or its whole trial.
+type periodID struct {
+	month Month
+	trial bool
+}
+
+func (t *ticket) period() periodID {
+	if t.Terms.Once {
+		return periodID{trial: true}
+	}
+	return periodID{month: t.Admitted.Month()}
+}
