@@ -12,8 +12,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
@@ -26,40 +28,75 @@ const (
 	reachWithin = 10 * time.Second
 	// storeWithin is how long it waits for a store or spool that fails or has no room.
 	storeWithin = 30 * time.Second
-	maxPause    = time.Second
+	// maxPause is the longest pause between two tries of either.
+	maxPause = time.Second
 )
 
-// handOver leaves a job to its next attempt, on any node.
-var handOver = quota.Finish{Reason: quota.ReasonNodeLost}
+var (
+	// handOver leaves a job to its next attempt, on any node.
+	handOver = quota.Finish{Reason: quota.ReasonNodeLost}
+
+	errSuspended = errors.New("the account is suspended")
+	errUnreached = errors.New("the backend takes no connections")
+)
+
+// InFlight tells the ledger of an account's present settings: it raises the
+// limits of the account's jobs, or cancels them if the account is suspended.
+type InFlight interface {
+	Update(context.Context, quota.AccountID) (standing.Standing, error)
+}
 
 // attempt is one run of a job on this node.
 type attempt struct {
 	*Runner
 	job    quota.Job
-	number atomic.Int64 // 0 until the claim is won
-	saving int64        // under the runner's lock: bytes of a result that the ledger does not count yet
+	number atomic.Int64   // 0 until the claim is won
+	plan   quota.PlanName // the account's, for the metrics
+	saving int64          // under the runner's lock: bytes of a result that the ledger does not count yet
 	cancel context.CancelCauseFunc
 }
 
+// run makes the attempt, and reports to the ledger how it went.
 func (a *attempt) run(ctx context.Context) {
 	finish := a.try(ctx)
-	finish.Job, finish.Attempt = a.job.ID, int(a.number.Load())
-	l := a.Store.Ledger
-	result, ok := await(ctx, l.Submit(&finish, ledger.Options{}), ledger.AdmitWithin)
+	finish.Job, finish.Attempt, finish.Wait = a.job.ID, int(a.number.Load()), true
+	call := a.Store.Ledger.Submit(&finish, ledger.Options{})
+	result, ok := await(ctx, call, ledger.AdmitWithin)
 	if !ok {
 		return
 	}
-	outcome := metrics.Outcome(finish.Reason)
-	switch result.Outcome {
-	case quota.Charged:
-		outcome = metrics.Charged
-		a.Metrics.Charge(ledger.Query(l, func(s *quota.State) quota.PlanName { return s.Plan(a.job.Account) }), finish.Cost)
-	case quota.Insufficient:
-		outcome = metrics.Outcome(quota.ReasonInsufficient)
-	case quota.Gone, quota.Unknown:
-		outcome = metrics.Outcome(quota.ReasonNodeLost)
+	if result.Outcome != quota.Settling {
+		a.conclude(&finish, result.Outcome)
+		return
 	}
-	a.Metrics.JobAttempt(outcome)
+	// The ledger ends the job when other holds have ended. Those may be of jobs that
+	// have yet to start, so this one must not count among the node's running jobs meanwhile.
+	go func() {
+		for call.Result().Outcome == quota.Settling {
+			call = call.Next()
+		}
+		if outcome := call.Result().Outcome; outcome != quota.Unknown {
+			a.conclude(&finish, outcome)
+		}
+	}()
+}
+
+// conclude counts an ended attempt in the metrics, and deletes the files that its job no longer needs.
+func (a *attempt) conclude(finish *quota.Finish, outcome quota.Outcome) {
+	label := metrics.Outcome(finish.Reason)
+	switch outcome {
+	case quota.Charged:
+		label = metrics.Charged
+		a.Metrics.Charge(a.plan, finish.Cost)
+	case quota.Insufficient:
+		label = metrics.Outcome(quota.ReasonInsufficient)
+	case quota.Gone, quota.Unknown:
+		label = metrics.Outcome(quota.ReasonNodeLost)
+		if job, _ := a.Store.Ledger.Job(a.job.ID); job.Status == quota.JobCancelled {
+			label = metrics.Outcome(quota.ReasonCancelled)
+		}
+	}
+	a.Metrics.JobAttempt(label)
 	a.Store.drop(context.Background(), uploadName(a.job.ID), resultName(a.job.ID, finish.Attempt))
 }
 
@@ -67,26 +104,29 @@ func (a *attempt) log(what string, err error) {
 	a.Store.Logger.Error(what, zap.Stringer("job", a.job.ID), zap.Int64("attempt", a.number.Load()), zap.Error(err))
 }
 
-// persist calls try until it is content, ctx ends or the time is over. Time in
-// which the ledger is out of reach does not count: giving up could not be recorded.
-func (a *attempt) persist(ctx context.Context, within time.Duration, try func() (again bool)) {
+// retry repeats an operation until it succeeds or fails for good, ctx ends, or it has failed
+// for the given time. That time starts again while the ledger is out of reach, since giving
+// up could not be recorded then.
+func retry[T any](ctx context.Context, l *ledger.Ledger, within time.Duration, operation backoff.Operation[T]) (T, error) {
 	giveUp := time.Now().Add(within)
-	for pause := maxPause / 4; try(); pause = min(2*pause, maxPause) {
-		if a.Store.Ledger.Ready() != nil {
+	timed := func() (T, error) {
+		value, err := operation()
+		switch {
+		case err == nil:
+		case l.Ready() != nil:
 			giveUp = time.Now().Add(within)
-		} else if !time.Now().Before(giveUp) {
-			return
+		case !time.Now().Before(giveUp):
+			err = backoff.Permanent(err)
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+		return value, err
 	}
+	pauses := &backoff.ExponentialBackOff{InitialInterval: maxPause / 4, Multiplier: 2, MaxInterval: maxPause}
+	return backoff.Retry(ctx, timed, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0))
 }
 
+// try fetches the job's request, sends it to the backend and stores the answer. It returns how that went.
 func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
-	// No HTTP server stands between a handler's panic and the end of the process.
+	// A job runs outside any HTTP server, so nothing else keeps a handler's panic from ending the process.
 	defer func() {
 		if cause := recover(); cause != nil {
 			a.Store.Logger.Error("a handler panicked on a job", zap.Stringer("job", a.job.ID), zap.Any("cause", cause), zap.Stack("stack"))
@@ -94,13 +134,22 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 		}
 	}()
 	begun := time.Now()
-	sent, err := a.fetch(ctx)
-	if err != nil {
-		if ctx.Err() == nil {
-			a.log("a job's upload cannot be read", err)
+	sent, err := retry(ctx, a.Store.Ledger, storeWithin, func() (*submission, error) {
+		sent, err := a.prepare(ctx)
+		if errors.Is(err, ErrNoFile) || errors.Is(err, errSuspended) || err != nil && a.stopping.Load() {
+			err = backoff.Permanent(err)
 		}
-		if errors.Is(err, ErrNoFile) {
-			return quota.Finish{Reason: quota.ReasonUnavailable}
+		return sent, err
+	})
+	switch {
+	case errors.Is(err, errSuspended):
+		return quota.Finish{Reason: quota.ReasonCancelled}
+	case errors.Is(err, ErrNoFile):
+		a.log("a job's upload cannot be read", err)
+		return quota.Finish{Reason: quota.ReasonUnavailable}
+	case err != nil:
+		if ctx.Err() == nil {
+			a.log("a job cannot be started", err)
 		}
 		return handOver
 	}
@@ -113,18 +162,45 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 		return handOver
 	}
 	defer answer.Close()
-	switch number := a.number.Load(); {
+	switch {
 	case answer.Reason != "" && ctx.Err() != nil, a.stopping.Load() && wentAway(answer):
 		return handOver
-	case neverReached(answer) && number < quota.MaxAttempts && time.Duration(number+1)*reachWithin <= sent.Timeout:
+	case neverReached(answer) && a.leavesTimeForAnother(sent.Timeout):
 		return handOver
-	case answer.Reason == quota.ReasonClientLeft: // a job's only client is its deadline
+	case answer.Reason == quota.ReasonClientLeft: // a job has no client, so it is the deadline that ended the call
 		a.log("a job has timed out", fmt.Errorf("no whole answer within %v", sent.Timeout))
 		return quota.Finish{Reason: quota.ReasonTimeout}
 	case answer.Reason == quota.ReasonUnreadable:
 		a.Metrics.Unreadable()
 	}
-	return a.keep(ctx, answer)
+	finish = a.keep(ctx, answer)
+	if finish.Reason == "" {
+		// If this fails, the charge goes by the limits that the ledger has, which beats losing the work.
+		_ = a.updateAccount(ctx)
+	}
+	return finish
+}
+
+// leavesTimeForAnother reports whether the job has another attempt, and its timeout
+// is long enough for that one too to wait for the backend.
+func (a *attempt) leavesTimeForAnother(timeout time.Duration) bool {
+	next := a.number.Load() + 1
+	return next <= quota.MaxAttempts && time.Duration(next)*reachWithin <= timeout
+}
+
+// updateAccount looks at the job's account as it is now, and fails with errSuspended if
+// it is suspended. Whoever changes an account tells the ledger too, but may die before that,
+// or may do it while this job is still being uploaded.
+func (a *attempt) updateAccount(ctx context.Context) error {
+	s, err := a.InFlight.Update(ctx, a.job.Account)
+	if err != nil {
+		return err
+	}
+	a.plan = s.Terms.Plan
+	if s.Suspended {
+		return errSuspended
+	}
+	return nil
 }
 
 // submission is a job's request, fetched from the store.
@@ -134,15 +210,11 @@ type submission struct {
 	body   *spool.Buffer
 }
 
-func (a *attempt) fetch(ctx context.Context) (sent *submission, err error) {
-	a.persist(ctx, storeWithin, func() bool {
-		sent, err = a.fetchOnce(ctx)
-		return err != nil && !errors.Is(err, ErrNoFile) && !a.stopping.Load()
-	})
-	return sent, err
-}
-
-func (a *attempt) fetchOnce(ctx context.Context) (*submission, error) {
+// prepare checks that the job may still run, and fetches its request.
+func (a *attempt) prepare(ctx context.Context) (*submission, error) {
+	if err := a.updateAccount(ctx); err != nil {
+		return nil, err
+	}
 	file, err := open(ctx, a.Store.Files, uploadName(a.job.ID))
 	if err != nil {
 		return nil, err
@@ -158,6 +230,7 @@ func (a *attempt) fetchOnce(ctx context.Context) (*submission, error) {
 	return &submission{Head: file.Head, target: *target, body: body}, nil
 }
 
+// request rebuilds the client's request. Each has a reader of its own for the body.
 func (s *submission) request(ctx context.Context) *http.Request {
 	r := &http.Request{
 		Method: http.MethodPost, URL: new(s.target), Host: s.Host, RemoteAddr: s.RemoteAddr,
@@ -169,31 +242,33 @@ func (s *submission) request(ctx context.Context) *http.Request {
 	return r.WithContext(ctx)
 }
 
-// call tries until the backend is reached, each time by the present configuration.
-// It returns nil if this node is to start no more calls on the job's route.
-func (a *attempt) call(ctx context.Context, sent *submission) (answer *backend.Answer) {
-	a.persist(ctx, reachWithin, func() bool {
-		repeat := answer != nil
-		if repeat {
-			answer.Close()
-			answer = nil
+// call tries until the backend is reached, each time by the present configuration, and
+// returns the last answer. That is nil if this node is stopping or no longer serves the job's route.
+func (a *attempt) call(ctx context.Context, sent *submission) *backend.Answer {
+	var unreached *backend.Answer // that of the try before
+	answer, _ := retry(ctx, a.Store.Ledger, reachWithin, func() (*backend.Answer, error) {
+		if unreached != nil {
+			unreached.Close()
 		}
 		send := a.Backends()[a.job.Route]
 		if send == nil || a.stopping.Load() {
-			return false
+			return nil, nil
 		}
-		if answer = send(a.job.Account, &sent.Head, sent.request(ctx)); !neverReached(answer) {
-			return false
+		answer := send(a.job.Account, &sent.Head, sent.request(ctx))
+		if !neverReached(answer) {
+			return answer, nil
 		}
-		if repeat { // one failure may be that of one upstream among several
+		if unreached != nil { // a single failure may be that of one upstream among several
 			a.avoid(a.job.Route)
 		}
-		return true
+		unreached = answer
+		return answer, errUnreached
 	})
 	return answer
 }
 
-// neverReached reports a failure that the backend cannot have seen.
+// neverReached reports whether a call failed before the backend could see it: no upstream
+// was available, or the connection was refused.
 func neverReached(answer *backend.Answer) bool {
 	var failure *backend.StatusError
 	var network *net.OpError
@@ -201,18 +276,19 @@ func neverReached(answer *backend.Answer) bool {
 		(errors.As(answer.Err, &failure) && failure.Status == http.StatusServiceUnavailable || errors.As(answer.Err, &network) && network.Op == "dial")
 }
 
-// wentAway reports what a backend that stops together with its node would answer.
+// wentAway reports whether the answer is what a backend would give that stops together with its node.
 func wentAway(answer *backend.Answer) bool {
 	return answer.Reason == quota.ReasonUpstreamError || answer.Reason == quota.ReasonUnavailable ||
 		answer.Status == http.StatusBadGateway || answer.Status == http.StatusServiceUnavailable
 }
 
-// noteSaving returns what the job's account holds once this result, and others on their way, are stored.
+// noteSaving records that the attempt is storing a result of the given size. It returns the
+// bytes that the job's account will keep once this and the node's other results are stored.
 func (a *attempt) noteSaving(size int64) int64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.saving = size
-	bytes := ledger.Query(a.Store.Ledger, func(s *quota.State) int64 { return s.KeptBytes(a.job.Account) })
+	bytes := a.Store.Ledger.KeptBytes(a.job.Account)
 	for _, other := range a.attempts {
 		if other.job.Account == a.job.Account {
 			bytes += other.saving
@@ -232,13 +308,18 @@ func (a *attempt) keep(ctx context.Context, answer *backend.Answer) quota.Finish
 	delete(head.Header, "Set-Cookie")
 	name := resultName(a.job.ID, int(a.number.Load()))
 	accountsBytes := a.noteSaving(answer.Body.Len())
-	var err error
-	a.persist(ctx, storeWithin, func() bool {
-		finish.ResultSize, err = a.Store.saveResult(ctx, name, head, answer.Body, accountsBytes, err != nil)
-		return err != nil && !errors.Is(err, errOversized)
+	repeat := false
+	size, err := retry(ctx, a.Store.Ledger, storeWithin, func() (int64, error) {
+		size, err := a.Store.saveResult(ctx, name, head, answer.Body, accountsBytes, repeat)
+		repeat = true
+		if errors.Is(err, errOversized) {
+			err = backoff.Permanent(err)
+		}
+		return size, err
 	})
 	switch {
 	case err == nil:
+		finish.ResultSize = size
 		return finish
 	case ctx.Err() != nil:
 		return handOver

@@ -67,7 +67,7 @@ func resultName(id quota.RequestID, attempt int) string {
 // FileOf names the one file that a job needs to run or be read, or "".
 func FileOf(job *quota.Job) string {
 	switch {
-	case job.HasResult:
+	case job.HasResult, job.Settling:
 		return resultName(job.ID, job.Attempt)
 	case !job.Status.Ended():
 		return uploadName(job.ID)

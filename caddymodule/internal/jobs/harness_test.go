@@ -159,6 +159,7 @@ type node struct {
 	store *Store
 	calls atomic.Int64
 	stop  func() // returns once the runner has
+	accounts
 }
 
 const (
@@ -186,6 +187,7 @@ func withNode(t *testing.T, serve func(*node) backend.Func, test func(*node)) {
 		}}
 		runner := &Runner{
 			Store: n.store, Spool: space, Metrics: metrics.New(nil), Wake: make(chan struct{}, 1),
+			InFlight: n.updater(),
 			Backends: func() map[quota.Route]Backend { return backends },
 		}
 		ctx, cancel := context.WithCancel(t.Context())

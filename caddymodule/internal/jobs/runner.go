@@ -34,9 +34,10 @@ type Backend func(quota.AccountID, *Head, *http.Request) *backend.Answer
 
 // Runner claims and runs the jobs of the routes that this node serves.
 type Runner struct {
-	Store   *Store
-	Spool   *spool.Space
-	Metrics *metrics.Metrics
+	Store    *Store
+	Spool    *spool.Space
+	Metrics  *metrics.Metrics
+	InFlight InFlight
 	// Backends returns the routes of the present configuration.
 	Backends func() map[quota.Route]Backend
 	// Wake says that a job may have become runnable.
@@ -53,7 +54,7 @@ type Runner struct {
 
 var (
 	errStopping   = errors.New("the node is stopping")
-	errSuperseded = errors.New("the job has gone to another node")
+	errSuperseded = errors.New("the job has gone to another node, or was cancelled")
 )
 
 // Run claims jobs until ctx ends, and returns once those that it runs have ended or been handed back.
@@ -152,8 +153,8 @@ func (r *Runner) forget(a *attempt) {
 	}
 }
 
-// cancelSuperseded stops the backend calls of jobs that have gone to another node, as
-// happens when this one was paused or cut off from NATS.
+// cancelSuperseded stops the backend calls of jobs that were cancelled, or have gone to another
+// node, as happens when this one was paused or cut off from NATS.
 func (r *Runner) cancelSuperseded() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

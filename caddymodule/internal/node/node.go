@@ -13,6 +13,8 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/inflight"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
@@ -44,6 +46,8 @@ type Node struct {
 	jobUploads *spool.Space // of running jobs; job_space bounds them
 	publisher  *events.Publisher
 	health     *health.Monitor
+	inFlight   *inflight.Updater
+	configured chan struct{} // signalled when a configuration has become the only one in use
 	stopJobs   func()
 	stopRest   func()
 
@@ -70,6 +74,7 @@ func startLoops(loops ...func(context.Context)) (stop func()) {
 func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	n := &Node{Uploads: spool.NewSpace("", 0), Answers: spool.NewSpace("", 0), jobUploads: spool.NewSpace("", math.MaxInt64)}
 	n.settings.Store(&Settings{})
+	n.configured = make(chan struct{}, 1)
 	logger = logger.WithOptions(zap.WrapCore(func(first zapcore.Core) zapcore.Core {
 		return followingCore{current: func() zapcore.Core {
 			if core := n.Settings().Log; core != nil {
@@ -106,17 +111,21 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	n.Receipts = events.NewReceipts(n.Ledger, store.Usage())
 	n.Jobs = &jobs.Store{Files: store.JobFiles(), Ledger: n.Ledger, Logger: logger.Named("jobs")}
 	n.publisher = &events.Publisher{Ledger: n.Ledger, Stream: store.Usage(), Logger: logger.Named("events")}
+	n.inFlight = &inflight.Updater{
+		Ledger: n.Ledger, Directory: n.Directory, Sweep: n.Jobs.Sweep, Logger: logger,
+		Plans: func() standing.Plans { return n.Settings().plans() },
+	}
 
 	runner := &jobs.Runner{
 		Store: n.Jobs, Spool: n.jobUploads, Metrics: n.Metrics, Wake: wakeJobs,
-		Backends: n.backends,
+		Backends: n.backends, InFlight: n.inFlight,
 	}
 	sender := &outbox.Outbox{
 		Ledger: n.Ledger, Directory: n.Directory, Logger: logger.Named("webhooks"), Wake: wakeOutbox,
 		Settings: func() outbox.Settings { return n.Settings().Webhooks },
 	}
 	n.stopJobs = startLoops(runner.Run)
-	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, n.tendStorage)
+	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, n.tendStorage, func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) })
 	return n, nil
 }
 
@@ -125,7 +134,7 @@ func (n *Node) Admin() *admin.Service {
 	settings := n.Settings()
 	return &admin.Service{
 		Ledger: n.Ledger, Directory: n.Directory, Receipts: n.Receipts, Store: n.Store, Health: n.health,
-		Plans: settings.plans(), Retention: settings.Limits.Retention,
+		InFlight: n.inFlight, Plans: settings.plans(), Retention: settings.Limits.Retention,
 	}
 }
 

@@ -67,6 +67,13 @@ func (n *Node) applyNewest() {
 	n.settings.Store(newest)
 	n.Uploads.SetLimit(newest.SpoolBytes)
 	n.Answers.SetLimit(newest.SpoolBytes)
+	// While two are in use the reload may still fail, and a raise cannot be taken back.
+	if len(n.inUse) == 1 {
+		select {
+		case n.configured <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // soleSettings returns the settings in use, or nil while there are none or several.

@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -147,6 +148,10 @@ func (s *Service) changeAccount(ctx context.Context, c AccountChange, allow func
 	})
 	if err != nil {
 		return Account{}, err
+	}
+	// Also if nothing changed, so that repeating the command completes one that was cut short.
+	if _, err := s.InFlight.Update(ctx, c.Account); err != nil {
+		return Account{}, fmt.Errorf(`the account is stored, but its requests and jobs in progress may not follow until "account set" is run again: %w`, err)
 	}
 	return s.describe(c.Account, record), nil
 }

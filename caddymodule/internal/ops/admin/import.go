@@ -164,6 +164,9 @@ func (p *importPlan) apply(ctx context.Context, report *reporter[ImportChange]) 
 		}
 		done += len(some)
 	}
+	if err := p.service.InFlight.UpdateAll(ctx); err != nil {
+		return err
+	}
 	return p.service.Directory.AddKeys(ctx, p.keys, report.during("storing keys"))
 }
 

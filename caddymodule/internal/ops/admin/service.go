@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/inflight"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -28,6 +29,7 @@ type Service struct {
 	Receipts  *events.Receipts
 	Store     Store
 	Health    *health.Monitor
+	InFlight  *inflight.Updater
 
 	Plans standing.Plans
 	// Retention is the age at which usage events are dropped.
