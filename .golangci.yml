@@ -21,7 +21,11 @@ linters:
         the-rules-are-pure:
           files: ["**/internal/core/quota/*.go", "!$test"]
           list-mode: strict
-          allow: [bytes$, cmp$, encoding/binary$, encoding/hex$, errors$, fmt$, hash/crc32$, iter$, maps$, math$, slices$, sort$, strconv$, strings$, time$, github.com/google/uuid, github.com/fxamacker/cbor/v2]
+          allow: [bytes$, cmp$, encoding/binary$, encoding/hex$, errors$, fmt$, hash/crc32$, iter$, maps$, math$, reflect$, slices$, sort$, strconv$, strings$, time$, github.com/google/uuid, github.com/fxamacker/cbor/v2]
+        only-the-adapter-sees-the-node:
+          files: ["**/caddymodule/internal/**", "!$test"]
+          deny:
+            - { pkg: github.com/scanmeter/scanmeter/caddymodule/internal/node, desc: "declare the methods that you need, and let the node hand them over" }
         imports-point-towards-core:
           files: ["**/internal/core/**", "!$test"]
           list-mode: lax

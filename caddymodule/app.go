@@ -208,7 +208,7 @@ func (a *App) Start() error {
 	}
 	a.shared = shared
 	for _, h := range a.handlers {
-		if err := h.start(shared.Node); err != nil {
+		if err := h.start(); err != nil {
 			return err
 		}
 	}

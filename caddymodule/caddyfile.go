@@ -43,7 +43,8 @@ func locator(d *caddyfile.Dispenser) func(error) error {
 	}
 }
 
-// parse reads the block that follows, if there is one. after, if set, checks each line's result.
+// parse reads the block that follows, if there is one. It calls after, if that is
+// not nil, at the end of each line, so that the error it returns names that line.
 func (o options) parse(d *caddyfile.Dispenser, after func() error) error {
 	seen := map[string]bool{}
 	for nesting := d.Nesting(); d.NextBlock(nesting); {
@@ -71,7 +72,8 @@ func (o options) parse(d *caddyfile.Dispenser, after func() error) error {
 		if err == nil && after != nil {
 			err = after()
 		}
-		if seen[name] = true; errors.As(err, new(located)) {
+		seen[name] = true
+		if errors.As(err, new(located)) {
 			return err
 		} else if err != nil {
 			return here(fmt.Errorf("%s: %w", name, err))

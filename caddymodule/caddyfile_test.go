@@ -150,6 +150,19 @@ func TestBadCaddyfileNamesFileLineAndCause(t *testing.T) {
 			"max_request_size -1 #!":                  "not a positive size",
 			"max_response_size 0 #!":                  "not a positive size",
 			"jobs /edits/* #!":                        "no wildcard",
+			"meter #!":                                "an argument is missing",
+			"meter post /a #!":                        "a method in capitals",
+			"meter POST #!":                           "a path must follow",
+			"meter /a GET /b #!":                      "must come before the paths",
+			"free GET @nothing #!":                    "inside the matcher",
+			"meter /a {;cost -1 #!;}":                 "negative",
+			"meter /a {;cost 1;cost 2 #!;}":           "set twice",
+			"meter /a {;preset tika #!;}":             "the options here are cost, failure, reserve, success",
+			"failure `1` #!":                          "true or false",
+			"unlisted free #!":                        "meter or refuse",
+			"preset tika tika/ #!":                    "plain path",
+			"upload /a {;refuse a b #!;}":             "one field a line",
+			"upload /a {;refuse a unless #!;}":        "one field a line",
 			"upload /a #!":                            "at least one check",
 			"upload /a {;types gif #!;}":              "gif",
 			"upload /a {;max_items a -1 #!;}":         "negative",
@@ -205,6 +218,10 @@ func TestBadJSONNamesItsCause(t *testing.T) {
 		{plans, `, "reserve": -1`, "reserve must be"},
 		{plans, `, "public": {}`, "needs a path or a matcher"},
 		{plans, `, "require": [null]`, "null"},
+		{plans, `, "meter": [null]`, "null"},
+		{plans, `, "meter": [{"cost": "2"}]`, "needs a path or a matcher"},
+		{plans, `, "unlisted": "free"`, "meter or refuse"},
+		{plans, `, "preset_prefix": "/a"`, "needs a preset"},
 		{plans, `, "require": [{"feature": "tables", "routes": {"paths": ["/t"]}}]`, `no plan has the feature "tables"`},
 		{plans, `, "uploads": [{"routes": {"paths": ["/t"]}, "max_size": -1}]`, "negative"},
 		{plans, `, "account": {}`, "needs a placeholder"},
@@ -216,6 +233,32 @@ func TestBadJSONNamesItsCause(t *testing.T) {
 			"http": {"servers": {"api": {"listen": [":8080"], "routes": [{"handle": [{"handler": "scanmeter" %s}]}]}}}}}`, c.app, c.handler))
 		if err == nil || !strings.Contains(err.Error(), c.cause) {
 			t.Errorf("%s %s: got %v, want %q", c.app, c.handler, err, c.cause)
+		}
+	}
+}
+
+func TestASecondPriceByMatcherDoesNotLoad(t *testing.T) {
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	const dear = "scanmeter /v1/tables {;cost 3;};"
+	for site, refused := range map[string]bool{
+		dear + "scanmeter":                                     true,
+		"scanmeter {;cost 2;};" + dear:                         true,
+		dear + "scanmeter /v1/ocr":                             true,
+		"route {;scanmeter;" + dear + "}":                      true,
+		"@m method PUT;scanmeter @m {;preset tika;};scanmeter": true,
+		dear:                                    false,
+		dear + "scanmeter /v1/forms {;cost 3;}": false,
+		"scanmeter /big {;max_request_size 1GB;};scanmeter {;cost 2;}":   false,
+		"scanmeter;handle /other/* {;scanmeter {;cost 3;};respond 200;}": false,
+	} {
+		for _, address := range []string{":8080", "http://api.example"} {
+			adapted, err := adaptCaddyfile(strings.ReplaceAll("{;scanmeter {;plan a;};};"+address+" {;"+site+";respond 200;}", ";", "\n"))
+			if err == nil {
+				err = validateJSON(adapted)
+			}
+			if refused != (err != nil) || refused && !strings.Contains(err.Error(), "meter PATH") {
+				t.Errorf("%s at %s: %v", site, address, err)
+			}
 		}
 	}
 }

@@ -14,9 +14,9 @@ func init() {
 		Long: `Scanmeter limits and meters requests to an extraction service, and charges
 only for successes. Start with "try".
 
-All commands but "try" and "check-rule" speak to a running node through its
-admin API. They find it as "caddy reload" does: by --address, by --config, or
-by a Caddyfile in the current folder.`,
-		CobraFunc: func(root *cobra.Command) { cli.Mount(root, launchSandbox) },
+All commands but "try", "preset" and "check-rule" speak to a running node
+through its admin API. They find it as "caddy reload" does: by --address, by
+--config, or by a Caddyfile in the current folder.`,
+		CobraFunc: func(root *cobra.Command) { cli.Mount(root, launchSandbox, loadRoutes) },
 	})
 }

@@ -44,10 +44,8 @@ func launchSandbox(box cli.Sandbox) (*admin.Service, func() error, error) {
 }
 
 func sandboxConfig(box cli.Sandbox) *caddy.Config {
-	meter := Handler{
-		Preset: string(box.Rule.Preset), Success: box.Rule.Success, Cost: box.Rule.Cost,
-		Endpoints: map[string]string{"dashboard": box.Dashboard},
-	}
+	meter := handlerOf(box.Routes)
+	meter.Endpoints = map[string]string{"dashboard": box.Dashboard}
 	proxy := reverseproxy.Handler{
 		Upstreams: reverseproxy.UpstreamPool{{Dial: box.Backend.Host}},
 		Headers:   &headers.Handler{Request: &headers.HeaderOps{Set: http.Header{"Host": {box.Backend.Host}}}},

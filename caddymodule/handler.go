@@ -9,8 +9,9 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/caddyshim/onward"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
@@ -25,7 +26,8 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.handlers.scanmeter", New: func() caddy.Module { return new(Handler) }}
 }
 
-// enter keeps the node open for a request. Apps start in any order, so one may come a moment early.
+// enter keeps the node open for a request, and reports false if there is no node.
+// Caddy starts its apps in any order, so a request may come a moment before ours has started.
 func (a *App) enter() bool {
 	select {
 	case <-a.started:
@@ -45,17 +47,23 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		if h.Shadow {
 			return next.ServeHTTP(w, r)
 		}
-		gate.RefuseWithoutNode(h.config.Dialect, w, r)
+		gate.RefuseWithoutNode(h.settings.Gate, w, r)
 		return nil
 	}
 	defer h.app.shared.leave()
 
-	visit := h.gate.Begin(w, r)
 	replacer := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
-	if !visit.Nested() {
+	visit, first := gate.Begin(r)
+	if first {
 		replacer.Map(func(name string) (any, bool) { return placeholder(visit, name) })
+		defer visit.Count(h.gate.Metrics)
 	}
-	return visit.Serve(h.route(r, replacer), backendFunc(next.ServeHTTP))
+	sent := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
+	return h.gate.Serve(&gate.Request{
+		Request: r, Writer: w, Visit: visit, SentPath: sent.URL.EscapedPath(),
+		Asserted: h.assertedIdentity(replacer), Deadline: writeDeadline(r),
+		Next: backendFunc(next.ServeHTTP), OnError: onward.ErrorRoutes,
+	})
 }
 
 // backendFunc gives the errors of Caddy's handlers the type that the gate knows.
@@ -71,42 +79,33 @@ func backendFunc(next func(http.ResponseWriter, *http.Request) error) backend.Fu
 	}
 }
 
-func (h *Handler) route(r *http.Request, replacer *caddy.Replacer) (route gate.Route) {
-	if limit := time.Duration(r.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server).WriteTimeout); limit > 0 {
-		begun, _ := caddyhttp.GetVar(r.Context(), "start_time").(time.Time)
-		route.Deadline = begun.Add(limit - min(limit/10, 5*time.Second))
+// assertedIdentity fills in the placeholders of the account option. The account is "" if any of its own is empty.
+func (h *Handler) assertedIdentity(replacer *caddy.Replacer) directory.Identity {
+	if h.Account == nil {
+		return directory.Identity{}
 	}
-	if h.Account != nil {
-		id, _ := replacer.ReplaceOrErr(h.Account.ID, true, true) // "" if any part is
-		route.Asserted.Account, route.Asserted.Plan = quota.AccountID(id), quota.PlanName(replacer.ReplaceAll(h.Account.Plan, ""))
-	}
-	if h.Public == nil && h.Free == nil && len(h.Require)+len(h.Uploads)+len(h.Jobs) == 0 {
-		return route
-	}
-	sent := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
-	route.SentPath = sent.URL.EscapedPath()
-	// Nobody can tell what a backend makes of any other path, so it gets every check.
-	plain := gate.PlainPath(route.SentPath) && gate.PlainPath(r.URL.EscapedPath())
-	route.Public, route.Free = plain && h.Public.surely(r), plain && h.Free.surely(r)
-	for _, requirement := range h.Require {
-		if !plain || requirement.Routes.possibly(r) {
-			route.Requires = append(route.Requires, plan.Feature(requirement.Feature))
-		}
-	}
-	for _, u := range h.Uploads {
-		if !plain || u.Routes.possibly(r) {
-			route.Uploads = append(route.Uploads, &u.rules)
-		}
-	}
-	return route
+	id, _ := replacer.ReplaceOrErr(h.Account.ID, true, true)
+	return directory.Identity{Account: quota.AccountID(id), Plan: quota.PlanName(replacer.ReplaceAll(h.Account.Plan, ""))}
 }
 
+// writeDeadline is a little before the server's write timeout ends the request, or zero if it has none.
+func writeDeadline(r *http.Request) time.Time {
+	limit := time.Duration(r.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server).WriteTimeout)
+	if limit <= 0 {
+		return time.Time{}
+	}
+	begun, _ := caddyhttp.GetVar(r.Context(), "start_time").(time.Time)
+	return begun.Add(limit - min(limit/10, 5*time.Second))
+}
+
+// placeholder gives the values of {http.scanmeter.*}.
 func placeholder(visit *gate.Visit, name string) (any, bool) {
 	name, ours := strings.CutPrefix(name, "http.scanmeter.")
 	if !ours {
 		return nil, false
 	}
-	switch report := visit.Report(); name {
+	report := visit.Report()
+	switch name {
 	case "account":
 		return string(report.Account), true
 	case "plan":

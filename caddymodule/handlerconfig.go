@@ -3,40 +3,25 @@ package caddymodule
 import (
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/upload"
 )
 
 // Handler meters the requests that pass through it. It checks an account's
 // window and scans before the next handlers run, and charges only once their
 // answer has proved a success. It needs the scanmeter app.
 type Handler struct {
-	// Routes that need no key and are not counted.
-	Public *Selector `json:"public,omitempty"`
+	// Which requests need a key, what each costs, and what is checked.
+	Routes
 
-	// Routes that need a key and take a window slot, but are never charged. Their answers stream.
-	Free *Selector `json:"free,omitempty"`
+	// The name of a known backend. Its route table is added after the handler's own.
+	Preset string `json:"preset,omitempty"`
 
-	// Routes that only some plans may use.
-	Require []*Requirement `json:"require,omitempty"`
-
-	// Routes whose uploads are checked before the backend sees them.
-	Uploads []*Upload `json:"uploads,omitempty"`
+	// What the preset's paths start with, for a backend that is served below a prefix.
+	PresetPrefix string `json:"preset_prefix,omitempty"`
 
 	// Routes whose requests become queued jobs.
 	Jobs []Job `json:"jobs,omitempty"`
-
-	// Sets success and cost for a known backend.
-	Preset string `json:"preset,omitempty"`
-
-	// A CEL expression that is true of a success. Default: json("success") == true.
-	Success string `json:"success,omitempty"`
-
-	// A CEL expression for the scans that a success costs. Default: 1.
-	Cost string `json:"cost,omitempty"`
-
-	// Scans held while a request runs. Default: 1.
-	Reserve int64 `json:"reserve,omitempty"`
 
 	// What becomes of a 2xx answer that the rule cannot read: "withhold" (the default) or "free".
 	OnUnreadable OnUnreadable `json:"on_unreadable,omitempty"`
@@ -86,9 +71,9 @@ type Handler struct {
 	// The most bytes in an answer that is to be judged, compressed or not. Default: 512 MiB.
 	MaxResponseSize int64 `json:"max_response_size,omitempty"`
 
-	app    *App
-	config gate.Config
-	gate   *gate.Gate
+	app      *App
+	settings node.GateSettings
+	gate     *gate.Gate
 }
 
 // OnUnreadable is a value of the setting of that name.
@@ -99,34 +84,6 @@ const (
 	UnreadableWithhold OnUnreadable = "withhold"
 	UnreadableFree     OnUnreadable = "free"
 )
-
-// Requirement gates routes by a feature of the plan.
-type Requirement struct {
-	Feature string   `json:"feature"`
-	Routes  Selector `json:"routes"`
-}
-
-// Upload is what some routes accept. What it leaves out is not checked.
-type Upload struct {
-	Routes Selector `json:"routes"`
-
-	// The most bytes in one file, after base64 is decoded.
-	MaxSize int64 `json:"max_size,omitempty"`
-
-	// The kinds of file, told by content: jpeg, png, webp, pdf, tiff.
-	Types []string `json:"types,omitempty"`
-
-	// The most pixels along an image's side.
-	MaxSide int `json:"max_side,omitempty"`
-
-	// Fields of which exactly one must be given.
-	OneOf []string `json:"one_of,omitempty"`
-
-	// The most items in each named list.
-	MaxItems map[string]int `json:"max_items,omitempty"`
-
-	rules upload.Rules
-}
 
 // Job is a route that is queued.
 type Job struct {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/caddyshim/logguard"
@@ -21,9 +22,10 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/upload"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/web/pages"
 )
 
 const (
@@ -34,23 +36,32 @@ const (
 	endpointOff        = "off"
 )
 
-// Provision checks the handler against the app's plans, and leaves it to the app to start.
+// Provision checks the handler against the app's plans. The app starts it later.
 func (h *Handler) Provision(ctx caddy.Context) (err error) {
-	if h.app, err = scanmeterApp(ctx); err != nil {
+	h.app, err = scanmeterApp(ctx)
+	if err != nil {
 		return err
 	}
-	if h.config, err = h.compileWhole(); err != nil {
+	h.settings, err = h.compileWhole()
+	if err != nil {
 		return err
 	}
-	h.config.Logger, h.config.Caller.Logger = ctx.Logger(), ctx.Logger()
-	if err := errors.Join(h.provisionVerify(), h.provisionRoutes(ctx), h.join()); err != nil {
+	h.settings.Gate.Logger = ctx.Logger()
+	h.settings.Gate.Routes, err = h.table(ctx)
+	if err != nil {
 		return err
 	}
-	var secret []string
-	for _, place := range h.config.KeyHeaders {
-		secret = append(secret, place.Name)
+	if err := errors.Join(h.provisionVerify(), h.checkSiblings(ctx), h.join()); err != nil {
+		return err
 	}
-	return logguard.Redact(ctx, secret...)
+	for _, path := range h.settings.Gate.Routes.Hidden(onward.Sample) {
+		ctx.Logger().Warn("a meter line never applies to one of its paths, because public, free or an earlier meter line takes it", zap.String("path", path))
+	}
+	var keyHeaders []string
+	for _, place := range h.settings.Gate.KeyHeaders {
+		keyHeaders = append(keyHeaders, place.Name)
+	}
+	return logguard.Redact(ctx, keyHeaders...)
 }
 
 func scanmeterApp(ctx caddy.Context) (*App, error) {
@@ -61,68 +72,58 @@ func scanmeterApp(ctx caddy.Context) (*App, error) {
 	return app.(*App), nil
 }
 
-// compileWhole checks all that needs nothing but the handler's own text.
-func (h *Handler) compileWhole() (gate.Config, error) {
-	c, err := h.compile()
+// compileWhole is compile, with the checks that need all the handler's lines.
+func (h *Handler) compileWhole() (node.GateSettings, error) {
+	s, err := h.compile()
 	if err != nil {
-		return c, err
+		return s, err
 	}
-	if len(c.Jobs) > 0 && c.ForwardKey {
-		return c, errors.New("a job never stores the client's key, so jobs and forward_key need separate handlers")
+	if len(s.Endpoints.Jobs) > 0 && h.ForwardKey {
+		return s, errors.New("a job never stores the client's key, so jobs and forward_key need separate handlers")
 	}
-	if paths := slices.Sorted(maps.Values(c.Endpoints)); len(slices.Compact(paths)) < len(c.Endpoints) {
-		return c, fmt.Errorf("two endpoints have the same path: %v", c.Endpoints)
+	if paths := slices.Sorted(maps.Values(s.Endpoints.Paths)); len(slices.Compact(paths)) < len(s.Endpoints.Paths) {
+		return s, fmt.Errorf("two endpoints have the same path: %v", s.Endpoints.Paths)
 	}
-	return c, nil
+	return s, nil
 }
 
-// compile finds the faults that no further option could mend.
-func (h *Handler) compile() (c gate.Config, err error) {
-	if err := h.check(); err != nil {
-		return c, err
+// compile turns all but the route table into the gate's settings. The Caddyfile's parser
+// calls it after each line, so it reports only the faults that no later line could mend.
+func (h *Handler) compile() (s node.GateSettings, err error) {
+	if err := errors.Join(h.check(), h.checkPreset()); err != nil {
+		return s, err
 	}
-	c = gate.Config{
+	s.Backend = backend.Config{MaxResponse: cmp.Or(h.MaxResponseSize, defaultMaxSize), FreeUnreadable: h.OnUnreadable == UnreadableFree, KeepRange: h.Shadow}
+	s.Gate = gate.Config{
 		ForwardKey: h.ForwardKey, Asserted: h.Account != nil, DefaultPlan: quota.PlanName(h.DefaultPlan), Shadow: h.Shadow,
-		Reserve: quota.Scans(cmp.Or(h.Reserve, 1)), ReserveWait: time.Duration(*cmp.Or(h.ReserveWait, new(caddy.Duration(defaultReserveWait)))),
-		MaxRequest: cmp.Or(h.MaxRequestSize, defaultMaxSize), Timeout: cmp.Or(time.Duration(h.Timeout), defaultTimeout),
-		Caller: &backend.Caller{MaxResponse: cmp.Or(h.MaxResponseSize, defaultMaxSize), FreeUnreadable: h.OnUnreadable == UnreadableFree},
+		ReserveWait: defaultReserveWait, MaxRequest: cmp.Or(h.MaxRequestSize, defaultMaxSize), Timeout: cmp.Or(time.Duration(h.Timeout), defaultTimeout),
 	}
-	if c.Caller.Rule, err = verdict.Compile(verdict.Spec{Preset: verdict.Preset(h.Preset), Success: h.Success, Cost: h.Cost}); err != nil {
-		return c, err
+	if h.ReserveWait != nil {
+		s.Gate.ReserveWait = time.Duration(*h.ReserveWait)
 	}
-	if c.Dialect, err = dialect.New(dialect.Config{Name: dialect.Name(h.Dialect), Brand: h.Brand, BaseURL: h.BrandURL, UpgradeURL: h.UpgradeURL}); err != nil {
-		return c, err
+	s.Gate.Dialect, err = dialect.New(dialect.Config{Name: dialect.Name(h.Dialect), Brand: h.Brand, BaseURL: h.BrandURL, UpgradeURL: h.UpgradeURL})
+	if err != nil {
+		return s, err
 	}
-	c.KeyHeaders = []gate.KeyHeader{gate.Bearer}
-	if c.Dialect.Name == dialect.Parsurai {
-		c.KeyHeaders = append(c.KeyHeaders, gate.KeyHeader{Name: "X-Api-Key"})
+	s.Gate.KeyHeaders, err = h.keyHeaders()
+	if err != nil {
+		return s, err
 	}
-	for _, place := range h.KeyHeaders {
-		if !httpguts.ValidHeaderFieldName(place.Name) {
-			return c, fmt.Errorf("key_header %q is no header name", place.Name)
-		}
-		if place.Scheme != "" && !httpguts.ValidHeaderFieldName(place.Scheme) {
-			return c, fmt.Errorf("the scheme of key_header is one word, such as Token, not %q", place.Scheme)
-		}
-		c.KeyHeaders = append(c.KeyHeaders, gate.KeyHeader{Name: http.CanonicalHeaderKey(place.Name), Scheme: place.Scheme})
+	s.Endpoints.Page = pages.Dashboard{Brand: s.Gate.Dialect.Brand, UpgradeURL: h.UpgradeURL}
+	if h.Account == nil {
+		place := gate.BrowserKeyHeader(s.Gate.KeyHeaders)
+		s.Endpoints.Page.KeyHeader, s.Endpoints.Page.KeyScheme = place.Name, place.Scheme
 	}
-	for _, job := range h.Jobs {
-		if err := errors.Join(checkRoutePath("jobs", job.Path), checkJobName(job.Name)); err != nil {
-			return c, err
-		}
-		if !h.Shadow { // where a 202 would be a change
-			c.Jobs = append(c.Jobs, gate.JobRoute{Path: job.Path, Name: quota.Route(cmp.Or(job.Name, job.Path))})
-		}
+	s.Endpoints.Jobs, err = h.jobRoutes()
+	if err != nil {
+		return s, err
 	}
-	c.Caller.KeepRange, c.OwnRule = h.Shadow, h.Preset+h.Success+h.Cost != ""
-	c.Endpoints, err = h.endpoints()
-	return c, err
+	s.Endpoints.Paths, err = h.endpointPaths()
+	return s, err
 }
 
 func (h *Handler) check() error {
 	switch {
-	case h.Reserve < 0 || h.Reserve > verdict.MaxCost:
-		return fmt.Errorf("reserve must be from 1 to %d", verdict.MaxCost)
 	case h.Timeout < 0 || h.ReserveWait != nil && *h.ReserveWait < 0 || h.MaxRequestSize < 0 || h.MaxResponseSize < 0:
 		return errors.New("timeout, reserve_wait, max_request_size and max_response_size must not be negative")
 	case h.OnUnreadable != "" && h.OnUnreadable != UnreadableWithhold && h.OnUnreadable != UnreadableFree:
@@ -137,47 +138,75 @@ func (h *Handler) check() error {
 	return nil
 }
 
+// keyHeaders returns the places where a key is looked for, in order.
+func (h *Handler) keyHeaders() ([]gate.KeyHeader, error) {
+	places := []gate.KeyHeader{gate.Bearer}
+	if dialect.Name(h.Dialect) == dialect.Parsurai {
+		places = append(places, gate.KeyHeader{Name: "X-Api-Key"})
+	}
+	for _, place := range h.KeyHeaders {
+		if !httpguts.ValidHeaderFieldName(place.Name) {
+			return nil, fmt.Errorf("key_header %q is no header name", place.Name)
+		}
+		if place.Scheme != "" && !httpguts.ValidHeaderFieldName(place.Scheme) {
+			return nil, fmt.Errorf("the scheme of key_header is one word, such as Token, not %q", place.Scheme)
+		}
+		places = append(places, gate.KeyHeader{Name: http.CanonicalHeaderKey(place.Name), Scheme: place.Scheme})
+	}
+	return places, nil
+}
+
+// jobRoutes returns none in shadow mode, which must not turn an answer into a 202.
+func (h *Handler) jobRoutes() (routes []endpoints.JobRoute, _ error) {
+	for _, job := range h.Jobs {
+		if err := checkRoutePath("jobs", job.Path); err != nil {
+			return nil, err
+		}
+		if len(job.Name) > maxRoutePath {
+			return nil, fmt.Errorf("the name of a job route has %d bytes; the limit is %d", len(job.Name), maxRoutePath)
+		}
+		if !h.Shadow {
+			routes = append(routes, endpoints.JobRoute{Path: job.Path, Name: quota.Route(cmp.Or(job.Name, job.Path))})
+		}
+	}
+	return routes, nil
+}
+
 func checkRoutePath(what, path string) error {
 	if len(path) > maxRoutePath {
 		return fmt.Errorf("the path of %s has %d bytes; the limit is %d", what, len(path), maxRoutePath)
 	}
-	if len(path) < 2 || path[0] != '/' || path != gate.LoosePath(path) || strings.ContainsAny(path, "*{}?#% ") {
+	if len(path) < 2 || path[0] != '/' || path != route.LoosePath(path) || strings.ContainsAny(path, "*{}?#% ") {
 		return fmt.Errorf("%s needs a plain path such as /a/b, with no wildcard or trailing slash, not %q", what, path)
 	}
 	return nil
 }
 
-func checkJobName(name string) error {
-	if len(name) > maxRoutePath {
-		return fmt.Errorf("the name of a job route has %d bytes; the limit is %d", len(name), maxRoutePath)
-	}
-	return nil
-}
-
-// endpoints returns the path of each endpoint that is on.
-func (h *Handler) endpoints() (map[gate.Endpoint]string, error) {
-	paths := map[gate.Endpoint]string{}
+// endpointPaths returns the path of each endpoint that is on.
+func (h *Handler) endpointPaths() (map[endpoints.Name]string, error) {
+	paths := map[endpoints.Name]string{}
 	if !h.Shadow {
-		on := []gate.Endpoint{gate.Quota, gate.Usage, gate.Receipts, gate.Ready}
+		on := []endpoints.Name{endpoints.Quota, endpoints.Usage, endpoints.Receipts, endpoints.Ready}
 		if len(h.Jobs) > 0 {
-			on = append(on, gate.Account)
+			on = append(on, endpoints.Account)
 		}
-		if len(h.Jobs) > 0 || cmp.Or(h.Endpoints[string(gate.Dashboard)], endpointOff) != endpointOff {
-			on = append(on, gate.Notifications)
+		if len(h.Jobs) > 0 || cmp.Or(h.Endpoints[string(endpoints.Dashboard)], endpointOff) != endpointOff {
+			on = append(on, endpoints.Notifications)
 		}
 		for _, name := range on {
-			paths[name] = gate.DefaultPaths[name]
+			paths[name] = endpoints.DefaultPaths[name]
 		}
 	}
 	for text, path := range h.Endpoints {
-		name := gate.Endpoint(text)
-		if _, known := gate.DefaultPaths[name]; !known {
-			return nil, fmt.Errorf("endpoint %q is none of %s", name, slices.Sorted(maps.Keys(gate.DefaultPaths)))
+		name := endpoints.Name(text)
+		if _, known := endpoints.DefaultPaths[name]; !known {
+			return nil, fmt.Errorf("endpoint %q is none of %s", name, slices.Sorted(maps.Keys(endpoints.DefaultPaths)))
 		}
-		if delete(paths, name); path == endpointOff {
+		if path == endpointOff {
+			delete(paths, name)
 			continue
 		}
-		if name == gate.Receipts {
+		if name == endpoints.Receipts {
 			path = strings.TrimSuffix(path, "/{id}")
 		}
 		if err := checkRoutePath("endpoint "+text, path); err != nil {
@@ -188,15 +217,16 @@ func (h *Handler) endpoints() (map[gate.Endpoint]string, error) {
 	return paths, nil
 }
 
+// provisionVerify fills in the placeholders of the verify URL.
 func (h *Handler) provisionVerify() error {
-	h.config.VerifyURL = h.Verify
 	if h.Verify == "" {
 		return nil
 	}
-	if err := expand(&h.config.VerifyURL); err != nil {
+	h.settings.VerifyURL = h.Verify
+	if err := expand(&h.settings.VerifyURL); err != nil {
 		return fmt.Errorf("verify: %w", err)
 	}
-	if !isWebURL(h.config.VerifyURL) {
+	if !isWebURL(h.settings.VerifyURL) {
 		return errVerifyURL
 	}
 	return nil
@@ -210,53 +240,18 @@ func isWebURL(text string) bool {
 	return err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
 }
 
-func (u *Upload) compile() error {
-	u.rules = upload.Rules{MaxSize: u.MaxSize, MaxSide: u.MaxSide, OneOf: u.OneOf, MaxItems: u.MaxItems}
-	if u.MaxSize < 0 || u.MaxSide < 0 || slices.ContainsFunc(slices.Collect(maps.Values(u.MaxItems)), func(n int) bool { return n < 0 }) {
-		return errors.New("max_size, max_side and max_items must not be negative")
-	}
-	for _, name := range u.Types {
-		kind, err := upload.ParseType(name)
-		if err != nil {
-			return err
-		}
-		u.rules.Types = append(u.rules.Types, kind)
-	}
-	return nil
-}
-
-func (h *Handler) provisionRoutes(ctx caddy.Context) error {
-	if slices.Contains(h.Require, nil) || slices.Contains(h.Uploads, nil) {
-		return errors.New("an item of require or uploads is null")
-	}
-	var failures []error
-	note := func(what string, err error) {
-		if err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", what, err))
-		}
-	}
-	note("public", h.Public.provision(ctx))
-	note("free", h.Free.provision(ctx))
-	for _, requirement := range h.Require {
-		note("require", requirement.Routes.provision(ctx))
-	}
-	for _, u := range h.Uploads {
-		note("upload", errors.Join(u.compile(), u.Routes.provision(ctx)))
-	}
-	return errors.Join(failures...)
-}
-
 // join checks the handler against the app and its other handlers, and adds it to them.
 func (h *Handler) join() error {
 	app, settings := h.app, h.app.settings
 	if h.DefaultPlan != "" {
-		if _, err := settings.Plans.Find(h.config.DefaultPlan); err != nil {
+		if _, err := settings.Plans.Find(h.settings.Gate.DefaultPlan); err != nil {
 			return fmt.Errorf("default_plan: %w", err)
 		}
 	}
-	for _, requirement := range h.Require {
-		if requirement != nil && !slices.ContainsFunc(slices.Collect(maps.Values(settings.Plans)), func(p plan.Plan) bool { return p.Has(plan.Feature(requirement.Feature)) }) {
-			return fmt.Errorf("require: no plan has the feature %q, so its routes would refuse everyone", requirement.Feature)
+	plans := slices.Collect(maps.Values(settings.Plans))
+	for _, line := range h.settings.Gate.Routes.Own.Requires {
+		if !slices.ContainsFunc(plans, func(p plan.Plan) bool { return p.Has(line.Feature) }) {
+			return fmt.Errorf("require: no plan has the feature %q, so its routes would refuse everyone", line.Feature)
 		}
 	}
 	for _, job := range h.Jobs {
@@ -268,23 +263,24 @@ func (h *Handler) join() error {
 		settings.Limits.JobBytes = cmp.Or(app.JobSpace, defaultJobSpace)
 	}
 	settings.OutsideIdentities = settings.OutsideIdentities || h.Verify != "" || h.Account != nil
-	settings.DefaultPlan = cmp.Or(settings.DefaultPlan, h.config.DefaultPlan)
+	settings.DefaultPlan = cmp.Or(settings.DefaultPlan, h.settings.Gate.DefaultPlan)
+	h.settings.Position = len(app.handlers)
 	app.handlers = append(app.handlers, h)
 	return nil
 }
 
-// start runs once every app is provisioned, and before any request is served.
-func (h *Handler) start(n *node.Node) error {
-	h.gate = gate.New(h.config, n, h.app.settings)
-	if len(h.config.Jobs) == 0 {
+// start makes the handler's gate. It runs once every app is provisioned, and before any request is served.
+func (h *Handler) start() error {
+	h.gate = h.app.shared.NewGate(h.settings, h.app.settings)
+	if len(h.settings.Endpoints.Jobs) == 0 {
 		return nil
 	}
 	chain, err := onward.After(h.app.ctx, h)
 	if err != nil {
 		return fmt.Errorf("jobs: %w", err)
 	}
-	for _, route := range h.config.Jobs {
-		h.app.settings.Backends[route.Name] = h.gate.JobBackend(backendFunc(chain))
+	for _, jobRoute := range h.settings.Endpoints.Jobs {
+		h.app.settings.Backends[jobRoute.Name] = h.gate.JobBackend(backendFunc(chain))
 	}
 	return nil
 }

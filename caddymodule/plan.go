@@ -12,7 +12,7 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
 )
 
 const (
@@ -80,8 +80,8 @@ func (p *Plan) check(name string) error {
 		return errors.New("once and overage need scans")
 	case p.Queue > 0 && p.Concurrency == 0:
 		return errors.New("queue needs concurrency")
-	case len(p.Alerts) > gate.MaxThresholds:
-		return fmt.Errorf("it has %d alerts; the limit is %d", len(p.Alerts), gate.MaxThresholds)
+	case len(p.Alerts) > endpoints.MaxThresholds:
+		return fmt.Errorf("it has %d alerts; the limit is %d", len(p.Alerts), endpoints.MaxThresholds)
 	}
 	for _, text := range p.Alerts {
 		threshold, err := quota.ParseThreshold(text)

@@ -4,116 +4,70 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
 )
 
 // Selector picks the requests that have one of its paths, or match one of its matcher sets.
 type Selector struct {
-	// Patterns as in Caddy's path matcher.
+	// Patterns as in Caddy's path matcher. One may start with a method and a space, as in "GET /docs".
 	Paths []string `json:"paths,omitempty"`
 
 	MatcherSetsRaw caddyhttp.RawMatcherSets `json:"match,omitempty" caddy:"namespace=http.matchers"`
-
-	paths    []caddyhttp.MatchPath // one for each of Paths
-	matchers caddyhttp.MatcherSets
 }
 
-func checkPattern(pattern string) error {
-	if !strings.HasPrefix(pattern, "/") && !strings.HasPrefix(pattern, "*") {
-		return fmt.Errorf("%q is neither a path, which starts with / or *, nor a named matcher, which starts with @", pattern)
+// methods are those that a path may be limited to.
+var methods = []string{
+	http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions,
+}
+
+// parsePattern reads one of a selector's Paths.
+func parsePattern(text string) (method, path string, err error) {
+	method, path, _ = strings.Cut(text, " ")
+	if !slices.Contains(methods, method) {
+		method, path = "", text
 	}
-	return nil
+	if !strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "*") {
+		return "", "", fmt.Errorf("%q is neither a path, which starts with / or *, nor a named matcher, which starts with @, nor a method in capitals", text)
+	}
+	return method, path, nil
 }
 
-func (s *Selector) provision(ctx caddy.Context) error {
+// compile loads the selector's matchers, and puts prefix before its paths. A nil selector picks nothing.
+func (s *Selector) compile(ctx caddy.Context, prefix string) (compiled route.Selector, err error) {
 	if s == nil {
-		return nil
+		return compiled, nil
 	}
 	if len(s.Paths)+len(s.MatcherSetsRaw) == 0 {
-		return errors.New("it needs a path or a matcher")
+		return compiled, errors.New("it needs a path or a matcher")
 	}
-	for _, pattern := range s.Paths {
-		matcher := caddyhttp.MatchPath{pattern}
-		if err := errors.Join(checkPattern(pattern), matcher.Provision(ctx)); err != nil {
-			return err
+	for _, text := range s.Paths {
+		method, path, err := parsePattern(text)
+		if err != nil {
+			return compiled, err
 		}
-		s.paths = append(s.paths, matcher)
+		matcher := caddyhttp.MatchPath{prefix + path}
+		if err := matcher.Provision(ctx); err != nil {
+			return compiled, err
+		}
+		compiled.Patterns = append(compiled.Patterns, route.Pattern{Method: method, Path: prefix + path, MatchesPath: matcher.MatchWithError})
 	}
 	if len(s.MatcherSetsRaw) == 0 {
-		return nil
+		return compiled, nil
 	}
 	loaded, err := ctx.LoadModule(s, "MatcherSetsRaw")
 	if err != nil {
-		return err
+		return compiled, err
 	}
-	return s.matchers.FromInterface(loaded)
-}
-
-// surely is for selectors that lift a check. Caddy ignores a path's case and a
-// backend may not; and a backend may read /extract;.png as /extract.
-func (s *Selector) surely(r *http.Request) bool {
-	if s == nil || strings.Contains(r.URL.Path, ";") {
-		return false
+	var sets caddyhttp.MatcherSets
+	if err := sets.FromInterface(loaded); err != nil {
+		return compiled, err
 	}
-	for i, matcher := range s.paths {
-		if match, _ := matcher.MatchWithError(r); match && sameCase(s.Paths[i], r.URL.Path) {
-			return true
-		}
-	}
-	if len(s.matchers) == 0 {
-		return false
-	}
-	match, err := s.matchers.AnyMatchWithError(r)
-	return match && err == nil
-}
-
-// sameCase reports whether a path that matches has the pattern's literal parts as they are written.
-func sameCase(pattern, path string) bool {
-	for holds, more := strings.HasPrefix, true; more; holds = strings.Contains {
-		var literal string
-		if literal, pattern, more = strings.Cut(pattern, "*"); !more {
-			holds = strings.HasSuffix
-		}
-		if !strings.ContainsAny(literal, "?[{%") && !holds(path, literal) {
-			return false
-		}
-	}
-	return true
-}
-
-// possibly is for selectors that add a check. It also tries the path as a lenient backend would route it.
-func (s *Selector) possibly(r *http.Request) bool {
-	if s.matches(r) {
-		return true
-	}
-	loose := gate.LoosePath(r.URL.Path)
-	for _, path := range [...]string{loose, loose + "/"} {
-		if path == r.URL.Path {
-			continue
-		}
-		other, url := *r, *r.URL
-		url.Path, url.RawPath, other.URL = path, "", &url
-		if s.matches(&other) {
-			return true
-		}
-	}
-	return false
-}
-
-func (s *Selector) matches(r *http.Request) bool {
-	for _, matcher := range s.paths {
-		if match, err := matcher.MatchWithError(r); match || err != nil {
-			return true
-		}
-	}
-	if len(s.matchers) == 0 {
-		return false
-	}
-	match, err := s.matchers.AnyMatchWithError(r)
-	return match || err != nil
+	compiled.Named = sets.AnyMatchWithError
+	return compiled, nil
 }

@@ -1,4 +1,4 @@
-# Example Prometheus alert rules for Scanmeter. monitoring.md says what to do about each.
+# Example Prometheus alert rules for Scanmeter. troubleshooting.md says what to do about each.
 # With several clusters in one Prometheus, add the label that tells them apart to each sum and max.
 groups:
   - name: scanmeter
@@ -28,12 +28,12 @@ groups:
 
       - alert: ScanmeterBackendFailing
         expr: |
-          sum(rate(scanmeter_decisions_total{outcome=~"upstream_error|upstream_timeout"}[5m]))
-            / sum(rate(scanmeter_decisions_total{outcome=~"charged|uncharged|free|upstream_.+"}[5m])) > 0.05
+          sum(rate(scanmeter_backend_calls_total{result!="answered"}[5m]))
+            / sum(rate(scanmeter_backend_calls_total[5m])) > 0.05
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Over 5% of backend calls get no answer.
+          summary: Over 5% of backend calls get no answer, or a status of 500 or more.
 
       - alert: ScanmeterNothingCharged
         expr: |

@@ -118,7 +118,7 @@ func TestRulesOfTheOperatorsOwn(t *testing.T) {
 	for name, options := range map[string]string{
 		"pages":   "cost `json(\"pages\")`\nreserve 3",
 		"text":    "success `header(\"X-Result\") == \"ok\"`\ncost `header(\"X-Pages\")`",
-		"marker":  "preset marker",
+		"marker":  "preset marker\nunlisted meter",
 		"lenient": "on_unreadable free\nmax_response_size 1000",
 		"default": "",
 	} {

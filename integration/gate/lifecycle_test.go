@@ -58,7 +58,7 @@ func TestReloadKeepsWhatIsInFlight(t *testing.T) {
 // When Caddy retires a server it closes, unanswered, connections whose request it has not
 // yet handed to a handler, with or without this module. Clients repeat those. What must hold
 // is that every request which got further is answered, and that no other is charged.
-func TestReloadUnderLoadDropsNoRequest(t *testing.T) {
+func TestReloadUnderLoadAnswersEveryRequestThatReachedAHandler(t *testing.T) {
 	t.Parallel()
 	s := start(t, rig.Config{App: "plan wide {\nrate 1000000 1h\n}"})
 	c := s.customer(t, "wide")

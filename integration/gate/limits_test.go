@@ -199,7 +199,7 @@ func TestTimeLimits(t *testing.T) {
 		c := s.customer(t, "one")
 		upload := stall(c, "/x")
 		s.awaitRunning(t, 1)
-		c.post("/x").refused(503, "service_unavailable").says("hold all 1 remaining", "100ms").has(retryAfter, "1", rateRemaining, "998")
+		c.post("/x").refused(503, "service_unavailable").says("hold the 1 remaining scan", "100ms").has(retryAfter, "1", rateRemaining, "998")
 		s.customer(t, "one").post("/x").is(200)
 
 		leaver := c.open(http.MethodPost, "/patient/x", "Content-Length: 4")

@@ -50,3 +50,33 @@ func TestCheckRuleJudgesSavedAnswersWithoutANode(t *testing.T) {
 	invoke(n, "check-rule", good, "--status", "2000").refused(t, "--status")
 	invoke(n, "check-rule", good, "--header", "X-Pages").refused(t, "Name: value")
 }
+
+func TestCheckRulePicksTheRouteByItsPath(t *testing.T) {
+	t.Parallel()
+	config := site(t)
+	config.Handler = "preset marker /m\nmeter /tables {\ncost 4*files()\n}\nmeter PUT /ocr {\ncost 2\n}"
+	n := rig.NewNode(t, config)
+	good := write(t, n, `{"metadata": {"page_stats": [{}, {}, {}]}, "success": true}`)
+	for want, args := range map[string][]string{
+		"success, cost 3": {"--preset", "marker", "--path", "/marker/upload"},
+		"success, cost 8": {"--config", n.Caddyfile(), "--path", "/tables/", "--files", "2"},
+		"success, cost 2": {"--config", n.Caddyfile(), "--path", "/ocr"},
+		"unreadable":      {"--success", "false", "--failure", "false"},
+	} {
+		rig.Contains(t, strings.Join(args, " "), invoke(n, append([]string{"check-rule", good}, args...)...).stdout, want)
+	}
+	invoke(n, "check-rule", good, "--config", n.Caddyfile(), "--path", "POST /ocr").refused(t, "unlisted", "404")
+	invoke(n, "check-rule", good, "--config", n.Caddyfile(), "--path", "/m/docs").refused(t, "never charged")
+	invoke(n, "check-rule", good, "--preset", "marker", "--path", "/marker//upload").refused(t, "400")
+	invoke(n, "check-rule", good, "--preset", "marker", "--path", "upload").refused(t, "--path")
+	invoke(n, "check-rule", good, "--config", n.Caddyfile(), "--cost", "2").refused(t, "leave out")
+}
+
+func TestPresetsAreListedAndPrinted(t *testing.T) {
+	t.Parallel()
+	n := rig.NewNode(t, site(t))
+	rig.Contains(t, "the list", invoke(n, "preset").stdout, "marker", "marker_server")
+	rig.Contains(t, "the lines", invoke(n, "preset", "marker").stdout, "\nmeter POST /marker/upload\n", "\n\tplain_names\n", "\nunlisted refuse\n")
+	invoke(n, "preset", "maker").refused(t, "maker", "marker")
+	invoke(n, "preset", "../presets/marker").refused(t, "unknown preset")
+}

@@ -30,6 +30,7 @@ type browser struct {
 
 	mu       sync.Mutex
 	requests []string
+	other    string // a host that pages may ask too
 }
 
 func newBrowser(t *testing.T) *browser {
@@ -73,12 +74,19 @@ func (b *browser) noteRequest(event any) {
 		}
 		return parsed.Host + parsed.Path
 	}
-	if address(sent.Request.URL) != address(sent.DocumentURL) {
-		b.t.Errorf("%s asked for %s", sent.DocumentURL, sent.Request.URL)
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	asked := address(sent.Request.URL)
+	if asked != address(sent.DocumentURL) && !strings.HasPrefix(asked, b.other+"/") {
+		b.t.Errorf("%s asked for %s", sent.DocumentURL, sent.Request.URL)
+	}
 	b.requests = append(b.requests, sent.Request.URL)
+}
+
+func (b *browser) mayAsk(host string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.other = host
 }
 
 // asked returns the URLs requested so far.

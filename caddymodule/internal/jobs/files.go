@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 )
 
 // ErrNoFile means that a file is not there, or not whole.
@@ -46,6 +47,10 @@ type Head struct {
 	TLS        bool   `json:"tls,omitempty"`
 	// Timeout bounds one attempt, from its start to the backend's last byte.
 	Timeout time.Duration `json:"timeout,omitempty"`
+	// Rule is the rule of the route that the job was submitted to. If it is nil, the handler's own applies.
+	Rule *verdict.Spec `json:"rule,omitempty"`
+	// Files is the number of documents in the request, where the rule counts them.
+	Files verdict.FileCounts `json:"files,omitempty"`
 
 	// Of an answer.
 	Status int `json:"status,omitempty"`

@@ -23,7 +23,6 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 )
 
 var errDown = errors.New("the store is down")
@@ -178,12 +177,14 @@ func withNode(t *testing.T, serve func(*node) backend.Func, test func(*node)) {
 		n := &node{t: t, memory: &memory{echoes: make(chan quota.Record, 1024), files: map[string][]byte{}}}
 		l := ledger.Start(ledger.Config{Log: n.memory, Logger: zap.NewNop(), Changed: func([]quota.Page) {}, Work: func() {}})
 		n.store = &Store{Files: n.memory, Ledger: l, Logger: zap.NewNop()}
-		rule, err := verdict.Compile(verdict.Spec{})
-		n.must(err)
-		caller, space := &backend.Caller{Rule: rule, MaxResponse: 1 << 20, Logger: zap.NewNop()}, spool.NewSpace(t.TempDir(), 1<<30)
+		space := spool.NewSpace(t.TempDir(), 1<<30)
+		caller := backend.NewCaller(backend.Config{MaxResponse: 1 << 20}, space, metrics.New(nil).Backend(0), zap.NewNop())
 		backends := map[quota.Route]Backend{route: func(account quota.AccountID, _ *Head, r *http.Request) *backend.Answer {
 			n.calls.Add(1)
-			return caller.Call(serve(n), backend.Request{Request: r, Context: r.Context(), Account: account}, space)
+			judge := &backend.Judge{Caller: caller}
+			answer := caller.Call(serve(n), backend.Request{Request: r, Context: r.Context(), Account: account, Judge: judge})
+			judge.Decide(answer)
+			return answer
 		}}
 		runner := &Runner{
 			Store: n.store, Spool: space, Metrics: metrics.New(nil), Wake: make(chan struct{}, 1),

@@ -5,6 +5,7 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 // Stage is a job's status as clients see it.
@@ -31,7 +32,7 @@ type Status struct {
 
 // Failure says why a job failed.
 type Failure struct {
-	Code    dialect.Code `json:"code"`
+	Code    refusal.Code `json:"code"`
 	Message string       `json:"message"`
 }
 
@@ -51,8 +52,8 @@ func StatusOf(job *quota.JobView) Status {
 	status.Ended, status.Scans = job.Ended.Time(), new(job.Scans)
 	status.ResultURL = Location(&job.Job) + "/result"
 	if job.Status == quota.JobFailed {
-		why := dialect.Explain(job.Reason)
-		status.Error = &Failure{Code: why.Code, Message: why.Detail}
+		why := refusal.Explain(job.Reason)
+		status.Error = &Failure{Code: why.Code(), Message: why.Detail}
 	}
 	return status
 }

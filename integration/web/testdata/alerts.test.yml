@@ -10,7 +10,9 @@ tests:
       - {series: 'scanmeter_decisions_total{instance="a",outcome="uncharged"}', values: 0+200x40}
       - {series: 'scanmeter_decisions_total{instance="a",outcome="rate_limited"}', values: 0+5000x40}
       - {series: 'scanmeter_decisions_total{instance="a",outcome="service_unavailable"}', values: 0x20 100x20}
-      - {series: 'scanmeter_decisions_total{instance="a",outcome="upstream_error"}', values: 0+10x40}
+      - {series: 'scanmeter_backend_calls_total{instance="a",result="answered"}', values: 0+1200x40}
+      - {series: 'scanmeter_backend_calls_total{instance="a",result="server_error"}', values: 0+10x40}
+      - {series: 'scanmeter_backend_calls_total{instance="a",result="no_answer"}', values: 0+10x40}
       - {series: 'scanmeter_unreadable_answers_total{instance="a"}', values: 0x20 3x20}
       - {series: 'scanmeter_ledger_latency_seconds_bucket{instance="a",le="0.25"}', values: 0+999x40}
       - {series: 'scanmeter_ledger_latency_seconds_bucket{instance="a",le="1"}', values: 0+1000x40}
@@ -56,7 +58,8 @@ tests:
       - {series: 'scanmeter_ready{instance="a"}', values: 1x40}
       - {series: 'scanmeter_decisions_total{instance="a",outcome="charged"}', values: 700x40}
       - {series: 'scanmeter_decisions_total{instance="a",outcome="uncharged"}', values: 0+50x40}
-      - {series: 'scanmeter_decisions_total{instance="a",outcome="upstream_timeout"}', values: 0+10x40}
+      - {series: 'scanmeter_backend_calls_total{instance="a",result="answered"}', values: 0+50x40}
+      - {series: 'scanmeter_backend_calls_total{instance="a",result="no_answer"}', values: 0+10x40}
       - {series: 'scanmeter_unreadable_answers_total{instance="a"}', values: 0+2x40}
     promql_expr_test:
       - expr: *firing
@@ -65,6 +68,19 @@ tests:
           - {labels: '{alertname="ScanmeterNothingCharged"}', value: 1}
           - {labels: '{alertname="ScanmeterBackendFailing"}', value: 1}
           - {labels: '{alertname="ScanmeterUnreadableAnswers"}', value: 1}
+
+  - name: a quiet backend answers 500 to everything
+    interval: 1m
+    input_series:
+      - {series: 'scanmeter_ready{instance="a"}', values: 1x40}
+      - {series: 'scanmeter_decisions_total{instance="a",outcome="uncharged"}', values: 0+1x40}
+      - {series: 'scanmeter_backend_calls_total{instance="a",result="answered"}', values: 700x40}
+      - {series: 'scanmeter_backend_calls_total{instance="a",result="server_error"}', values: 0+1x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="ScanmeterBackendFailing"}', value: 1}
 
   - name: what two nodes both report fires once
     interval: 1m

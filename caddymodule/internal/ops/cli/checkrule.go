@@ -18,13 +18,6 @@ import (
 // maxAnswer is the default of max_response_size.
 const maxAnswer = 512 << 20
 
-// ruleFlags adds the flags that make a rule.
-func ruleFlags(cmd *cobra.Command, spec *verdict.Spec) {
-	cmd.Flags().StringVar((*string)(&spec.Preset), "preset", "", fmt.Sprintf("The rule for a known backend: %s", verdict.Presets()))
-	cmd.Flags().StringVar(&spec.Success, "success", "", `A CEL expression that is true of a success (default: json("success") == true)`)
-	cmd.Flags().StringVar(&spec.Cost, "cost", "", "A CEL expression for the scans that a success costs (default: 1)")
-}
-
 // judgement is the verdict on one file.
 type judgement struct {
 	File    string      `json:"file"`
@@ -41,14 +34,26 @@ type ruleValue struct {
 	Value string `json:"value"`
 }
 
-func checkRuleCommand() *cobra.Command {
-	var spec verdict.Spec
-	var status int
+func checkRuleCommand(load LoadRoutes) *cobra.Command {
+	var source RouteSource
+	var path string
+	var status, files int
 	var headers []string
-	cmd := offline("check-rule FILE… [--preset P] [--success E] [--cost E]", "Judges a backend's saved answers, without a node", func(s *session) error {
-		rule, err := verdict.Compile(spec)
+	cmd := offline("check-rule FILE… [--preset P] [--success E] [--failure E] [--cost E] [--config FILE] [--path PATH]", "Judges a backend's saved answers, without a node", func(s *session) error {
+		if source.Config != "" && source != (RouteSource{Config: source.Config}) {
+			return errors.New("--config takes the rules from that file, so leave out --preset, --success, --failure and --cost")
+		}
+		table, err := load(source)
 		if err != nil {
 			return err
+		}
+		rule, err := ruleAt(table, path)
+		if err != nil {
+			return err
+		}
+		counts := verdict.FileCounts{}
+		for _, field := range rule.CountedFields() {
+			counts[field] = files
 		}
 		if status < 200 || status > 599 {
 			return errors.New("--status must be from 200 to 599")
@@ -62,8 +67,8 @@ func checkRuleCommand() *cobra.Command {
 			header.Add(name, strings.TrimSpace(value))
 		}
 		var all []judgement
-		for _, path := range s.args {
-			j, err := s.judge(rule, path, verdict.Answer{Status: status, Header: header.Clone()})
+		for _, file := range s.args {
+			j, err := s.judge(rule, file, verdict.Answer{Status: status, Header: header.Clone(), Files: counts})
 			if err != nil {
 				return err
 			}
@@ -71,7 +76,10 @@ func checkRuleCommand() *cobra.Command {
 		}
 		return show(s, all, printJudgements)
 	})
-	ruleFlags(cmd, &spec)
+	ruleFlags(cmd, &source)
+	cmd.Flags().StringVarP(&source.Config, "config", "c", "", "A configuration with one scanmeter directive, whose route table to use")
+	cmd.Flags().StringVar(&path, "path", "", `The path that the answers came from, which picks the route. A method may precede it, as in "PUT /tika" (default: the main rule)`)
+	cmd.Flags().IntVar(&files, "files", 1, "The number of documents in the request, for files()")
 	cmd.Flags().IntVar(&status, "status", http.StatusOK, "The status that the answers came with")
 	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, `A header that they came with, as "Name: value"`)
 	return cmd
@@ -91,7 +99,7 @@ func (s *session) judge(rule *verdict.Rule, path string, answer verdict.Answer) 
 	} else if err != nil {
 		return judgement{}, fmt.Errorf("%s: %w", path, err)
 	}
-	// A saved answer has lost the header that said so.
+	// A saved answer has lost the header that said it was compressed.
 	start, _ := io.ReadAll(io.LimitReader(answer.Body.Reader(), 2))
 	if bytes.Equal(start, []byte("\x1f\x8b")) && answer.Header.Get("Content-Encoding") == "" {
 		answer.Header.Set("Content-Encoding", "gzip")

@@ -22,14 +22,14 @@ import (
 )
 
 // Mount puts the subcommands under root.
-func Mount(root *cobra.Command, launch Launch) {
+func Mount(root *cobra.Command, launch Launch, load LoadRoutes) {
 	root.PersistentFlags().Bool("json", false, "Print JSON")
 	group(root,
 		group(&cobra.Command{Use: "account", Short: "Creates, changes and shows accounts"}, accountCreate(), accountSet(), accountList(), accountShow()),
 		group(&cobra.Command{Use: "key", Short: "Creates, lists and revokes keys"}, keyCreate(), keyList(), keyRevoke()),
 		maintenanceCommand(), statusCommand(), receiptCommand(), refundCommand(), grantCommand(),
 		statementCommand(), auditCommand(), importCommand(), backupCommand(), restoreCommand(),
-		checkRuleCommand(), tryCommand(launch),
+		presetCommand(), checkRuleCommand(load), tryCommand(launch, load),
 	)
 }
 

@@ -20,7 +20,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
 )
 
 const (
@@ -33,7 +33,7 @@ type Sandbox struct {
 	Dir       string
 	Listen    string
 	Backend   *url.URL // a scheme, a host and a port
-	Rule      verdict.Spec
+	Routes    RouteSource
 	Dashboard string
 
 	Plan        quota.PlanName
@@ -62,30 +62,36 @@ type tourStop struct {
 	Command string `json:"command"`
 }
 
-func tryCommand(launch Launch) *cobra.Command {
+func tryCommand(launch Launch, load LoadRoutes) *cobra.Command {
 	box := Sandbox{Dashboard: "/dashboard", Plan: "demo", Rate: 30, Scans: 10}
 	var to, listen string
-	cmd := offline("try [--to ADDR] [--listen ADDR]", "Runs a throw-away node on loopback, and prints requests to try on it", func(s *session) (err error) {
-		if to == "" && box.Rule != (verdict.Spec{}) {
-			return errors.New("--preset, --success and --cost describe your own backend; name it with --to")
+	cmd := offline("try [--to ADDR] [--listen ADDR]", "Runs a throw-away node on loopback, and prints requests to try on it", func(s *session) error {
+		if to == "" && box.Routes != (RouteSource{}) {
+			return errors.New("--preset, --success, --failure and --cost describe your own backend; name it with --to")
 		}
-		if _, err := verdict.Compile(box.Rule); err != nil {
+		table, err := load(box.Routes)
+		if err != nil {
 			return err
 		}
-		path := "/v1/extract"
+		example := route.Pattern{Path: "/v1/extract"}
+		if len(table.Preset.Meters) > 0 {
+			example = table.Preset.Meters[0].Routes.Patterns[0]
+		}
 		if to != "" {
-			if box.Backend, path, err = parseBackend(to, path); err != nil {
+			box.Backend, example.Path, err = parseBackend(to, example.Path)
+			if err != nil {
 				return err
 			}
 		}
-		if box.Listen, err = pickListen(listen, box.Backend); err != nil {
+		box.Listen, err = pickListen(listen, box.Backend)
+		if err != nil {
 			return err
 		}
-		return s.try(launch, box, path)
+		return s.try(launch, box, example)
 	})
 	cmd.Flags().StringVar(&to, "to", "", "Your extractor, as HOST:PORT or a URL, whose path the examples then use (default: a stand-in)")
 	cmd.Flags().StringVar(&listen, "listen", "", "A loopback address to serve on (default: "+tryListen+", or any free port)")
-	ruleFlags(cmd, &box.Rule)
+	ruleFlags(cmd, &box.Routes)
 	return cmd
 }
 
@@ -97,7 +103,8 @@ func parseBackend(to, defaultPath string) (backend *url.URL, path string, err er
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil {
 		return nil, "", errors.New("--to takes HOST:PORT, or an http or https URL without a password")
 	}
-	if path = u.RequestURI(); path == "/" && u.Path == "" {
+	path = u.RequestURI()
+	if path == "/" && u.Path == "" {
 		path = defaultPath
 	}
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
@@ -115,9 +122,10 @@ func pickListen(given string, backend *url.URL) (string, error) {
 	}
 	// A backend that is not running yet has not taken its port.
 	if backend != nil && backend.Port() == port && (backend.Hostname() == "localhost" || backend.Hostname() == host) {
-		if port = "0"; given != "" {
+		if given != "" {
 			return "", errors.New("--listen and --to are the same address")
 		}
+		port = "0"
 	}
 	listener, err := net.Listen("tcp", net.JoinHostPort(host, port))
 	if err != nil && given == "" {
@@ -129,12 +137,13 @@ func pickListen(given string, backend *url.URL) (string, error) {
 	return listener.Addr().String(), listener.Close()
 }
 
-func (s *session) try(launch Launch, box Sandbox, path string) (err error) {
+func (s *session) try(launch Launch, box Sandbox, example route.Pattern) (err error) {
 	// A closed terminal or pipe must not leave the store behind.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stopListening := signal.NotifyContext(s.ctx, syscall.SIGHUP)
 	defer stopListening()
-	if box.Dir, err = os.MkdirTemp("", "scanmeter-try-"); err != nil {
+	box.Dir, err = os.MkdirTemp("", "scanmeter-try-")
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(box.Dir)) }()
@@ -173,7 +182,7 @@ func (s *session) try(launch Launch, box Sandbox, path string) (err error) {
 		return err
 	}
 	t.Backend, t.Key = box.Backend.String(), key.Secret
-	t.plan(path)
+	t.addStops(example)
 	if err := show(s, t, printTour); err != nil {
 		return err
 	}
@@ -190,10 +199,16 @@ func shellWord(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-func (t *tour) plan(path string) {
+// addStops writes the commands to try, of which two call the example route.
+func (t *tour) addStops(example route.Pattern) {
 	curl := "curl -H " + shellWord("Authorization: Bearer "+string(t.Key))
-	image := fmt.Sprintf("%s -i -F %s %s", curl, shellWord("file=@"+t.Sample), shellWord(t.URL+path))
-	notImage := fmt.Sprintf("%s -i -H 'X-Request-ID: first-failure' -d 'not an image' %s", curl, shellWord(t.URL+path))
+	target := shellWord(t.URL + example.Path)
+	image := fmt.Sprintf("%s -i -F %s %s", curl, shellWord("file=@"+t.Sample), target)
+	if example.Method == http.MethodPut { // which takes the file as its body
+		target = "-X PUT " + target
+		image = fmt.Sprintf("%s -i -H 'Content-Type: image/png' --data-binary %s %s", curl, shellWord("@"+t.Sample), target)
+	}
+	notImage := fmt.Sprintf("%s -i -H 'X-Request-ID: first-failure' -d 'not an image' %s", curl, target)
 	t.Stops = []tourStop{
 		{"A success is charged: see the Scans-Used header. After the last scan comes a 429.", image},
 		{`A failure is free, even one that the extractor answers with "200 OK".`, notImage},

@@ -1,18 +1,19 @@
-// Package backend makes one call to the service behind the gate, holds its
-// answer back, and says whether that is to be charged, passed on free or withheld.
+// Package backend calls the service behind the gate and holds its answer back.
+// It then judges the answer: to be charged, passed on free, or withheld.
 package backend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 )
@@ -33,29 +34,38 @@ func (e *StatusError) Unwrap() error { return e.Err }
 // ErrCutOff means that the backend's answer broke off.
 var ErrCutOff = errors.New("the answer broke off")
 
-// Caller is how one handler calls and judges its backend. It is safe for concurrent use.
-type Caller struct {
-	Rule           *verdict.Rule
-	MaxResponse    int64
+// Config is how one handler calls its backend.
+type Config struct {
+	// MaxResponse is the most bytes of an answer that are held back, before and after decompression.
+	MaxResponse int64
+	// FreeUnreadable delivers an answer that the rule cannot read, instead of withholding it.
 	FreeUnreadable bool
 	// KeepRange lets a client ask for a part of the answer, which no rule can judge.
 	KeepRange bool
-	Logger    *zap.Logger
-
-	warnings
 }
 
-// Client is whoever waits for a live request's answer. A job has none.
+// Caller calls and judges one handler's backend. It is safe for concurrent use.
+type Caller struct {
+	config Config
+	space  *spool.Space
+	watch  *watch
+}
+
+// NewCaller returns a Caller that holds answers in space, and reports the backend's faults to health and logger.
+func NewCaller(config Config, space *spool.Space, health *metrics.Backend, logger *zap.Logger) *Caller {
+	return &Caller{config: config, space: space, watch: newWatch(health, logger)}
+}
+
+// Client is whoever waits for the answer to a live request. A job has none.
 type Client interface {
 	// Writer takes informational answers, and owns the header map.
 	Writer() http.ResponseWriter
-	// Spill is asked when an answer cannot be held back whole and will not be
-	// charged for the given reason. If it returns true, it has sent the header.
+	// Spill is called when an answer is too large to hold back, and so will not be charged.
+	// withheld says that the client is not meant to get such an answer. Spill returns
+	// true if it has sent the header, after which the body goes to the client as it comes.
 	Spill(status int, reason quota.Reason, withheld bool) bool
 	// UploadFailure is why the request's body could not be read to its end, or "".
 	UploadFailure() quota.Reason
-	// Judge returns the settings that the answer is judged by: those given, unless a later handler has its own.
-	Judge(given *Caller) *Caller
 }
 
 // Request is one call.
@@ -64,46 +74,52 @@ type Request struct {
 	// Context replaces the request's own.
 	Context context.Context
 	Account quota.AccountID
+	// Judge is what the answer will be judged by. The handlers that are called may change it.
+	Judge   *Judge
 	Timeout time.Duration // 0 for none
 	Client  Client        // nil for a job
 }
 
 // Answer is how a call ended. Close it.
 type Answer struct {
-	// Reason is "" for a success, and else why it is free.
+	// Reason says why the answer is free. Once it is judged, "" means a success.
 	Reason quota.Reason
 	Cost   quota.Scans
-	// Deliverable means that the client may have the backend's answer: for a success, once charged.
+	// Deliverable means that the client may have the backend's answer. A success must be charged first.
 	Deliverable bool
-	// Err says why there is no whole answer. It is safe to log.
+	// Err says why there is no whole answer, or why it is unreadable. It is safe to log.
 	Err error
 
 	recorder
 }
 
-// Call sends r to next.
-func (c *Caller) Call(next Func, r Request, space *spool.Space) *Answer {
-	a := &Answer{recorder: recorder{client: r.Client, freeUnreadable: c.FreeUnreadable}}
-	a.open(space.NewBufferFor(spool.Owner(r.Account), c.MaxResponse), c.MaxResponse, r.Method == http.MethodHead)
-	if !c.KeepRange { // a range of a success is no success, and would pass free
+// Call sends r to next and returns the answer, of which the client has seen nothing. Pass it to [Judge.Decide] next.
+func (c *Caller) Call(next Func, r Request) *Answer {
+	a := &Answer{recorder: recorder{
+		Body: c.space.NewBufferFor(spool.Owner(r.Account), c.config.MaxResponse), client: r.Client,
+		limit: c.config.MaxResponse, judge: r.Judge, bodiless: r.Method == http.MethodHead,
+	}}
+	a.open()
+	if !c.config.KeepRange { // a part of a success is not a success, and would pass free
 		delete(r.Header, "Range")
 		delete(r.Header, "If-Range")
 	}
-	if accepted := r.Header["Accept-Encoding"]; len(accepted) > 0 && c.Rule.ReadsBody() {
+	if accepted := r.Header["Accept-Encoding"]; len(accepted) > 0 && r.Judge.rule().ReadsBody() {
 		r.Header["Accept-Encoding"] = []string{verdict.AcceptEncoding(accepted)}
 	}
 
 	var timedOut bool
 	timedOut, a.Err = run(next, a, &r)
-	var upload quota.Reason
+	var uploadFailure quota.Reason
 	if r.Client != nil {
-		c, upload = r.Client.Judge(c), r.Client.UploadFailure()
+		uploadFailure = r.Client.UploadFailure()
 	}
+	// A timeout and a stalled upload come first, because either may make the client seem gone.
 	switch {
-	case timedOut: // first, as it may make the client seem gone
+	case timedOut:
 		a.Reason, a.Err = quota.ReasonTimeout, fmt.Errorf("no whole answer within %v", r.Timeout)
-	case upload == quota.ReasonSlowUpload && r.Context.Err() != nil: // likewise
-		a.Reason = upload
+	case uploadFailure == quota.ReasonSlowUpload && r.Context.Err() != nil:
+		a.Reason = uploadFailure
 	case r.Context.Err() != nil:
 		a.Reason = quota.ReasonClientLeft
 	case a.overflow != nil:
@@ -111,17 +127,13 @@ func (c *Caller) Call(next Func, r Request, space *spool.Space) *Answer {
 		if !a.Spilled {
 			a.Err = a.overflow
 		}
-	case a.Err != nil && upload != "":
-		a.Reason = upload
 	case a.Err != nil:
-		a.Reason = ReasonFor(a.Err)
-	default:
-		c.judge(a, space)
+		a.Reason = cmp.Or(uploadFailure, ReasonFor(a.Err))
 	}
-	c.warn(a)
 	return a
 }
 
+// run calls next under the request's timeout, and turns an answer that breaks off into ErrCutOff.
 func run(next Func, a *Answer, r *Request) (timedOut bool, err error) {
 	ctx := r.Context
 	if r.Timeout > 0 {
@@ -136,7 +148,8 @@ func run(next Func, a *Answer, r *Request) (timedOut bool, err error) {
 		defer func() { timedOut = alarm.Stop() }()
 	}
 	defer func() {
-		if cause := recover(); cause == http.ErrAbortHandler { //nolint:errorlint // a panic's value
+		cause := recover()
+		if cause == http.ErrAbortHandler { //nolint:errorlint // a panic's value
 			err = ErrCutOff
 		} else if cause != nil {
 			a.Close()
@@ -146,10 +159,11 @@ func run(next Func, a *Answer, r *Request) (timedOut bool, err error) {
 	return false, next(&a.recorder, r.WithContext(ctx))
 }
 
-// ReasonFor classifies a handler's failure.
+// ReasonFor says what a handler's failure means. It is ReasonBackendStatus for a
+// status that the handler chose itself, such as a 404.
 func ReasonFor(err error) quota.Reason {
-	var failure *StatusError
-	if !errors.As(err, &failure) {
+	failure, ok := errors.AsType[*StatusError](err)
+	if !ok {
 		return quota.ReasonUpstreamError
 	}
 	switch failure.Status {
@@ -163,60 +177,4 @@ func ReasonFor(err error) quota.Reason {
 		return quota.ReasonTooLarge
 	}
 	return quota.ReasonBackendStatus
-}
-
-func (c *Caller) judge(a *Answer, space *spool.Space) {
-	if a.Status == 0 {
-		a.Status = http.StatusOK
-	}
-	v, err := c.Rule.Judge(verdict.Answer{Status: a.Status, Header: a.header, Body: a.Body}, space, c.MaxResponse)
-	if err != nil {
-		a.Reason, a.Err = quota.ReasonUnavailable, err
-		return
-	}
-	switch v.Outcome {
-	case verdict.Success:
-		a.Deliverable, a.Cost = true, quota.Scans(v.Cost)
-	case verdict.Failure:
-		a.Deliverable, a.Reason = true, quota.ReasonNotSuccess
-	case verdict.NotOK:
-		a.Deliverable, a.Reason = true, quota.ReasonBackendStatus
-	case verdict.Unreadable:
-		a.Deliverable, a.Reason, a.Err = c.FreeUnreadable, quota.ReasonUnreadable, errors.New(v.Cause)
-	default:
-		a.Reason, a.Err = quota.ReasonUpstreamError, errors.New(v.Cause)
-	}
-	if v.NoSuccessMember {
-		c.warnNoSuccessMember()
-	}
-}
-
-// Alarm ends a request that takes too long.
-type Alarm struct {
-	timer *time.Timer
-	rung  sync.WaitGroup
-}
-
-// Interrupt calls cancel after a while, and fails any read of the request's body,
-// which a context does not. The connection is then good for one last answer. w may be nil.
-func Interrupt(w http.ResponseWriter, after time.Duration, cancel func()) *Alarm {
-	a := new(Alarm)
-	a.rung.Add(1)
-	a.timer = time.AfterFunc(after, func() {
-		defer a.rung.Done()
-		cancel()
-		if w != nil {
-			_ = http.NewResponseController(w).SetReadDeadline(time.Now()) // without support, the server's own limits apply
-		}
-	})
-	return a
-}
-
-// Stop reports whether the alarm has rung.
-func (a *Alarm) Stop() bool {
-	if a.timer.Stop() {
-		return false
-	}
-	a.rung.Wait()
-	return true
 }

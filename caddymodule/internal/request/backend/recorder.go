@@ -10,8 +10,8 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
 
-// recorder holds an answer back. It has no Unwrap, so that nothing can flush,
-// hijack or write around it.
+// recorder is the http.ResponseWriter that the backend's answer is written to. It
+// holds the answer back. It has no Unwrap, so that no handler can flush, hijack or write around it.
 type recorder struct {
 	// Status is 0 if the backend sent none.
 	Status int
@@ -19,13 +19,13 @@ type recorder struct {
 	// Spilled means that the answer did not fit, and has gone to the client as it came.
 	Spilled bool
 
-	client         Client
-	freeUnreadable bool
-	header         http.Header // the client's own, so that a success needs no copy
-	earlier        []field     // what that held before
-	limit          int64
-	bodiless       bool
-	overflow       error
+	client   Client
+	judge    *Judge
+	header   http.Header // the client's own header map, so that a success needs no copy
+	earlier  []field     // what that map held before the call
+	limit    int64
+	bodiless bool  // the request is a HEAD
+	overflow error // why the answer could not be held back
 }
 
 type field struct {
@@ -33,8 +33,8 @@ type field struct {
 	values []string
 }
 
-func (r *recorder) open(body *spool.Buffer, limit int64, bodiless bool) {
-	r.Body, r.limit, r.bodiless = body, limit, bodiless
+// open sets up the header map.
+func (r *recorder) open() {
 	if r.client == nil {
 		r.header = http.Header{}
 		return
@@ -46,7 +46,7 @@ func (r *recorder) open(body *spool.Buffer, limit int64, bodiless bool) {
 	}
 }
 
-// Header is the answer's.
+// Header returns the answer's headers.
 func (r *recorder) Header() http.Header { return r.header }
 
 func (r *recorder) WriteHeader(status int) {
@@ -94,7 +94,7 @@ func (r *recorder) Flush() {
 
 func (r *recorder) overflowReason() quota.Reason {
 	switch {
-	case r.Status/100 != 2:
+	case r.Status/100 != 2 && !r.judge.rule().JudgesErrors():
 		return quota.ReasonBackendStatus
 	case errors.Is(r.overflow, spool.ErrTooLarge):
 		return quota.ReasonUnreadable
@@ -102,12 +102,16 @@ func (r *recorder) overflowReason() quota.Reason {
 	return quota.ReasonUnavailable
 }
 
+// spill gives up holding the answer back. One that is free anyway goes on to the client as it comes.
 func (r *recorder) spill(cause error) {
 	r.overflow = cause
 	reason := r.overflowReason()
-	free := reason == quota.ReasonBackendStatus || reason == quota.ReasonUnreadable && r.freeUnreadable
-	if r.Spilled = r.client != nil && r.client.Spill(r.Status, reason, !free); r.Spilled {
-		_, _ = r.Body.WriteTo(r.client.Writer()) // likewise
+	free := reason == quota.ReasonBackendStatus || reason == quota.ReasonUnreadable && r.judge.Caller.config.FreeUnreadable
+	if r.client != nil {
+		r.Spilled = r.client.Spill(r.Status, reason, !free)
+	}
+	if r.Spilled {
+		_, _ = r.Body.WriteTo(r.client.Writer()) // the next write reports a lost client
 	}
 }
 

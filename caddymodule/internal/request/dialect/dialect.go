@@ -1,3 +1,5 @@
+// Package dialect is how Scanmeter's answers look on the wire: its headers, and
+// its error bodies in each dialect.
 package dialect
 
 import (
@@ -10,12 +12,14 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 // Name picks the shape of error bodies.
 type Name string
 
-// The dialects.
+// The dialects. Each is named for the extraction API whose error bodies it has, so that its clients run unchanged.
 const (
 	IDParse  Name = "idparse"
 	Parsurai Name = "parsurai"
@@ -40,7 +44,7 @@ type Config struct {
 type Dialect struct {
 	Config
 	included, used, remaining, periodEnds string // header names
-	exposed                               string
+	exposed                               string // the names of all our headers, for Access-Control-Expose-Headers
 }
 
 var brandPattern = regexp.MustCompile(`^[A-Za-z0-9]+(-[A-Za-z0-9]+)*$`)
@@ -75,79 +79,58 @@ func New(config Config) (*Dialect, error) {
 	return d, nil
 }
 
-// Refusal is an answer of ours that is no success.
-type Refusal struct {
-	Code Code
-	// Detail is a sentence with the numbers and what to do next.
-	Detail string
-	// RetryIn is when to try again: 0 for a 503's default, and for a 429 that never ends.
-	RetryIn time.Duration
-}
-
-// Refuse makes a Refusal.
-func Refuse(code Code, format string, args ...any) *Refusal {
-	return &Refusal{Code: code, Detail: fmt.Sprintf(format, args...)}
-}
-
-// After sets RetryIn.
-func (r *Refusal) After(wait time.Duration) *Refusal {
-	r.RetryIn = max(wait, 1)
-	return r
-}
-
-// Spell is a code as this dialect's clients know it.
-func (d *Dialect) Spell(code Code) Code {
+// spell returns a cause's code as this dialect's clients know it.
+func (d *Dialect) spell(cause refusal.Cause) refusal.Code {
 	if d.Name == Parsurai {
-		switch code {
-		case RateLimited:
+		switch cause {
+		case refusal.RateLimited:
 			return "rate_limit_exceeded"
-		case QuotaExhausted:
+		case refusal.QuotaExhausted:
 			return "quota_exceeded"
 		}
 	}
-	return code
+	return cause.Code()
 }
 
 type idparseBody struct {
 	Success bool `json:"success"`
 	Error   struct {
-		Type   string `json:"type"`
-		Code   Code   `json:"code"`
-		Title  string `json:"title"`
-		Status int    `json:"status"`
-		Detail string `json:"detail"`
+		Type   string       `json:"type"`
+		Code   refusal.Code `json:"code"`
+		Title  string       `json:"title"`
+		Status int          `json:"status"`
+		Detail string       `json:"detail"`
 	} `json:"error"`
 }
 
 type parsuraiBody struct {
 	Error struct {
-		Code       Code   `json:"code"`
-		Message    string `json:"message"`
-		UpgradeURL string `json:"upgrade_url,omitempty"`
+		Code       refusal.Code `json:"code"`
+		Message    string       `json:"message"`
+		UpgradeURL string       `json:"upgrade_url,omitempty"`
 	} `json:"error"`
 }
 
-// WriteRefusal sends a refusal, after Stamp.
-func (d *Dialect) WriteRefusal(w http.ResponseWriter, r *Refusal) {
-	status, wait := r.Code.Status(), r.RetryIn
-	switch {
-	case status != http.StatusServiceUnavailable:
-	case d.Name == Parsurai && r.Code != QueueFull:
-		wait = 0
-	case wait == 0:
-		wait = defaultRetry
+// WriteRefusal sends a refusal. Call Stamp first.
+func (d *Dialect) WriteRefusal(w http.ResponseWriter, r *refusal.Refusal) {
+	status, wait := r.Status(), r.RetryIn
+	if status == http.StatusServiceUnavailable {
+		wait = cmp.Or(wait, defaultRetry)
+		if d.Name == Parsurai && r.Cause != refusal.QueueFull {
+			wait = 0
+		}
 	}
 	if wait != 0 {
 		SetRetryAfter(w.Header(), wait)
 	}
-	if r.Code == Unauthorized {
+	if r.Cause == refusal.Unauthorized {
 		w.Header()["Www-Authenticate"] = []string{"Bearer"}
 	}
 
 	if d.Name == Parsurai {
 		var body parsuraiBody
-		body.Error.Code, body.Error.Message = d.Spell(r.Code), r.Detail
-		if r.Code == QuotaExhausted || r.Code == FeatureNotInPlan {
+		body.Error.Code, body.Error.Message = d.spell(r.Cause), r.Detail
+		if r.Cause == refusal.QuotaExhausted || r.Cause == refusal.FeatureNotInPlan {
 			body.Error.UpgradeURL = d.UpgradeURL
 		}
 		WriteJSON(w, status, &body)
@@ -155,19 +138,19 @@ func (d *Dialect) WriteRefusal(w http.ResponseWriter, r *Refusal) {
 	}
 	var body idparseBody
 	e := &body.Error
-	e.Type, e.Code, e.Title = d.BaseURL+strings.ReplaceAll(string(r.Code), "_", "-"), r.Code, meanings[r.Code].title
+	e.Type, e.Code, e.Title = d.BaseURL+strings.ReplaceAll(string(r.Code()), "_", "-"), r.Code(), r.Title()
 	e.Status, e.Detail = status, r.Detail
 	WriteJSON(w, status, &body)
 }
 
-// WriteJSON sends a body of ours.
+// WriteJSON sends body as JSON.
 func WriteJSON[T any](w http.ResponseWriter, status int, body T) {
 	w.Header()["Content-Type"] = []string{"application/json"}
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // it fails only for a client that has left
 }
 
-// Seconds rounds up, to at least 1.
+// Seconds returns d in whole seconds, rounded up and at least 1.
 func Seconds(d time.Duration) int64 { return max(1, int64((d+time.Second-1)/time.Second)) }
 
 // SetRetryAfter sets the header in whole seconds.

@@ -6,7 +6,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 // Header names, in canonical form.
@@ -15,6 +17,8 @@ const (
 	AccountHeader   = "X-Scanmeter-Account"
 	// ShadowHeader names what shadow mode would have answered.
 	ShadowHeader = "X-Scanmeter-Shadow"
+	// AllowOriginHeader tells a browser which pages may read an answer.
+	AllowOriginHeader = "Access-Control-Allow-Origin"
 
 	limitHeader     = "X-Ratelimit-Limit"
 	remainingHeader = "X-Ratelimit-Remaining"
@@ -22,26 +26,29 @@ const (
 	exposeHeader    = "Access-Control-Expose-Headers"
 )
 
-// Standing is what the checks have found out about a request so far.
-type Standing struct {
-	RequestID   string
+// Facts are what the checks have found out about a request so far. The headers of its answer report them.
+type Facts struct {
+	RequestID string
+	// CrossOrigin is set if the request has an Origin header.
 	CrossOrigin bool
-	// Private is set once the request is past the checks of key, suspension and maintenance.
+	// Private forbids caching. It is set once the request is past the checks of key, suspension and maintenance.
 	Private bool
 
+	// Window is the account's window as it was at WindowAt.
 	Window   quota.Window
 	WindowAt quota.Instant
 
-	// Metered is set once the check of scans has a result, which Usage is.
-	Metered   bool
-	Usage     quota.Usage
-	Exhausted bool // the rate headers then describe the period
+	// Standing is zero until the account's scans have been checked.
+	Standing standing.Standing
+	// Exhausted makes the rate headers describe the period instead of the window.
+	Exhausted bool
 
-	Shadowed Code
+	// Shadowed is the first refusal that shadow mode let pass, or nil.
+	Shadowed *refusal.Refusal
 }
 
 // Stamp sets our headers, in place of any of the same names from the backend.
-func (d *Dialect) Stamp(h http.Header, s *Standing) {
+func (d *Dialect) Stamp(h http.Header, f *Facts) {
 	// One allocation holds every header's list of values, and one more all the numbers.
 	values := make([]string, 0, 11)
 	set := func(name, value string) {
@@ -59,40 +66,42 @@ func (d *Dialect) Stamp(h http.Header, s *Standing) {
 		set(name, digits.String()[start:])
 	}
 
-	set(RequestIDHeader, s.RequestID)
-	if s.Private {
+	set(RequestIDHeader, f.RequestID)
+	if f.Private {
 		set("Cache-Control", "no-store")
 	}
-	switch u := s.Usage; {
-	case s.Exhausted:
-		number(limitHeader, int64(u.Limit))
-		number(remainingHeader, int64(u.Remaining()))
-		if delete(h, resetHeader); !u.Trial {
-			number(resetHeader, u.Month.End().Unix())
+	s := &f.Standing
+	periodEnd, periodEnds := s.Ends()
+	switch {
+	case f.Exhausted:
+		number(limitHeader, int64(s.Limit))
+		number(remainingHeader, int64(s.Remaining()))
+		delete(h, resetHeader)
+		if periodEnds {
+			number(resetHeader, periodEnd.Unix())
 		}
-	case s.Window.Limit > 0:
-		number(limitHeader, s.Window.Limit)
-		number(remainingHeader, s.Window.Remaining)
-		number(resetHeader, s.WindowAt.Add(s.Window.ResetIn+time.Second-1).Time().Unix())
+	case f.Window.Limit > 0:
+		number(limitHeader, f.Window.Limit)
+		number(remainingHeader, f.Window.Remaining)
+		number(resetHeader, f.WindowAt.Add(f.Window.ResetIn+time.Second-1).Time().Unix())
 	}
-	if u := s.Usage; s.Metered && u.Limited() {
-		number(d.included, int64(u.Included))
-		number(d.used, int64(u.Used))
-		number(d.remaining, int64(max(0, u.Included-u.Used)))
-		if u.Trial {
-			delete(h, d.periodEnds)
-		} else {
-			set(d.periodEnds, u.Month.End().Format(time.RFC3339))
-		}
-	} else if s.Metered {
+	if s.Terms != nil {
 		for _, name := range [...]string{d.included, d.used, d.remaining, d.periodEnds} {
 			delete(h, name)
 		}
 	}
-	if s.Shadowed != "" {
-		set(ShadowHeader, string(d.Spell(s.Shadowed)))
+	if s.Terms != nil && s.Limited() {
+		number(d.included, int64(s.Included))
+		number(d.used, int64(s.Used))
+		number(d.remaining, int64(s.IncludedLessUsed()))
+		if periodEnds {
+			set(d.periodEnds, periodEnd.Format(time.RFC3339))
+		}
 	}
-	if !s.CrossOrigin {
+	if f.Shadowed != nil {
+		set(ShadowHeader, string(d.spell(f.Shadowed.Cause)))
+	}
+	if !f.CrossOrigin {
 		return
 	}
 	if theirs := strings.Join(h[exposeHeader], ", "); !strings.Contains(theirs, d.exposed) {

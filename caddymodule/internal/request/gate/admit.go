@@ -1,148 +1,99 @@
 package gate
 
 import (
+	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
-// admitForBackend runs the checks from maintenance on. A refusal that it returns
-// in shadow mode is one that kept the request from being counted.
-func (v *Visit) admitForBackend() *dialect.Refusal {
-	// The window comes before the request's own checks, and the hold after them.
-	// Both are one command unless those checks refuse, or must read the body.
-	if v.route.Free || len(v.route.Uploads) > 0 || v.checkHead() != nil {
-		if _, refusal := v.admit(&quota.Admit{}); refusal != nil {
-			return refusal
-		}
-		if refusal := v.checkRequest(); v.stands(refusal) {
-			return refusal
-		}
+// takeSlot sends a command that counts the request in one of the account's windows, and holds no scans.
+func (g *Gate) takeSlot(r *Request, who caller, command *quota.Admit) (quota.Result, *refusal.Refusal) {
+	call, refused := g.sendAdmit(r, who, command)
+	if refused != nil {
+		return quota.Result{}, refused
 	}
-	v.watchBody()
-	if v.route.Free || v.shadow && isUpgrade(v.r) {
-		return nil
-	}
-	_, refusal := v.admit(&quota.Admit{Reserve: v.gate.Reserve})
-	return refusal
+	return call.Result(), g.refusalFor(r, who, call.Result())
 }
 
-// admit completes a command for this request, sends it, and waits as long as it must.
-func (v *Visit) admit(command *quota.Admit) (quota.Result, *dialect.Refusal) {
-	l := v.gate.node.Ledger
-	command.Request, command.Account, command.Terms, command.Shadow = v.id, v.account, v.plan.Terms, v.shadow
-	if command.Reserve > 0 {
-		command.ClientID = v.clientID
+// sendAdmit completes a command for this request, and waits for the ledger's first result.
+// The command takes a window slot unless the request has one.
+func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit) (*ledger.Call, *refusal.Refusal) {
+	v, begun := r.Visit, time.Now()
+	command.Request, command.Account, command.Terms, command.Shadow = v.id, who.account, who.plan.Terms, r.shadow
+	within := max(1, who.admitBy.Sub(begun))
+	if v.hasSlot {
+		command.Lane, within = quota.Counted, r.patience()
 	}
-	begun := time.Now()
-	within := max(1, v.deadline.Sub(begun))
-	if v.counted {
-		command.Lane, within = quota.Counted, v.patience()
-	}
-	if v.shadow {
-		if err := l.Ready(); err != nil {
-			return quota.Result{}, v.unavailable("its ledger", err)
+	if r.shadow {
+		if err := g.Ledger.Ready(); err != nil {
+			return nil, refusal.Outage("its ledger", err)
 		}
 	}
-	call := l.Submit(command, ledger.Options{Within: within})
+	call := g.Ledger.Submit(command, ledger.Options{Within: within})
 	result := call.Result()
-	v.gate.node.Metrics.LedgerWait(time.Since(begun))
+	g.Metrics.LedgerWait(time.Since(begun))
+
+	v.hasSlot = true
 	if result.Outcome != quota.Maintenance {
-		v.standing.Private = true
+		v.facts.Private = true
 	}
 	if result.Window.Limit > 0 {
-		v.standing.Window, v.standing.WindowAt = result.Window, result.At
+		v.facts.Window, v.facts.WindowAt = result.Window, result.At
 	}
-	v.counted = true
-	if result.Outcome.Pending() {
-		v.holding = true
-		var refusal *dialect.Refusal
-		if result, refusal = v.await(call, command.Job != nil); refusal != nil {
-			return result, refusal
-		}
-	}
-	if command.Reserve > 0 {
-		v.noteHold(result)
-	}
+	return call, nil
+}
+
+// refusalFor returns the refusal that a result of the ledger stands for, or nil if the request may go on.
+// In shadow mode the ledger refuses nothing and says what it would have refused, which is noted here.
+func (g *Gate) refusalFor(r *Request, who caller, result quota.Result) *refusal.Refusal {
 	if result.Would != quota.Unknown {
-		v.stands(v.refusal(result.Would, result))
+		g.enforce(r, g.explain(result.Would, result, who.plan.Terms))
 	}
-	return result, v.refusal(result.Outcome, result)
+	return g.explain(result.Outcome, result, who.plan.Terms)
 }
 
-func (v *Visit) noteHold(result quota.Result) {
-	switch result.Outcome {
-	case quota.Admitted, quota.Queued:
-		v.holding, v.metered = true, true
-		v.noteUsage(result.Usage)
-	case quota.Exhausted, quota.QueueFull, quota.JobsFull, quota.Repeat:
-		v.holding, v.standing.Exhausted = false, result.Outcome == quota.Exhausted
-		v.noteUsage(result.Usage)
-	}
-}
+// queueRetry is the Retry-After of a full queue.
+const queueRetry = 5 * time.Second
 
-func (v *Visit) noteUsage(usage quota.Usage) { v.standing.Metered, v.standing.Usage = true, usage }
-
-// await follows a pending admission to its end. A job needs only its hold, not its place.
-func (v *Visit) await(call *ledger.Call, job bool) (quota.Result, *dialect.Refusal) {
-	expired := time.After(v.gate.ReserveWait)
-	for result := call.Result(); ; result = call.Result() {
-		switch {
-		case result.Outcome == quota.Unknown || result.Outcome == quota.Gone:
-			v.abandon(quota.ReasonUnavailable)
-			return result, nil
-		case !result.Outcome.Pending() || result.Outcome == quota.Queued && job:
-			return result, nil
-		case result.Outcome == quota.Queued:
-			expired = nil
-			v.noteUsage(result.Usage)
+// explain puts an outcome of the ledger into words, with the figures in result.
+func (g *Gate) explain(outcome quota.Outcome, result quota.Result, terms *quota.Terms) *refusal.Refusal {
+	usage := result.Usage
+	switch outcome {
+	case quota.Admitted, quota.Queued, quota.Repeat, quota.Charged, quota.Done:
+		return nil
+	case quota.Maintenance:
+		return refusal.New(refusal.Maintenance, "The service is under maintenance. Nothing was charged. Try again later.").After(time.Minute)
+	case quota.RateLimited:
+		return refusal.New(refusal.RateLimited, "The account has used %s of its window. Try again in %d s.",
+			all(result.Window.Limit, "request"), dialect.Seconds(result.Window.RetryIn)).After(result.Window.RetryIn)
+	case quota.Exhausted:
+		if usage.Trial {
+			return refusal.New(refusal.QuotaExhausted, "The trial has used %d of its %s, and does not reset. Change to another plan to go on.", usage.Used, words.Count(usage.Limit, "scan"))
 		}
-		call = call.Next()
-		// An HTTP/1 server notices that a client has left only once its body is read.
-		if refusal := v.holdBody(); refusal != nil {
-			v.abandon(reasonOf(refusal))
-			return result, refusal
-		}
-		select {
-		case <-call.Done():
-			continue
-		default:
-		}
-		select {
-		case <-call.Done():
-		case <-v.r.Context().Done():
-			v.abandon(quota.ReasonClientLeft)
-			return result, clientLeft
-		case <-expired:
-			v.abandon(quota.ReasonUnavailable)
-			return result, dialect.Refuse(dialect.Unavailable,
-				"Requests in progress hold all %d remaining scans, and none ended within %v. Nothing was charged. Try again shortly.",
-				result.Usage.Remaining(), v.gate.ReserveWait).After(time.Second)
-		}
+		return refusal.New(refusal.QuotaExhausted, "The account has used %d of its %s for %v. Its quota resets at %s; to go on sooner, raise your plan.",
+			usage.Used, words.Count(usage.Limit, "scan"), usage.Month, usage.Month.End().Format(time.RFC3339)).After(usage.Month.End().Sub(result.At.Time()))
+	case quota.Insufficient:
+		return refusal.New(refusal.InsufficientScans, "The result costs %s and %d %s left, so it was withheld. Nothing was charged. Send a smaller document, or raise your plan.",
+			words.Count(result.Charge.Scans, "scan"), usage.Free(), words.Agree(usage.Free(), "is", "are"))
+	case quota.QueueFull:
+		return refusal.New(refusal.QueueFull, "The account may have %d running and %d waiting, and has no place left. Try again when a request has ended.",
+			terms.Concurrency, terms.Queue).After(queueRetry)
+	case quota.JobsFull:
+		return refusal.New(refusal.QueueFull, "An account may keep %s and %d bytes of uploads and results, and this one has no room for more. Jobs are dropped 24 hours after they end.",
+			words.Count(g.JobsKept, "job"), g.JobBytes).After(time.Minute)
+	case quota.Crowded:
+		return refusal.New(refusal.Unavailable, "Requests in progress hold all remaining scans, and %d more wait for them. Nothing was charged. Try again shortly.", quota.MaxWaiters)
 	}
+	return refusal.Outage("its ledger", cmp.Or(g.Ledger.Ready(), fmt.Errorf("the outcome of a request was: %v", outcome)))
 }
 
-func reasonOf(refusal *dialect.Refusal) quota.Reason {
-	switch {
-	case refusal == clientLeft:
-		return quota.ReasonClientLeft
-	case refusal.Code == dialect.TooLarge:
-		return quota.ReasonTooLarge
-	}
-	return quota.Reason(refusal.Code)
-}
-
-// abandon ends the request's ticket without waiting to hear of it.
-func (v *Visit) abandon(reason quota.Reason) *ledger.Call {
-	v.holding = false
-	return v.gate.node.Ledger.Submit(&quota.Release{Request: v.id, Reason: reason}, ledger.Options{Within: v.patience()})
-}
-
-// release ends the hold and waits, so that the client's next request, on any node, finds it ended.
-func (v *Visit) release(reason quota.Reason) {
-	if result := v.abandon(reason).Result(); result.Outcome == quota.Done {
-		v.noteUsage(result.Usage)
-	}
+// all gives "the 1 scan" or "all 2 scans".
+func all[N ~int | ~int64](n N, noun string) string {
+	return words.Agree(n, "the ", "all ") + words.Count(n, noun)
 }

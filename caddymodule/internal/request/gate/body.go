@@ -2,49 +2,141 @@ package gate
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"io"
 	"net/http"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/upload"
 )
 
-// requestBody is what has been done to a request's body. As a rule nothing: it streams.
-type requestBody struct {
-	held    *spool.Buffer
-	partial error // why held is only the start
+// body is a request's body. It streams to the backend, unless a check or a wait needs it read first.
+type body struct {
+	r       *Request
+	limit   int64
+	timeout time.Duration
+	space   *spool.Space
+	owner   spool.Owner
+
+	held    *spool.Buffer // what readAhead has read, or nil
+	partial error         // why held is only the body's start
 	watched watchedBody
-	limit   int64 // of an endpoint that has its own
 }
 
-func (b *requestBody) close() {
+func (g *Gate) newBody(r *Request, who caller, limit int64) *body {
+	return &body{r: r, limit: limit, timeout: g.Timeout, space: g.Uploads, owner: spool.Owner(who.account)}
+}
+
+func (b *body) close() {
 	if b.held != nil {
 		_ = b.held.Close()
 	}
 }
 
-func (b *requestBody) overLimit() bool { return b.watched.exceeded.Load() }
+// overLimit reports whether the body passed its limit on the way to the backend. A nil body has no limit.
+func (b *body) overLimit() bool { return b != nil && b.watched.exceeded.Load() }
 
-// watchedBody bounds a body, and remembers why a read failed, since a proxy does not pass the cause on.
+func (b *body) tooLarge() *refusal.Refusal {
+	return refusal.New(refusal.TooLarge, "The request body has more than %s, which is the limit. Nothing was charged. Send a smaller one.", words.Count(b.limit, "byte"))
+}
+
+// watch puts the limit on a body that is about to be passed on.
+func (b *body) watch() {
+	if b.r.ContentLength != 0 {
+		b.watched.ReadCloser, b.watched.limit, b.watched.shadow = b.r.Body, b.limit, b.r.shadow
+		b.r.Body = &b.watched
+	}
+}
+
+// readAhead reads as much of the body as there is room for. Whatever happens, the
+// request is left with a body that reads as the client sent it.
+func (b *body) readAhead() *refusal.Refusal {
+	r := b.r
+	if b.held != nil || r.ContentLength == 0 {
+		return nil
+	}
+	source := r.Body
+	b.held = b.space.NewBufferFor(b.owner, b.limit)
+	connection := r.Writer
+	if r.shadow {
+		connection = nil // a slow upload is noted, but not cut off
+	}
+	alarm := backend.Interrupt(connection, b.timeout, func() {})
+	unheld, err := b.fill(source)
+	timedOut := alarm.Stop()
+	rest := io.Reader(source)
+	if err == io.EOF {
+		rest = http.NoBody
+	}
+	r.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(b.held.Reader(), bytes.NewReader(unheld), rest), source}
+
+	switch {
+	case timedOut:
+		return refusal.New(refusal.SlowUpload, "The request body did not arrive within %v. Nothing was charged.", b.timeout)
+	case errors.Is(b.partial, spool.ErrTooLarge) || errors.As(err, new(*http.MaxBytesError)):
+		return b.tooLarge()
+	case err == nil || err == io.EOF:
+		return nil
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return refusal.Explain(quota.ReasonSlowUpload)
+	case r.Context().Err() != nil:
+		return clientLeft
+	}
+	return refusal.Explain(quota.ReasonBadUpload)
+}
+
+// fill copies source into held until either fails. It returns the bytes that were
+// read and did not fit, and the error of the last read.
+func (b *body) fill(source io.Reader) (unheld []byte, err error) {
+	chunk := make([]byte, 32<<10)
+	for err == nil {
+		var n int
+		n, err = source.Read(chunk)
+		_, b.partial = b.held.Write(chunk[:n])
+		if b.partial != nil {
+			return chunk[:n], err
+		}
+	}
+	return nil, err
+}
+
+// whole reads the body and returns it. The bytes are valid until close.
+func (b *body) whole() ([]byte, *refusal.Refusal) {
+	if refused := b.readAhead(); refused != nil || b.held == nil {
+		return nil, refused
+	}
+	content, err := b.held.Bytes()
+	if err := errors.Join(b.partial, err); err != nil {
+		return nil, refusal.Outage("room for the upload", err)
+	}
+	return content, nil
+}
+
+// watchedBody bounds a body on its way to the backend. It remembers why a read
+// failed, because a proxy does not pass the cause on.
 type watchedBody struct {
 	io.ReadCloser
 	limit, read int64
-	onlyNote    bool
+	shadow      bool // the limit is only noted
 
 	exceeded, stalled, broken atomic.Bool
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if b.read += int64(n); b.read > b.limit {
-		if b.exceeded.Store(true); !b.onlyNote {
+	b.read += int64(n)
+	if b.read > b.limit {
+		b.exceeded.Store(true)
+		if !b.shadow {
 			return 0, &http.MaxBytesError{Limit: b.limit}
 		}
 	}
@@ -62,7 +154,7 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 // failure is why the body could not be read to its end, or "".
 func (b *watchedBody) failure() quota.Reason {
 	switch {
-	case b.onlyNote:
+	case b.shadow:
 	case b.exceeded.Load():
 		return quota.ReasonTooLarge
 	case b.stalled.Load():
@@ -71,93 +163,4 @@ func (b *watchedBody) failure() quota.Reason {
 		return quota.ReasonBadUpload
 	}
 	return ""
-}
-
-func (v *Visit) bodyLimit() int64 {
-	limit := cmp.Or(v.body.limit, v.gate.MaxRequest)
-	for _, rules := range v.route.Uploads {
-		if most := rules.BodyLimit(); most > 0 {
-			limit = min(limit, most)
-		}
-	}
-	return limit
-}
-
-func (v *Visit) bodyTooLarge() *dialect.Refusal {
-	return dialect.Refuse(dialect.TooLarge, "The request body has more than %d bytes, which is the limit. Nothing was charged. Send a smaller one.", v.bodyLimit())
-}
-
-// watchBody comes before the body is passed on.
-func (v *Visit) watchBody() {
-	if b := &v.body.watched; v.r.ContentLength != 0 && b.ReadCloser == nil {
-		b.ReadCloser, b.limit, b.onlyNote = v.r.Body, v.bodyLimit(), v.shadow
-		v.r.Body = b
-	}
-}
-
-// holdBody reads as much of the body as there is room for. Whatever happens, the
-// request is left with a body that reads as the client sent it.
-func (v *Visit) holdBody() *dialect.Refusal {
-	if v.body.held != nil || v.r.ContentLength == 0 {
-		return nil
-	}
-	source, held := v.r.Body, v.gate.node.Uploads.NewBufferFor(spool.Owner(v.account), v.bodyLimit())
-	v.body.held = held
-	var unwritten []byte
-	var err error
-	interrupted := v.w
-	if v.shadow {
-		interrupted = nil
-	}
-	alarm := backend.Interrupt(interrupted, v.gate.Timeout, func() {})
-	for chunk := make([]byte, 32<<10); err == nil && v.body.partial == nil; {
-		var n int
-		n, err = source.Read(chunk)
-		if _, v.body.partial = held.Write(chunk[:n]); v.body.partial != nil {
-			unwritten = chunk[:n]
-		}
-	}
-	timedOut := alarm.Stop()
-	rest := io.Reader(source)
-	if err == io.EOF {
-		rest = http.NoBody
-	}
-	v.r.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(held.Reader(), bytes.NewReader(unwritten), rest), source}
-
-	switch {
-	case timedOut:
-		return dialect.Refuse(dialect.RequestTimeout, "The request body did not arrive within %v. Nothing was charged.", v.gate.Timeout)
-	case errors.Is(v.body.partial, spool.ErrTooLarge) || errors.As(err, new(*http.MaxBytesError)):
-		return v.bodyTooLarge()
-	case err == nil || err == io.EOF:
-		return nil
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return dialect.Explain(quota.ReasonSlowUpload)
-	case v.r.Context().Err() != nil:
-		return clientLeft
-	}
-	return dialect.Explain(quota.ReasonBadUpload)
-}
-
-// wholeBody returns the body, which is valid until the visit ends.
-func (v *Visit) wholeBody() ([]byte, *dialect.Refusal) {
-	if refusal := v.holdBody(); refusal != nil || v.body.held == nil {
-		return nil, refusal
-	}
-	body, err := v.body.held.Bytes()
-	if err = errors.Join(v.body.partial, err); err != nil {
-		return nil, v.unavailable("room for the upload", err)
-	}
-	return body, nil
-}
-
-var uploadCodes = map[upload.Problem]dialect.Code{
-	upload.TooLarge: dialect.TooLarge, upload.Unsupported: dialect.UnsupportedType, upload.Invalid: dialect.InvalidUpload,
-}
-
-func uploadRefusal(refusal *upload.Refusal) *dialect.Refusal {
-	return &dialect.Refusal{Code: uploadCodes[refusal.Problem], Detail: refusal.Detail}
 }

@@ -20,9 +20,10 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 )
 
@@ -99,16 +100,15 @@ func startAt(t *testing.T, now string, terms quota.Terms) *timedGate {
 	t.Cleanup(g.node.Directory.Close)
 	g.must(g.node.AwaitReady(time.Minute))
 
-	config := gate.Config{
-		Logger: logger, Asserted: true, DefaultPlan: "p", Reserve: 1, Caller: &backend.Caller{MaxResponse: 1 << 20, Logger: logger},
-		Endpoints: map[gate.Endpoint]string{gate.Usage: "/v1/usage"},
+	handler := node.GateSettings{
+		Gate:      gate.Config{Logger: logger, Asserted: true, DefaultPlan: "p", Routes: new(route.Table)},
+		Backend:   backend.Config{MaxResponse: 1 << 20},
+		Endpoints: endpoints.Config{Paths: map[endpoints.Name]string{endpoints.Usage: "/v1/usage"}},
 	}
-	config.Dialect, err = dialect.New(dialect.Config{})
-	g.must(err)
-	config.Caller.Rule, err = verdict.Compile(verdict.Spec{})
+	handler.Gate.Dialect, err = dialect.New(dialect.Config{})
 	g.must(err)
 	terms.Plan = "p"
-	g.gate = gate.New(config, g.node, &node.Settings{Plans: plan.Set{"p": {Terms: &terms}}})
+	g.gate = g.node.NewGate(handler, &node.Settings{Plans: plan.Set{"p": {Terms: &terms}}})
 	return g
 }
 
@@ -121,11 +121,14 @@ func (g *timedGate) setClock(now string) {
 
 // get makes a request whose backend, if it is reached, succeeds if extract says so.
 func (g *timedGate) get(path string, extract func() bool) *httptest.ResponseRecorder {
-	w := httptest.NewRecorder()
-	route := gate.Route{Asserted: directory.Identity{Account: "a"}}
-	g.must(g.gate.Begin(w, httptest.NewRequest(http.MethodGet, path, nil)).Serve(route, func(w http.ResponseWriter, _ *http.Request) error {
-		_, err := fmt.Fprintf(w, `{"success": %t}`, extract())
-		return err
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, path, nil)
+	visit, _ := gate.Begin(r)
+	g.must(g.gate.Serve(&gate.Request{
+		Request: r, Writer: w, Visit: visit, Asserted: directory.Identity{Account: "a"},
+		Next: func(w http.ResponseWriter, _ *http.Request) error {
+			_, err := fmt.Fprintf(w, `{"success": %t}`, extract())
+			return err
+		},
 	}))
 	return w
 }

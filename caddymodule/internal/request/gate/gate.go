@@ -1,108 +1,104 @@
-// Package gate is a request's way through Scanmeter, in net/http terms:
-// identify, admit, forward, judge, settle. It also answers our own endpoints.
+// Package gate takes a request through Scanmeter: route, identify, admit, read
+// the upload, call, judge, settle, answer. Start reading at [Gate.Serve].
+// It knows net/http but not Caddy.
 package gate
 
 import (
-	"net/http"
+	"context"
+	"io"
 	"time"
 
-	"github.com/google/uuid"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/upload"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
 
 // Config is one handler's settings.
 type Config struct {
+	Routes  *route.Table
 	Dialect *dialect.Dialect
-	Caller  *backend.Caller
 	Logger  *zap.Logger
 
+	// KeyHeaders are the places where a key is looked for, in order.
 	KeyHeaders []KeyHeader
+	// ForwardKey lets the backend see the client's key.
 	ForwardKey bool
-	// VerifyURL, or else Asserted, takes identities from outside.
-	VerifyURL   string
-	Asserted    bool
+	// Asserted means that an earlier handler has identified the account, and no key is read.
+	Asserted bool
+	// DefaultPlan is for an account that is identified elsewhere and names no plan.
 	DefaultPlan quota.PlanName
-	Shadow      bool
+	Plans       plan.Set
+	// Shadow counts and notes what it would refuse, but lets every request pass.
+	Shadow bool
 
-	Reserve     quota.Scans
+	// ReserveWait is how long a request waits for scans that other requests hold.
 	ReserveWait time.Duration
-	MaxRequest  int64
-	// OwnRule says that the Caller's rule was configured, and is not the default.
-	OwnRule bool
-	// Timeout bounds a call to the backend, and again the reading of a body that we must hold.
+	// MaxRequest is the most bytes in a request's body.
+	MaxRequest int64
+	// Timeout bounds a call to the backend, and separately the reading of a body that must be read first.
 	Timeout time.Duration
-
-	// Endpoints has the path of each one that is on.
-	Endpoints map[Endpoint]string
-	Jobs      []JobRoute
+	// JobsKept and JobBytes are the most jobs, and bytes of their files, that one account may keep.
+	JobsKept int
+	JobBytes int64
 }
 
-// JobRoute is a path whose submissions become jobs.
-type JobRoute struct {
-	Path string
-	Name quota.Route
+// Ledger is what the gate needs of the ledger.
+type Ledger interface {
+	Submit(command quota.Command, options ledger.Options) *ledger.Call
+	Job(id quota.RequestID) (quota.JobView, bool)
+	Ready() error
 }
 
-// Route is what the configuration's matchers say of one request.
-type Route struct {
-	Public   bool
-	Free     bool
-	Requires []plan.Feature
-	Uploads  []*upload.Rules
-	Asserted directory.Identity
-	// SentPath is the escaped path before any handler changed it.
-	SentPath string
-	// Deadline, if set, is a little before the server stops writing to the client. A
-	// success after it would be charged and never delivered.
-	Deadline time.Time
+// Accounts finds an account's record, which is nil if it has none.
+type Accounts interface {
+	Account(id quota.AccountID, deadline time.Time) (*directory.Account, error)
 }
 
-// Gate is safe for concurrent use.
+// JobFiles stores the uploads of jobs.
+type JobFiles interface {
+	SaveUpload(ctx context.Context, id quota.RequestID, head jobs.Head, body io.Reader, size int64) error
+	DropUpload(id quota.RequestID)
+}
+
+// Parts are what a gate works with. The node supplies them.
+type Parts struct {
+	Resolver  directory.Resolver
+	Accounts  Accounts
+	Ledger    Ledger
+	JobFiles  JobFiles
+	Backend   *backend.Caller
+	Endpoints *endpoints.Set
+	// Uploads is the room for request bodies that are read before the call.
+	Uploads *spool.Space
+	Metrics *metrics.Metrics
+}
+
+// Gate serves the requests of one handler. It is safe for concurrent use.
 type Gate struct {
 	Config
-	node     *node.Node
-	settings *node.Settings // of the gate's own configuration, which a request keeps through a reload
-	resolver directory.Resolver
-	paths    map[string]Endpoint
+	Parts
 
-	outage, lostPlan, shadowed, conflict backend.Throttle
+	// Each of these limits how often one kind of log line appears.
+	logFault, logShadowed, logUnlisted rate.Sometimes
 }
 
-// New returns a gate on a running node.
-func New(config Config, n *node.Node, settings *node.Settings) *Gate {
-	g := &Gate{Config: config, node: n, settings: settings, resolver: n.Directory, paths: map[string]Endpoint{}}
-	switch {
-	case config.VerifyURL != "":
-		g.resolver = directory.Verifier{Directory: n.Directory, URL: config.VerifyURL}
-	case config.Asserted:
-		g.resolver = directory.Asserted{}
-	}
-	for name, path := range config.Endpoints {
-		g.paths[path] = name
-	}
-	return g
-}
-
-// RefuseWithoutNode answers a request that comes while the node is starting, or has closed.
-func RefuseWithoutNode(d *dialect.Dialect, w http.ResponseWriter, r *http.Request) {
-	d.Stamp(w.Header(), &dialect.Standing{RequestID: uuid.Must(uuid.NewV7()).String(), CrossOrigin: len(r.Header["Origin"]) > 0})
-	d.WriteRefusal(w, dialect.Refuse(dialect.Unavailable, "The service is starting or stopping. Nothing was charged. Try again shortly."))
-}
-
-// JobBackend returns how this gate's jobs reach next.
-func (g *Gate) JobBackend(next backend.Func) jobs.Backend {
-	return func(account quota.AccountID, _ *jobs.Head, r *http.Request) *backend.Answer {
-		// To any further handler of ours, a job is a request that is being metered.
-		ctx := (&Visit{gate: g, r: r, metered: true}).context()
-		return g.Caller.Call(next, backend.Request{Request: r, Context: ctx, Account: account, Timeout: g.Timeout}, g.node.Answers)
+// New returns a gate that is ready to serve.
+func New(config Config, parts Parts) *Gate {
+	return &Gate{
+		Config: config, Parts: parts,
+		logFault:    rate.Sometimes{Interval: time.Second},
+		logShadowed: rate.Sometimes{Interval: 10 * time.Millisecond},
+		logUnlisted: rate.Sometimes{First: 100, Interval: 100 * time.Millisecond},
 	}
 }

@@ -1,36 +1,49 @@
 package gate
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
-// shadowWithin is how long shadow mode lets the ledger delay a request.
-const shadowWithin = time.Second
-
-// minDistinctKey is the shortest key that no other header's value ends with by chance.
-const minDistinctKey = 16
+// shadowPatience is how long shadow mode lets the ledger or the key source delay a request, at each step.
+const shadowPatience = time.Second
 
 // KeyHeader is a place where clients put their key.
 type KeyHeader struct {
 	Name string // in canonical form
-	// Scheme, in any case, must precede the key. With none, the key is the
-	// value, or what follows its first word.
+	// Scheme is the word that must precede the key, in any letter case. With none,
+	// the key is the whole value, or what follows its first word.
 	Scheme string
 }
 
 // Bearer is where every gate looks first.
 var Bearer = KeyHeader{Name: "Authorization", Scheme: "Bearer"}
 
+// BrowserKeyHeader picks the place where a web page is to send its key. It prefers one besides
+// Authorization, which leaves that to any basic_auth in front. Scripts may not set Cookie, Proxy-… or Sec-….
+func BrowserKeyHeader(places []KeyHeader) KeyHeader {
+	for _, place := range places {
+		firstWord, _, _ := strings.Cut(place.Name, "-")
+		if !slices.Contains([]string{Bearer.Name, "Cookie", "Proxy", "Sec"}, firstWord) {
+			return place
+		}
+	}
+	return Bearer
+}
+
+// key returns the key in one value of the header.
 func (k KeyHeader) key(value string) (directory.Secret, bool) {
 	first, rest, twoWords := strings.Cut(value, " ")
 	if k.Scheme == "" && !twoWords {
@@ -39,6 +52,7 @@ func (k KeyHeader) key(value string) (directory.Secret, bool) {
 	return directory.Secret(strings.TrimLeft(rest, " ")), k.Scheme == "" || strings.EqualFold(first, k.Scheme)
 }
 
+// keyOf returns the first key in a request's headers, or "".
 func (g *Gate) keyOf(header http.Header) directory.Secret {
 	for _, place := range g.KeyHeaders {
 		for _, value := range header[place.Name] {
@@ -50,120 +64,72 @@ func (g *Gate) keyOf(header http.Header) directory.Secret {
 	return ""
 }
 
-// removeKeys deletes every value that could be the client's key.
-func (g *Gate) removeKeys(header http.Header) {
-	if g.Asserted {
-		delete(header, Bearer.Name) // whatever its scheme, it is what the identity came from
-	}
-	for _, place := range g.KeyHeaders {
-		if slices.ContainsFunc(header[place.Name], func(value string) bool { _, ok := place.key(value); return ok }) {
-			delete(header, place.Name)
-		}
-	}
+// caller is whose request it is. The zero caller is nobody.
+type caller struct {
+	account quota.AccountID
+	plan    plan.Plan
+	// admitBy is when the client stops waiting for the key source and the ledger together.
+	admitBy time.Time
 }
 
-// patience is how long one step may wait for the ledger.
-func (v *Visit) patience() time.Duration {
-	if v.shadow {
-		return shadowWithin
+func (c caller) standing(usage quota.Usage) standing.Standing {
+	return standing.Of(c.account, c.plan.Terms, usage)
+}
+
+// patience is how long one step of a request may wait for the ledger.
+func (r *Request) patience() time.Duration {
+	if r.shadow {
+		return shadowPatience
 	}
 	return ledger.AdmitWithin
 }
 
-var unauthorized = &dialect.Refusal{
-	Code:   dialect.Unauthorized,
-	Detail: "The API key is missing, unknown, revoked or expired. Send a valid one as \"Authorization: Bearer KEY\".",
-}
+var (
+	unauthorized = refusal.New(refusal.Unauthorized, `The API key is missing, unknown, revoked or expired. Send a valid one as "Authorization: Bearer KEY".`)
+	unidentified = refusal.New(refusal.Unauthorized, "The request does not identify an account. Send it with valid credentials.")
+	suspended    = refusal.New(refusal.Suspended, "The account is suspended. Contact the service's operator.")
+)
 
-var unidentified = &dialect.Refusal{
-	Code:   dialect.Unauthorized,
-	Detail: "The request does not identify an account. Send it with valid credentials.",
-}
-
-// identify runs the checks of key and suspension, and finds the account's plan.
-func (v *Visit) identify() *dialect.Refusal {
-	g := v.gate
-	patience := v.patience()
-	if v.shadow && g.node.Ledger.Ready() != nil {
+// identify checks the key, and finds the account and its plan. It refuses a suspended account.
+func (g *Gate) identify(r *Request) (caller, *refusal.Refusal) {
+	r.Visit.report = Report{}
+	patience := r.patience()
+	if r.shadow && g.Ledger.Ready() != nil {
 		patience = 0 // nothing can be counted, so only the caches are worth asking
 	}
-	v.deadline = time.Now().Add(patience)
-	identity, err := g.resolver.Resolve(directory.Credential{Key: v.key, Asserted: v.route.Asserted}, v.deadline)
-	switch refused := errors.Is(err, directory.ErrUnauthorized); {
-	case refused && g.Asserted:
-		return unidentified
-	case refused:
-		return unauthorized
+	deadline := time.Now().Add(patience)
+	identity, err := g.Resolver.Resolve(directory.Credential{Key: r.Visit.key, Asserted: r.Asserted}, deadline)
+	switch {
+	case errors.Is(err, directory.ErrUnauthorized) && g.Asserted:
+		return caller{}, unidentified
+	case errors.Is(err, directory.ErrUnauthorized):
+		return caller{}, unauthorized
 	case err != nil:
-		return v.unavailable("its key source", err)
+		return caller{}, refusal.Outage("its key source", err)
 	}
-	if g.VerifyURL != "" { // another service's time is not the ledger's
-		v.deadline = time.Now().Add(patience)
+	if _, elsewhere := g.Resolver.(directory.Verifier); elsewhere {
+		deadline = time.Now().Add(patience) // the time that another service took does not count against the ledger
 	}
-	v.account = identity.Account
-	record, err := g.node.Directory.Account(v.account, v.deadline)
+
+	who := caller{account: identity.Account, admitBy: deadline}
+	r.Visit.report.Account = who.account
+	record, err := g.Accounts.Account(who.account, deadline)
 	if err != nil {
-		return v.unavailable("its key source", err)
+		return who, refusal.Outage("its key source", err)
 	}
-	if identity.Plan == "" {
-		identity.Plan = g.DefaultPlan
+	who.plan, err = directory.PlanOf(g.Plans, record, cmp.Or(identity.Plan, g.DefaultPlan))
+	if err == nil {
+		r.Visit.report.Plan = who.plan.Terms.Plan
 	}
-	v.plan, err = directory.PlanOf(g.settings.Plans, record, identity.Plan)
 	if record != nil && record.Suspended {
-		if refusal := dialect.Refuse(dialect.Suspended, "The account is suspended. Contact the service's operator."); v.stands(refusal) {
-			return refusal
+		if refused := g.enforce(r, suspended); refused != nil {
+			return who, refused
 		}
 	}
 	if err != nil {
-		if g.lostPlan.Allow(time.Second) {
-			g.Logger.Error("an account cannot be served", zap.String("account", string(v.account)), zap.Error(err))
-		}
-		return dialect.Refuse(dialect.Unavailable, "The account's plan is not set up. Nothing was charged. Contact the service's operator.")
+		refused := refusal.New(refusal.Unavailable, "The account's plan is not set up. Nothing was charged. Contact the service's operator.")
+		refused.Fault = fmt.Errorf("an account cannot be served: %w", err)
+		return who, refused
 	}
-	return nil
-}
-
-// prepare makes the request's headers what the backend is to see.
-func (v *Visit) prepare() {
-	v.r.Trailer = nil // some servers merge trailers into the headers, where they could forge ours
-	header := v.r.Header
-	hide := !v.gate.ForwardKey && !v.gate.Shadow
-	if hide {
-		v.gate.removeKeys(header)
-	}
-	for name, values := range header {
-		// Some servers read an underscore as a hyphen.
-		forged := len(name) == len(dialect.AccountHeader) && strings.EqualFold(strings.ReplaceAll(name, "_", "-"), dialect.AccountHeader)
-		// Some clients send their key in every header that a service might read.
-		repeated := hide && len(v.key) >= minDistinctKey && len(values) > 0 && strings.HasSuffix(values[0], string(v.key))
-		if forged || repeated {
-			delete(header, name)
-		}
-	}
-	// A header that Connection names is dropped by the proxy.
-	removeTokens(header, "Connection", dialect.AccountHeader, dialect.RequestIDHeader)
-	values := []string{v.standing.RequestID, string(v.account)}
-	header[dialect.RequestIDHeader] = values[:1:1]
-	if v.account != "" {
-		header[dialect.AccountHeader] = values[1:]
-	}
-}
-
-// removeTokens takes words out of a comma-separated header.
-func removeTokens(header http.Header, name string, unwanted ...string) {
-	if len(header[name]) == 0 {
-		return
-	}
-	var kept []string
-	for _, value := range header[name] {
-		for token := range strings.SplitSeq(value, ",") {
-			token = strings.TrimSpace(token)
-			if !slices.ContainsFunc(unwanted, func(word string) bool { return strings.EqualFold(word, token) }) {
-				kept = append(kept, token)
-			}
-		}
-	}
-	if header[name] = []string{strings.Join(kept, ", ")}; len(kept) == 0 {
-		delete(header, name)
-	}
+	return who, nil
 }

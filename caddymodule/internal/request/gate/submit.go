@@ -5,156 +5,186 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"strconv"
 	"time"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/upload"
 )
 
 const (
-	// MaxIdempotencyKey is the longest Idempotency-Key, in bytes.
-	MaxIdempotencyKey = 255
-	// accountsPerJobStore makes one account's share of the space for jobs a quarter.
-	accountsPerJobStore = 4
+	// maxIdempotencyKey is the longest Idempotency-Key of a job, in bytes.
+	maxIdempotencyKey = 255
 	// repeatWithin is how long a repeat waits for the first submission to be stored.
 	repeatWithin = 30 * time.Second
 )
 
-func (g *Gate) jobBytes() int64 { return g.settings.Limits.JobBytes / accountsPerJobStore }
+// submit is the way of a request that becomes a job: as far as the hold it is that of meter.
+// The hold is taken before the upload is stored, so that a refusal stores nothing
+// and no file is ever without its job.
+func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) *refusal.Refusal {
+	if to.Kind != route.Doubtful {
+		to.Kind = route.Metered // the jobs line names the route, and a job is never free
+	}
+	who, refused := g.identify(r)
+	if refused != nil {
+		return refused
+	}
+	who.plan.Terms = plan.ForJobs(who.plan.Terms)
+	body := g.newBody(r, who, bodyLimit(min(g.MaxRequest, g.JobBytes), to))
+	defer body.close()
+	held := g.newHold(r, who)
+	defer held.release(quota.ReasonUpstreamError) // this does nothing unless something panics
 
-// idempotencyKey reads the header, quoted as a structured field or bare.
-func idempotencyKey(header http.Header) (key quota.IdempotencyKey, _ *dialect.Refusal) {
-	values := header["Idempotency-Key"]
+	key, badKey := idempotencyKey(r.Header)
+	if answered, refused := g.admitJob(r, held, body, quota.Admit{Key: key}); answered || refused != nil {
+		return refused
+	}
+	if badKey != nil {
+		return badKey
+	}
+	files, refused := g.check(r, to, who, body)
+	if refused != nil {
+		return refused
+	}
+	callback, content, refused := g.takeCallback(r, body)
+	if refused != nil {
+		return refused
+	}
+	submission := &quota.Submission{
+		Route: jobRoute.Name, Path: publicPath(r, jobRoute), Callback: callback, MaxKept: g.JobsKept, MaxBytes: g.JobBytes,
+	}
+	for _, part := range content {
+		submission.Size += int64(len(part))
+	}
+	if answered, refused := g.admitJob(r, held, body, quota.Admit{Key: key, Reserve: to.Price.Reserve, Job: submission}); answered || refused != nil {
+		return refused
+	}
+
+	head := g.storedHead(r, who.account, jobRoute, body, submission.Size)
+	head.Files = files
+	if to.Price.Rule != nil {
+		head.Rule = new(to.Price.Rule.Spec())
+	}
+	if err := g.JobFiles.SaveUpload(r.Context(), r.Visit.id, head, &content, submission.Size); err != nil {
+		refused := notStored(r, err)
+		held.release(refused.Reason())
+		g.JobFiles.DropUpload(r.Visit.id)
+		return refused
+	}
+	if refused := g.refusalFor(r, who, held.passToJob()); refused != nil {
+		return refused
+	}
+	job, _ := g.Ledger.Job(r.Visit.id)
+	g.sendAccepted(r, &job)
+	return nil
+}
+
+// idempotencyKey returns a digest of the request's Idempotency-Key, or the zero key if it has none.
+func idempotencyKey(header http.Header) (key quota.IdempotencyKey, _ *refusal.Refusal) {
+	values := header[idempotencyHeader]
 	if len(values) == 0 {
 		return key, nil
 	}
-	text := values[0]
-	if unquoted, err := strconv.Unquote(text); err == nil && text[0] == '"' {
-		text = unquoted
-	}
-	if len(values) > 1 || text == "" || len(text) > MaxIdempotencyKey {
-		return key, dialect.Refuse(dialect.InvalidRequest, "Send one Idempotency-Key, of 1 to %d bytes; this request has %d, the first of %d bytes.", MaxIdempotencyKey, len(values), len(text))
+	text, _ := unquote(values[0])
+	if len(values) > 1 || text == "" || len(text) > maxIdempotencyKey {
+		return key, refusal.New(refusal.InvalidRequest, "Send one Idempotency-Key, of 1 to %d bytes; this request has %d, the first of %s.",
+			maxIdempotencyKey, len(values), words.Count(len(text), "byte"))
 	}
 	digest := sha256.Sum256([]byte(text))
 	return quota.IdempotencyKey(digest[:]), nil
 }
 
-// submit turns a request into a job. It takes the hold before it stores the
-// upload, so that a refusal stores nothing and no file is ever without its job.
-func (v *Visit) submit(route JobRoute) *dialect.Refusal {
-	if refusal := v.identify(); refusal != nil {
-		return refusal
-	}
-	v.plan.Terms, v.route.Free = plan.ForJobs(v.plan.Terms), false
-	v.body.limit = min(v.gate.MaxRequest, v.gate.jobBytes())
-	key, badKey := idempotencyKey(v.r.Header)
-	if answered, refusal := v.admitUnlessRepeat(quota.Admit{Key: key}); answered || refusal != nil {
-		return refusal
-	}
-	if badKey != nil {
-		return badKey
-	}
-	submission, body, refusal := v.readSubmission(route)
-	if refusal != nil {
-		return refusal
-	}
-	if answered, refusal := v.admitUnlessRepeat(quota.Admit{Key: key, Reserve: v.gate.Reserve, Job: submission}); answered || refusal != nil {
-		return refusal
-	}
-
-	n := v.gate.node
-	if err := n.Jobs.SaveUpload(v.r.Context(), v.id, v.storedHead(route, submission.Size), &body, submission.Size); err != nil {
-		refusal = v.notStored(err)
-		v.release(reasonOf(refusal))
-		n.Jobs.DropUpload(v.id)
-		return refusal
-	}
-	v.holding = false
-	result := n.Ledger.Submit(&quota.Accept{Job: v.id}, ledger.Options{Within: ledger.SettleWithin}).Result()
-	if refusal := v.refusal(result.Outcome, result); refusal != nil {
-		return refusal
-	}
-	job, _ := v.findJob(v.id)
-	return v.sendAccepted(&job)
-}
-
-func (v *Visit) notStored(cause error) *dialect.Refusal {
-	if v.r.Context().Err() != nil {
-		return clientLeft
-	}
-	refusal := v.unavailable("its store for jobs", cause)
-	if errors.Is(cause, jobs.ErrFull) {
-		return dialect.Refuse(dialect.Unavailable, "The service has no room for this job now. Nothing was charged. Try again later.").After(time.Minute)
-	}
-	return refusal
-}
-
-// admitUnlessRepeat answers a repeat with its job. While that job's own submission
-// may still fail, it waits, since the key would then be free again.
-func (v *Visit) admitUnlessRepeat(command quota.Admit) (answered bool, _ *dialect.Refusal) {
+// admitJob sends a submission's command: first one for the window, then one for the hold.
+// If an earlier job has the same idempotency key, it answers the request with that job.
+func (g *Gate) admitJob(r *Request, held *hold, body *body, command quota.Admit) (answered bool, _ *refusal.Refusal) {
 	for {
-		result, refusal := v.admit(new(command))
-		if refusal != nil || result.Outcome != quota.Repeat {
-			return false, refusal
+		var result quota.Result
+		var refused *refusal.Refusal
+		if command.Job == nil {
+			result, refused = g.takeSlot(r, held.who, new(command))
+		} else {
+			result, refused = held.take(new(command), body)
+		}
+		if refused != nil || result.Outcome != quota.Repeat {
+			return false, refused
 		}
 		// Many clients read no answer until they have sent the whole body. Whatever it holds, it is a repeat.
-		if v.r.ContentLength <= v.bodyLimit() {
-			_ = v.holdBody()
+		if r.ContentLength <= body.limit {
+			_ = body.readAhead()
 		}
-		giveUp := time.After(repeatWithin)
-		for job, kept := v.findJob(result.Job); kept; job, kept = v.findJob(result.Job) {
-			if job.Status != quota.JobStoring {
-				v.noteUsage(result.Usage)
-				return true, v.sendAccepted(&job)
-			}
-			select {
-			case <-time.After(10 * time.Millisecond):
-			case <-v.r.Context().Done():
-				return false, clientLeft
-			case <-giveUp:
-				return false, dialect.Refuse(dialect.Unavailable, "An earlier submission with this Idempotency-Key is still being stored. Try again shortly.")
-			}
+		earlier, refused := g.awaitStored(r, result.Job)
+		if refused != nil {
+			return false, refused
+		}
+		if earlier != nil {
+			held.show(result.Usage)
+			g.sendAccepted(r, earlier)
+			return true, nil
+		}
+		// The earlier submission failed, so its key is free again.
+	}
+}
+
+// awaitStored waits while a job's upload is being stored. It returns nil if the job is then gone.
+func (g *Gate) awaitStored(r *Request, id quota.RequestID) (*quota.JobView, *refusal.Refusal) {
+	giveUp := time.After(repeatWithin)
+	for {
+		job, kept := g.Ledger.Job(id)
+		if !kept {
+			return nil, nil
+		}
+		if job.Status != quota.JobStoring {
+			return &job, nil
+		}
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-r.Context().Done():
+			return nil, clientLeft
+		case <-giveUp:
+			return nil, refusal.New(refusal.Unavailable, "An earlier submission with this Idempotency-Key is still being stored. Try again shortly.")
 		}
 	}
 }
 
-func (v *Visit) sendAccepted(job *quota.JobView) *dialect.Refusal {
-	v.outcome = metrics.Accepted
-	v.w.Header().Set("Location", jobs.Location(&job.Job))
-	return v.sendStatus(http.StatusAccepted, job)
-}
-
-// readSubmission checks the upload, and returns it without its callback_url.
-func (v *Visit) readSubmission(route JobRoute) (*quota.Submission, net.Buffers, *dialect.Refusal) {
-	if refusal := v.checkRequest(); refusal != nil {
-		return nil, nil, refusal
+// takeCallback returns a submission's callback_url, and its body without that field.
+func (g *Gate) takeCallback(r *Request, body *body) (callback string, rest net.Buffers, _ *refusal.Refusal) {
+	whole, refused := body.whole()
+	if refused != nil {
+		return "", nil, refused
 	}
-	whole, refusal := v.wholeBody()
-	if refusal != nil {
-		return nil, nil, refusal
-	}
-	callback, rest, rejected := upload.TakeCallback(v.r.Header, whole)
+	callback, rest, rejected := upload.TakeCallback(r.Header, whole)
 	if rejected != nil {
-		return nil, nil, uploadRefusal(rejected)
+		return "", nil, uploadRefusal(rejected)
 	}
-	if upload.CallbackInQuery(v.r.URL) {
-		return nil, nil, dialect.Refuse(dialect.InvalidUpload, "callback_url belongs in the body, as a JSON member or a form field, not in the query.")
+	if upload.CallbackInQuery(r.URL) {
+		return "", nil, refusal.New(refusal.InvalidUpload, "callback_url belongs in the body, as a JSON member or a form field, not in the query.")
 	}
-	if err := v.checkWebhookURL(callback); err != nil {
-		return nil, nil, dialect.Refuse(dialect.InvalidUpload, "callback_url is not accepted: %v.", err)
+	if err := g.Endpoints.CheckWebhookURL(callback, r.Visit.key); err != nil {
+		return "", nil, refusal.New(refusal.InvalidUpload, "callback_url is not accepted: %v.", err)
 	}
-	submission := &quota.Submission{
-		Route: route.Name, Path: v.publicPath(route), Callback: callback,
-		MaxKept: v.gate.settings.JobsKept, MaxBytes: v.gate.jobBytes(),
+	return callback, rest, nil
+}
+
+// notStored is the refusal for an upload that the store did not take.
+func notStored(r *Request, cause error) *refusal.Refusal {
+	if r.Context().Err() != nil {
+		return clientLeft
 	}
-	for _, part := range rest {
-		submission.Size += int64(len(part))
+	refused := refusal.Outage("its store for jobs", cause)
+	if errors.Is(cause, jobs.ErrFull) {
+		refused.Detail, refused.RetryIn = "The service has no room for this job now. Nothing was charged. Try again later.", time.Minute
 	}
-	return submission, rest, nil
+	return refused
+}
+
+func (g *Gate) sendAccepted(r *Request, job *quota.JobView) {
+	r.Visit.report.Outcome = metrics.Accepted
+	endpoints.SendAccepted(g.ownWriter(r), job)
 }

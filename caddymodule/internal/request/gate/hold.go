@@ -1,0 +1,129 @@
+package gate
+
+import (
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
+)
+
+// hold is a request's claim on scans in the ledger. It ends once: as a charge,
+// as a release, or by passing to a job.
+type hold struct {
+	gate *Gate
+	r    *Request
+	who  caller
+	open bool // the ledger has a record of the request that nothing has ended
+}
+
+// newHold returns a hold that is not yet taken.
+func (g *Gate) newHold(r *Request, who caller) *hold { return &hold{gate: g, r: r, who: who} }
+
+// take sends command, and waits as long as it must for scans and for a place to run.
+func (h *hold) take(command *quota.Admit, body *body) (quota.Result, *refusal.Refusal) {
+	command.ClientID = h.r.Visit.clientID
+	call, refused := h.gate.sendAdmit(h.r, h.who, command)
+	if refused != nil {
+		return quota.Result{}, refused
+	}
+	h.open = call.Result().Outcome.Pending()
+	result, refused := h.await(call, body, command.Job != nil)
+	if refused != nil {
+		h.abandon(refused.Reason())
+		return result, refused
+	}
+	switch result.Outcome {
+	case quota.Admitted, quota.Queued:
+		h.open = true
+		h.show(result.Usage)
+	case quota.Exhausted, quota.QueueFull, quota.JobsFull, quota.Repeat:
+		h.open = false
+		h.show(result.Usage)
+		h.r.Visit.facts.Exhausted = result.Outcome == quota.Exhausted
+	default:
+		h.abandon(quota.ReasonUnavailable)
+	}
+	return result, h.gate.refusalFor(h.r, h.who, result)
+}
+
+// await follows an admission to its last result. A job waits only for its scans, and not for its place.
+func (h *hold) await(call *ledger.Call, body *body, isJob bool) (quota.Result, *refusal.Refusal) {
+	var waitedEnough <-chan time.Time
+	for {
+		result := call.Result()
+		switch {
+		case !result.Outcome.Pending(), result.Outcome == quota.Queued && isJob:
+			return result, nil
+		case result.Outcome == quota.Queued: // the wait for a place has no limit of its own
+			waitedEnough = nil
+			h.show(result.Usage)
+		default:
+			waitedEnough = time.After(h.gate.ReserveWait)
+		}
+		call = call.Next()
+		// An HTTP/1 server notices that a client has left only once its body is read.
+		if refused := body.readAhead(); refused != nil {
+			return result, refused
+		}
+		select {
+		case <-call.Done(): // a result that came during a slow upload counts, even if the wait is over
+			continue
+		default:
+		}
+		select {
+		case <-call.Done():
+		case <-h.r.Context().Done():
+			return result, clientLeft
+		case <-waitedEnough:
+			return result, refusal.New(refusal.Unavailable, "Requests in progress hold %s, and none ended within %v. Nothing was charged. Try again shortly.",
+				all(result.Usage.Remaining(), "remaining scan"), h.gate.ReserveWait).After(time.Second)
+		}
+	}
+}
+
+// show makes usage what the answer's headers report.
+func (h *hold) show(usage quota.Usage) { h.r.Visit.facts.Standing = h.who.standing(usage) }
+
+// abandon ends the hold without a charge, and does not wait for the ledger. It returns nil if the hold is not open.
+func (h *hold) abandon(reason quota.Reason) *ledger.Call {
+	if !h.open {
+		return nil
+	}
+	h.open = false
+	return h.gate.Ledger.Submit(&quota.Release{Request: h.r.Visit.id, Reason: reason}, ledger.Options{Within: h.r.patience()})
+}
+
+// release is abandon, but it waits, so that the client's next request finds the hold ended on any node.
+func (h *hold) release(reason quota.Reason) {
+	call := h.abandon(reason)
+	if call != nil && call.Result().Outcome == quota.Done {
+		h.show(call.Result().Usage)
+	}
+}
+
+// charge ends the hold as a success of the given cost. If the ledger's result comes too late,
+// the client is told 503 and the ledger refunds the charge. In shadow mode the client gets
+// the success whatever happens, so a late charge stands.
+func (h *hold) charge(cost quota.Scans) quota.Result {
+	options := ledger.Options{Within: ledger.SettleWithin}
+	if h.r.shadow {
+		options = ledger.Options{Within: shadowPatience, Binding: true}
+	} else if !h.r.Deadline.IsZero() {
+		options.Within = max(1, min(options.Within, time.Until(h.r.Deadline)))
+	}
+	begun := time.Now()
+	h.open = false
+	result := h.gate.Ledger.Submit(&quota.Settle{Request: h.r.Visit.id, Cost: cost}, options).Result()
+	h.gate.Metrics.LedgerWait(time.Since(begun))
+	if result.Outcome == quota.Charged || result.Outcome == quota.Insufficient {
+		h.show(result.Usage)
+	}
+	return result
+}
+
+// passToJob hands the hold to the job whose upload has been stored.
+func (h *hold) passToJob() quota.Result {
+	h.open = false
+	return h.gate.Ledger.Submit(&quota.Accept{Job: h.r.Visit.id}, ledger.Options{Within: ledger.SettleWithin}).Result()
+}

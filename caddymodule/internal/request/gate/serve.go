@@ -1,0 +1,153 @@
+package gate
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
+)
+
+// Serve answers a request. It sends our own refusals itself. It returns an error
+// only for a request that is never charged, when a later handler has returned one.
+func (g *Gate) Serve(r *Request) error {
+	r.shadow = g.Shadow
+	r.Visit.key = cmp.Or(g.keyOf(r.Header), r.Visit.key)
+	if r.Visit.metering == nil {
+		r.Visit.dialect = g.Dialect
+	}
+	// Some clients offer these protocols with every request, and go on without. If a
+	// backend took one up, every later request on the connection would pass unseen.
+	removeTokens(r.Header, "Upgrade", "h2c", "TLS/1.0", "TLS/1.1", "TLS/1.2", "TLS/1.3")
+
+	refused, err := g.dispatch(r)
+	if refused != nil {
+		g.refuse(r, refused)
+	}
+	return err
+}
+
+// dispatch finds the request's route, and who is to answer it.
+func (g *Gate) dispatch(r *Request) (*refusal.Refusal, error) {
+	if r.Visit.metering == nil && isPreflight(r.Request) {
+		return g.preflight(r)
+	}
+	to := g.Routes.Find(r.Request, r.SentPath)
+	endpoint, jobRoute := g.Endpoints.Find(r.Request), g.Endpoints.Submission(r.Request)
+	switch {
+	case r.Visit.metering != nil:
+		return g.addToMetering(r, to)
+	case endpoint != nil:
+		return g.serveEndpoint(r, endpoint), nil
+	case jobRoute != nil:
+		return g.submit(r, to, jobRoute), nil
+	case to.Kind == route.Public:
+		return g.stream(r, caller{}, nil, metrics.Public)
+	}
+	return g.meter(r, to)
+}
+
+// meter is the way of a request that needs a key and goes to the backend.
+func (g *Gate) meter(r *Request, to route.Route) (*refusal.Refusal, error) {
+	// Identify: whose request is it, and on which plan?
+	who, refused := g.identify(r)
+	if refused != nil {
+		return g.refuseOrStream(r, who, nil, refused)
+	}
+	body := g.newBody(r, who, bodyLimit(g.MaxRequest, to))
+	defer body.close()
+
+	// Admit to the window, then check the request and read its upload. Most requests have
+	// nothing to read, and take their slot below, in the same ledger command as their hold.
+	var files verdict.FileCounts
+	if to.Kind == route.Free || readsUpload(to) || checkHead(r, to, who, body.limit) != nil {
+		if _, refused := g.takeSlot(r, who, &quota.Admit{}); refused != nil {
+			return g.refuseOrStream(r, who, body, refused)
+		}
+		files, refused = g.check(r, to, who, body)
+		if refused != nil {
+			return refused, nil
+		}
+	}
+	body.watch()
+	if to.Kind == route.Free {
+		return g.stream(r, who, body, metrics.Free)
+	}
+	if isUpgrade(r.Request) { // which only shadow mode lets come this far
+		return g.stream(r, who, body, metrics.Uncharged)
+	}
+
+	// Hold scans, so that the success can be paid for.
+	held := g.newHold(r, who)
+	defer held.release(quota.ReasonUpstreamError) // this does nothing unless a handler panics
+	if _, refused := held.take(&quota.Admit{Reserve: to.Price.Reserve}, body); refused != nil {
+		return g.refuseOrStream(r, who, body, refused)
+	}
+	m := &metering{who: who, shadow: r.shadow, judge: backend.Judge{Caller: g.Backend, Rule: to.Price.Rule, Files: files}}
+	r.Visit.metering = m
+
+	// Call the backend, and hold its answer back.
+	answer := g.call(r, m, held, body)
+	defer answer.Close()
+
+	// Judge: is it a success, and what does it cost?
+	m.judge.Decide(answer)
+
+	// Settle: end the hold as a charge or a release.
+	refused = g.enforce(r, g.settle(r, held, answer, body))
+
+	// Answer. A success leaves only now that its charge is durable.
+	if refused != nil {
+		answer.Discard()
+		return refused, nil
+	}
+	deliver(r, answer)
+	return nil, nil
+}
+
+// refuseOrStream ends a request that could not be counted. Shadow mode serves it all the same.
+func (g *Gate) refuseOrStream(r *Request, who caller, body *body, refused *refusal.Refusal) (*refusal.Refusal, error) {
+	refused = g.enforce(r, refused)
+	if refused != nil {
+		return refused, nil
+	}
+	return g.stream(r, who, body, metrics.Uncharged)
+}
+
+// serveEndpoint puts the checks of key and window before one of our own endpoints.
+// Taking the slot also brings this node up to date with the others.
+func (g *Gate) serveEndpoint(r *Request, endpoint *endpoints.Endpoint) *refusal.Refusal {
+	r.shadow = false
+	call := &endpoints.Call{Request: r.Request, Key: r.Visit.key}
+	if !endpoint.Open {
+		who, refused := g.identify(r)
+		if refused != nil {
+			return refused
+		}
+		result, refused := g.takeSlot(r, who, &quota.Admit{Lane: endpoint.Lane})
+		if refused != nil {
+			return refused
+		}
+		call.Standing, call.At = who.standing(result.Usage), result.At
+	}
+	if endpoint.MaxBody > 0 {
+		body := g.newBody(r, caller{account: call.Standing.Account}, endpoint.MaxBody)
+		defer body.close()
+		content, refused := body.whole()
+		if refused != nil {
+			return refused
+		}
+		call.Content = content
+	}
+	r.Visit.report.Outcome = metrics.Endpoint
+	return endpoint.Answer(g.ownWriter(r), call)
+}
+
+func isUpgrade(r *http.Request) bool {
+	return len(r.Header["Upgrade"]) > 0 || r.Method == http.MethodConnect
+}
