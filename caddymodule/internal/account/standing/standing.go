@@ -32,6 +32,20 @@ func Of(account quota.AccountID, terms *quota.Terms, usage quota.Usage) Standing
 	return Standing{Account: account, Terms: terms, Usage: usage}
 }
 
+// OfBook returns the standing that one month's book records, for a statement: the plan is
+// that of the month's last charge, import or grant. A book does not say how much overage
+// its plan allowed, so the limit counts only the overage that was booked.
+func OfBook(account quota.AccountID, b *quota.Book) Standing {
+	usage := quota.Usage{
+		Month: b.Month, Trial: b.Trial, Included: b.Included, Limit: quota.Unlimited,
+		Used: b.Used, Held: b.Held, Granted: b.Granted, Overage: b.Overage,
+	}
+	if b.Included != quota.Unlimited {
+		usage.Limit = b.Included + b.Granted + b.Overage
+	}
+	return Of(account, &quota.Terms{Plan: b.Plan, Included: b.Included, Overage: b.Overage, Once: b.Trial}, usage)
+}
+
 // Ends returns when the period ends and the scans reset. A trial never ends, and ok is then false.
 func (s Standing) Ends() (end time.Time, ok bool) {
 	if s.Trial {
@@ -43,6 +57,19 @@ func (s Standing) Ends() (end time.Time, ok bool) {
 // IncludedLessUsed is the figure in the Scans-Remaining header. It leaves out grants
 // and overage, as the APIs that we stand in for do. It needs a period with a limit.
 func (s Standing) IncludedLessUsed() quota.Scans { return max(0, s.Included-s.Used) }
+
+// IncludedUsed is the part of Used that the included and granted scans covered: all but the overage.
+func (s Standing) IncludedUsed() quota.Scans { return s.Used - s.Overage }
+
+// OverageLeft is how many of the remaining scans will be booked as overage if they
+// are used. They are the last ones. It is 0 in a period without a limit.
+func (s Standing) OverageLeft() quota.Scans {
+	if !s.Limited() {
+		return 0
+	}
+	covered := max(0, s.Included+s.Granted-s.IncludedUsed())
+	return max(0, s.Remaining()-covered)
+}
 
 // Share is the used part of the effective limit: 1 or more once nothing is left.
 // It needs a period with a limit.

@@ -36,7 +36,7 @@ func (s Standing) State() State {
 		return StateExhausted
 	case s.Limited() && s.Share() >= nearLimit:
 		return StateNear
-	case s.Limited() && s.Remaining() < s.Terms.Overage:
+	case s.Overage > 0:
 		return StateOverage
 	}
 	return StateOK

@@ -58,6 +58,8 @@ type Account struct {
 	Trial         bool        `json:"trial"`
 	standing.Figures
 	Granted quota.Scans `json:"granted"`
+	// Overage is the part of Used that was booked as overage, as in the statement.
+	Overage quota.Scans `json:"overage_scans"`
 }
 
 func (c *AccountChange) check(plans standing.Plans) error {
@@ -191,10 +193,7 @@ func (s *Service) describe(id quota.AccountID, record *directory.Account) Accoun
 	now := s.standingOf(id, record)
 	a := Account{
 		ID: id, Plan: now.Terms.Plan, Suspended: now.Suspended, Overrides: []Setting{}, State: now.State(),
-		Period: now.Month, Trial: now.Trial, Figures: now.Figures(),
-	}
-	if now.Limited() {
-		a.Granted = now.Limit - now.Included - now.Terms.Overage
+		Period: now.Month, Trial: now.Trial, Figures: now.Figures(), Granted: now.Granted, Overage: now.Overage,
 	}
 	if now.Problem != nil {
 		a.Problem = now.Problem.Error()

@@ -89,7 +89,7 @@ func printAccount(p *page, a admin.Account) {
 		p.line("record\tnone; the account is identified elsewhere")
 	}
 	if a.Problem != "" {
-		p.line("problem\t%s\nused\t%d", a.Problem, a.Used)
+		p.line("problem\t%s\nused\t%d\noverage scans\t%d", a.Problem, a.Used, a.Overage)
 		return
 	}
 	rate, period := limit(a.Rate), a.Period.String()
@@ -103,5 +103,5 @@ func printAccount(p *page, a admin.Account) {
 	if a.Limit != nil {
 		p.line("granted\t%d\neffective limit\t%d", a.Granted, *a.Limit)
 	}
-	p.line("used\t%d\nin flight\t%d\nremaining\t%s", a.Used, a.InFlight, limit(a.Remaining))
+	p.line("used\t%d\noverage scans\t%d\nin flight\t%d\nremaining\t%s", a.Used, a.Overage, a.InFlight, limit(a.Remaining))
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
@@ -96,14 +97,12 @@ func Lines(ctx context.Context, books Books, source *Source, q Query, emit func(
 		return err
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(found), bookName.compare) {
-		b := found[name]
-		line := Line{Imported: b.Imported, Refunded: b.Refunded, Amount: Amount{
-			Account: name.account, Plan: b.Plan, Scans: b.Used, Included: b.Used - b.Overage, Overage: b.Overage,
-			Month: b.Month, Trial: b.Trial, Granted: b.Granted,
+		book := found[name]
+		s := standing.OfBook(name.account, book)
+		line := Line{Imported: book.Imported, Refunded: book.Refunded, PlanScans: s.Figures().Included, Amount: Amount{
+			Account: s.Account, Plan: s.Terms.Plan, Scans: s.Used, Included: s.IncludedUsed(), Overage: s.Overage,
+			Month: s.Month, Trial: s.Trial, Granted: s.Granted,
 		}}
-		if b.Included != quota.Unlimited {
-			line.PlanScans = &b.Included
-		}
 		if err := emit(line); err != nil {
 			return err
 		}

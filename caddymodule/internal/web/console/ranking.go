@@ -26,8 +26,10 @@ type row struct {
 	Plan    quota.PlanName  `json:"plan"`
 	Used    quota.Scans     `json:"used"`
 	Limit   *quota.Scans    `json:"effective_limit"`
-	Overage quota.Scans     `json:"overage"` // allowed, not used
-	State   standing.State  `json:"state"`
+	// OverageAllowed is what the plan allows, and Overage what has been booked.
+	OverageAllowed quota.Scans    `json:"overage"`
+	Overage        quota.Scans    `json:"overage_scans"`
+	State          standing.State `json:"state"`
 
 	folded string  // the id in lower case, for searches
 	share  float64 // of the limit; below 0 without one
@@ -35,7 +37,7 @@ type row struct {
 
 func rowOf(s standing.Standing) *row {
 	r := &row{
-		Account: s.Account, Plan: s.Terms.Plan, Used: s.Used, Overage: s.Terms.Overage, State: s.State(),
+		Account: s.Account, Plan: s.Terms.Plan, Used: s.Used, OverageAllowed: s.Terms.Overage, Overage: s.Overage, State: s.State(),
 		folded: strings.ToLower(string(s.Account)), share: -1,
 	}
 	if s.Limited() {

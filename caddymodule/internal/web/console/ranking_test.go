@@ -23,7 +23,7 @@ var plans = standing.Plans{Set: plan.Set{
 }}
 
 func opening(id quota.AccountID, on quota.PlanName, used quota.Scans) quota.Command {
-	return &quota.Import{Account: id, Terms: &quota.Terms{Plan: on}, Scans: used}
+	return &quota.Import{Account: id, Terms: &quota.Terms{Plan: on, Included: 100}, Scans: used}
 }
 
 // fixedLedger is a ledger's state at one moment.
@@ -78,7 +78,7 @@ func describe(rows []*row) string {
 func TestEveryAccountIsListedOnceWithItsState(t *testing.T) {
 	view := viewOf(t, []quota.Command{
 		opening("Outside", "starter", 80), opening("calm", "starter", 79), opening("full", "starter", 100), opening("moved", "starter", 101),
-		opening("huge", "open", 5000), opening("raised", "starter", 190), opening("lost", "retired", 3), opening("barred", "starter", 99),
+		&quota.Import{Account: "huge", Terms: plans.Set["open"].Terms, Scans: 5000}, opening("raised", "starter", 190), opening("lost", "retired", 3), opening("barred", "starter", 99),
 	})
 	ranked := rank(view, []*directory.Account{
 		{ID: "calm", Plan: "starter"}, {ID: "full", Plan: "starter"}, {ID: "moved", Plan: "elastic"}, {ID: "idle", Plan: "starter"},

@@ -1,11 +1,12 @@
-// Package summary describes one account's period for the web pages: its
-// standing, its scans by day, and where its present pace leads.
+// Package summary is what the two web pages show of one account: its standing,
+// a chart of its scans by day, and a forecast of where its present pace leads.
 package summary
 
 import (
 	"math"
 	"time"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
@@ -14,7 +15,7 @@ const (
 	Receipts = 20
 
 	day = 24 * time.Hour
-	// paceDays is how many whole days before today the pace is taken from: a week, so that weekends weigh what they should.
+	// paceDays is how many whole days before today the pace is taken from: a week, so that every weekday counts once.
 	paceDays = 7
 	// A trial has no month, so its chart lies around today.
 	trialDaysBack, trialDaysAhead = 20, 10
@@ -30,13 +31,13 @@ type Summary struct {
 	Trial   bool            `json:"trial"`
 	Ends    *time.Time      `json:"period_ends"`
 
-	Included  *quota.Scans `json:"included"`
-	Granted   quota.Scans  `json:"granted"`
-	Overage   quota.Scans  `json:"overage"` // allowed, not used
-	Limit     *quota.Scans `json:"effective_limit"`
-	Used      quota.Scans  `json:"used"`
-	InFlight  quota.Scans  `json:"in_flight"`
-	Remaining *quota.Scans `json:"remaining"`
+	standing.Figures
+	Granted quota.Scans `json:"granted"`
+	// OverageAllowed is the overage that the plan allows. Overage is what has been booked,
+	// under any plan, and OverageLeft is the part of the remaining scans that would be.
+	OverageAllowed quota.Scans `json:"overage"`
+	Overage        quota.Scans `json:"overage_scans"`
+	OverageLeft    quota.Scans `json:"overage_left"`
 
 	RateLimit   *int64  `json:"rate_limit"`
 	RateSeconds float64 `json:"rate_window_seconds"`
@@ -66,46 +67,60 @@ type Forecast struct {
 	Total *quota.Scans `json:"total"`
 }
 
-// Of reads an account's summary from the state.
-func Of(state *quota.State, account quota.AccountID, terms *quota.Terms, at quota.Instant) Summary {
-	return of(account, terms, state.Usage(account, at.Month(), terms), state.Books(account), at)
+// Ledger is the part of the ledger that a summary is read from.
+type Ledger interface {
+	Books(quota.AccountID) ([]quota.Book, quota.EventNumber)
 }
 
-func of(account quota.AccountID, terms *quota.Terms, usage quota.Usage, books []quota.Book, at quota.Instant) Summary {
+// Read returns the summary of an account that had the standing s at the given time.
+func Read(l Ledger, s standing.Standing, at quota.Instant) Summary {
+	books, _ := l.Books(s.Account)
 	now := at.Time()
-	s := Summary{
-		Account: account, Plan: terms.Plan, Now: now, Trial: usage.Trial, Used: usage.Used, InFlight: usage.Held,
-		RateSeconds: terms.Rate.Per.Seconds(), Chart: chart(books, usage, now), Forecast: Forecast{PerDay: pace(books, now)},
+	summary := Summary{
+		Account: s.Account, Plan: s.Terms.Plan, Now: now, Trial: s.Trial,
+		Figures: s.Figures(), Granted: s.Granted, Overage: s.Overage, OverageLeft: s.OverageLeft(),
+		RateSeconds: s.Terms.Rate.Per.Seconds(), Chart: chart(s, books, now), Forecast: forecast(s, pace(books, now), now),
 	}
-	if terms.Rate.Limit > 0 {
-		s.RateLimit = new(terms.Rate.Limit)
+	if end, ok := s.Ends(); ok {
+		summary.Ends = &end
 	}
+	if s.Limited() {
+		summary.OverageAllowed = s.Terms.Overage
+	}
+	if s.Terms.Rate.Limit > 0 {
+		summary.RateLimit = new(s.Terms.Rate.Limit)
+	}
+	return summary
+}
+
+// forecast assumes that the account goes on using perDay scans a day.
+func forecast(s standing.Standing, perDay float64, now time.Time) Forecast {
+	f := Forecast{PerDay: perDay}
 	horizon := trialHorizon
-	if !usage.Trial {
-		s.Ends = new(usage.Month.End())
-		horizon = s.Ends.Sub(now)
-		more := quota.Scans(math.Round(s.Forecast.PerDay * inDays(horizon)))
-		if usage.Limited() {
-			more = min(more, usage.Remaining())
+	if end, ok := s.Ends(); ok {
+		horizon = end.Sub(now)
+		more := quota.Scans(math.Round(perDay * inDays(horizon)))
+		if s.Limited() {
+			more = min(more, s.Remaining())
 		}
-		s.Forecast.Total = new(usage.Used + more)
+		f.Total = new(s.Used + more)
 	}
-	if !usage.Limited() {
-		return s
+	if !s.Limited() {
+		return f
 	}
-	s.Included, s.Limit, s.Remaining = new(usage.Included), new(usage.Limit), new(usage.Remaining())
-	s.Overage, s.Granted = terms.Overage, usage.Limit-usage.Included-terms.Overage
-	reaches := func(scans quota.Scans) *time.Time {
-		days := float64(scans-usage.Used) / s.Forecast.PerDay
-		if scans <= usage.Used || days >= inDays(horizon) {
+	// after returns when that many more scans will have been used, or nil if not within the horizon.
+	after := func(scans quota.Scans) *time.Time {
+		days := float64(scans) / perDay
+		if scans <= 0 || days >= inDays(horizon) {
 			return nil
 		}
 		return new(now.Add(time.Duration(days * float64(day))).Truncate(time.Second))
 	}
-	if s.Forecast.RunsOut = reaches(usage.Limit); s.Overage > 0 {
-		s.Forecast.OverageFrom = reaches(usage.Limit - s.Overage)
+	f.RunsOut = after(s.Remaining())
+	if s.OverageLeft() > 0 {
+		f.OverageFrom = after(s.Remaining() - s.OverageLeft())
 	}
-	return s
+	return f
 }
 
 func inDays(d time.Duration) float64 { return float64(d) / float64(day) }
@@ -114,19 +129,22 @@ func dateOf(book *quota.Book, usage quota.DayUsage) time.Time {
 	return book.Month.Start().AddDate(0, 0, usage.Day-1)
 }
 
-func chart(books []quota.Book, usage quota.Usage, now time.Time) Chart {
+// chart takes all its figures from the books. They were read after s, and may hold a newer charge.
+func chart(s standing.Standing, books []quota.Book, now time.Time) Chart {
 	today := now.Truncate(day)
-	start, end := usage.Month.Start(), usage.Month.End()
-	if usage.Trial {
+	start, end := s.Month.Start(), s.Month.End()
+	if s.Trial {
 		start, end = today.Add(-trialDaysBack*day), today.Add((1+trialDaysAhead)*day)
 	}
-	c := Chart{Start: start, Length: int(end.Sub(start) / day), Days: make([]quota.Scans, today.Sub(start)/day+1), Opening: usage.Used}
+	c := Chart{Start: start, Length: int(end.Sub(start) / day), Days: make([]quota.Scans, today.Sub(start)/day+1)}
 	for i := range books {
-		if books[i].Trial != usage.Trial {
+		book := &books[i]
+		if book.Trial != s.Trial || !s.Trial && book.Month != s.Month {
 			continue
 		}
-		for _, used := range books[i].Days {
-			if date := dateOf(&books[i], used); !date.Before(start) && !date.After(today) {
+		c.Opening += book.Used
+		for _, used := range book.Days {
+			if date := dateOf(book, used); !date.Before(start) && !date.After(today) {
 				c.Days[date.Sub(start)/day] += used.Scans
 				c.Opening -= used.Scans
 			}
@@ -135,8 +153,9 @@ func chart(books []quota.Book, usage quota.Usage, now time.Time) Chart {
 	return c
 }
 
-// pace is the scans a day of late, whatever period they fell in. A new account's
-// counts from its first day, and from at least one whole day, so that a first burst does not set it.
+// pace is the account's scans a day over the last week, whatever period they fell in. A new
+// account's scans are spread over the time since its first day, but over one whole day at
+// least, so that a first burst does not make the pace huge.
 func pace(books []quota.Book, now time.Time) float64 {
 	from, first := now.Truncate(day).Add(-paceDays*day), now
 	var scans quota.Scans

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/web/summary"
 )
@@ -57,9 +58,14 @@ func (h *history) charge(from string, scans ...quota.Scans) {
 	}
 }
 
+func (h *history) Books(id quota.AccountID) ([]quota.Book, quota.EventNumber) {
+	return h.state.Books(id), h.state.LastEvent()
+}
+
 func (h *history) summary(now string) summary.Summary {
 	h.t.Helper()
-	s := summary.Of(h.state, account, h.terms, quota.At(at(now)))
+	instant := quota.At(at(now))
+	s := summary.Read(h, standing.Of(account, h.terms, h.state.Usage(account, instant.Month(), h.terms)), instant)
 	total := s.Chart.Opening
 	for _, scans := range s.Chart.Days {
 		total += scans
@@ -91,12 +97,21 @@ func TestASteadyPaceReachesOverageAndThenTheLimit(t *testing.T) {
 	h.charge("2027-01-01 09:00", append(times(10, 100), 50)...)
 	h.do(at("2027-01-11 10:00"), &quota.Grant{Account: account, Terms: h.terms, Scans: 200})
 	s := h.summary("2027-01-11 12:00")
-	equal(t, "limits", [...]quota.Scans{*s.Included, s.Granted, s.Overage, *s.Limit, *s.Remaining}, [...]quota.Scans{1500, 200, 500, 2200, 1150})
+	equal(t, "limits", [...]quota.Scans{*s.Included, s.Granted, s.OverageAllowed, *s.Limit, *s.Remaining}, [...]quota.Scans{1500, 200, 500, 2200, 1150})
 	equal(t, "pace", s.Forecast.PerDay, 100)
 	equal(t, "overage", moment(s.Forecast.OverageFrom), "2027-01-18 00:00")
 	equal(t, "the end", moment(s.Forecast.RunsOut), "2027-01-23 00:00")
 	equal(t, "the total stops at the limit", *s.Forecast.Total, 2200)
 	equal(t, "days so far, and in all", [2]int{len(s.Chart.Days), s.Chart.Length}, [2]int{11, 31})
+}
+
+func TestOverageOfAnEarlierPlanLeavesTheNewPlansScansUnused(t *testing.T) {
+	h := newHistory(t, quota.Terms{Included: 40, Overage: 100})
+	h.charge("2027-01-01 09:00", times(10, 10)...)
+	h.terms = &quota.Terms{Plan: "larger", Included: 100, Overage: 100}
+	s := h.summary("2027-01-11 00:00")
+	equal(t, "overage booked and left", [...]quota.Scans{s.Overage, s.OverageLeft}, [...]quota.Scans{60, 40})
+	equal(t, "the next overage", moment(s.Forecast.OverageFrom), "2027-01-17 00:00")
 }
 
 func TestScansThatOutlastTheMonthDoNotRunOut(t *testing.T) {

@@ -18,7 +18,7 @@ function accountRow(row) {
     accountLink(row.account),
     theirs(row.plan),
     [count(row.used), limit !== null && html("span.muted", ` / ${count(limit)}`)],
-    limit === null ? row.state !== "no_plan" && html("span.hint", "No limit") : html("div.share", meter(row.used, limit, row.overage), html("span.number", percent(row.used, limit))),
+    limit === null ? row.state !== "no_plan" && html("span.hint", "No limit") : html("div.share", meter(row), html("span.number", percent(row.used, limit))),
     statePill(row.state),
   ];
 }
@@ -36,7 +36,7 @@ function totalTiles({ totals }) {
 function nearestPanel({ nearest }) {
   const item = (row) => html("li",
     html("div.heading", accountLink(row.account), html("span.number.muted", `${count(row.effective_limit - row.used)} of ${count(row.effective_limit)} left`)),
-    meter(row.used, row.effective_limit, row.overage));
+    meter(row));
   return [html("h2", "Nearest their limit"), nearest.length ? html("ol.nearest", nearest.map(item)) : html("p.empty", "No account is near its limit.")];
 }
 

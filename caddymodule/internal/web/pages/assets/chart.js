@@ -53,10 +53,12 @@ function drawChart({ usage, days, now, today, projected, runsOut }, width) {
   if (limit !== null) {
     parts.push(rule("limit", y(limit)));
     labels.push(text("label", x(0) + 2, y(limit) - 7, "start", `Limit ${count(limit)}`));
-    if (usage.overage > 0) {
-      const paid = limit - usage.overage;
-      parts.push(rule("included", y(paid)));
-      labels.push(text("label", x(0) + 2, y(paid) + (y(paid) - y(limit) > 24 ? -6 : 14), "start", `Overage from ${count(paid)}`));
+    const overageAhead = usage.overage_left > 0 && usage.overage_left < usage.remaining;
+    const overageNow = usage.overage > 0 && usage.overage_left === usage.remaining;
+    if (overageAhead || overageNow) {
+      const from = overageAhead ? limit - usage.overage_left : usage.used - usage.overage_scans;
+      parts.push(rule("included", y(from)));
+      labels.push(text("label", x(0) + 2, y(from) + (y(from) - y(limit) > 24 ? -6 : 14), "start", `Overage from ${count(from)}`));
     }
   } else {
     labels.push(text("label", x(0) + 2, TOTALS.top - 7, "start", "Running total"));

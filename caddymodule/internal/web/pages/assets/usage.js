@@ -3,9 +3,10 @@
 const NEAR_LIMIT = 0.8;
 const RECEIPTS_AT_FIRST = 7;
 
-function meter(used, limit, overage = 0) {
+/** A bar of the scans used, for a usage summary or a row of the console. The overage that the plan allows is hatched. */
+function meter({ used, effective_limit: limit, overage, overage_scans }) {
   const share = limit > 0 ? Math.min(1, used / limit) : 1;
-  const tone = share === 1 ? "bad" : share >= NEAR_LIMIT || used > limit - overage ? "warn" : "";
+  const tone = share === 1 ? "bad" : share >= NEAR_LIMIT || overage_scans > 0 ? "warn" : "";
   const [filled, hatched] = [html("span"), overage > 0 && html("i")];
   filled.style.width = `${100 * share}%`;
   if (hatched) hatched.style.width = `${(100 * overage) / limit}%`;
@@ -24,7 +25,7 @@ function accountTitle(usage, ...pills) {
 function outlook(usage) {
   const { forecast } = usage;
   const when = (time) => ["today", "tomorrow"][daysBetween(usage.now, time)] ?? `on ${longDate(time)}`;
-  const inOverage = usage.overage > 0 && usage.remaining <= usage.overage;
+  const inOverage = usage.overage_left === usage.remaining;
   const overage = forecast.overage_from ? ` Overage starts ${when(forecast.overage_from)}.` : "";
 
   if (usage.remaining === 0) {
@@ -45,25 +46,27 @@ function outlook(usage) {
   return notice("good", html("b", "On track."), ` At this pace, ${ending}`);
 }
 
+/** The overage booked and allowed, or "". What was booked under an earlier plan can exceed what this one allows. */
+function overageText({ overage: allowed, overage_scans: booked }) {
+  if (booked > allowed) return `${count(booked)} overage used`;
+  if (booked > 0) return `${count(booked)} of ${count(allowed)} overage used`;
+  return allowed > 0 ? `up to ${count(allowed)} overage` : "";
+}
+
 function allowance(usage) {
-  const overageUsed = Math.max(0, usage.used - usage.included - usage.granted);
-  return [
-    `${count(usage.included)} included`,
-    usage.granted > 0 && `${count(usage.granted)} granted`,
-    usage.overage > 0 && (overageUsed > 0 ? `${count(overageUsed)} of ${count(usage.overage)} overage used` : `up to ${count(usage.overage)} overage`),
-  ].filter(Boolean).join(" · ");
+  return [`${count(usage.included)} included`, usage.granted > 0 && `${count(usage.granted)} granted`, overageText(usage)].filter(Boolean).join(" · ");
 }
 
 function standingCard(usage) {
   const limit = usage.effective_limit;
   const headline = (n, word, note) => html("p.headline", html("b", count(n)), ` ${n === 1 ? "scan" : "scans"} ${word}`, note);
   if (limit === null) {
-    return html("section.card.standing", html("div", headline(usage.used, "used"), html("p.muted", "This plan has no limit on scans.")), outlook(usage));
+    return html("section.card.standing", html("div", headline(usage.used, "used"), html("p.muted", "This plan has no limit on scans."), usage.overage_scans > 0 && html("p.hint", overageText(usage))), outlook(usage));
   }
-  const asOverage = usage.overage > 0 && usage.remaining > 0 && [" ", html("small.muted", `(${usage.remaining > usage.overage ? count(usage.overage) : "all"} as overage)`)];
+  const asOverage = usage.overage_left > 0 && [" ", html("small.muted", `(${usage.remaining > usage.overage_left ? count(usage.overage_left) : "all"} as overage)`)];
   return html("section.card.standing",
     html("div.heading", headline(usage.remaining, "left", asOverage), html("p.muted", `${count(usage.used)} of ${count(limit)} used · ${percent(usage.used, limit)}`)),
-    html("div", meter(usage.used, limit, usage.overage), html("p.hint", allowance(usage))),
+    html("div", meter(usage), html("p.hint", allowance(usage))),
     outlook(usage));
 }
 
