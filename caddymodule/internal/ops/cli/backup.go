@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/backup"
 )
 
@@ -80,7 +81,7 @@ func restoreCommand() *cobra.Command {
 func printBackup(headline string) func(*page, backup.Summary) {
 	return func(p *page, b backup.Summary) {
 		p.line("%s\ntaken\t%s\naccounts\t%d\nkeys\t%d", headline, moment(b.Taken), b.Accounts, b.Keys)
-		p.line("usage events\t%d\njobs\t%d, with %s", b.Events, b.Jobs, count(b.JobFiles, "file"))
+		p.line("usage events\t%d\njobs\t%d, with %s", b.Events, b.Jobs, words.Count(b.JobFiles, "file"))
 		for _, warning := range b.Warnings {
 			p.line("warning\t%s", plain(warning))
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/billing"
@@ -135,7 +136,7 @@ func printAudit(p *page, r billing.Report) {
 		}
 		p.line("%s\t%d\t%d\t%s", m.Month, m.Ledger, m.Events, finding)
 	}
-	p.line("\nRead %s, up to number %d.", count(r.Events, "event"), r.LastEvent)
+	p.line("\nRead %s, up to number %d.", words.Count(r.Events, "event"), r.LastEvent)
 	for _, difference := range r.Differences {
 		p.line("- %s", difference)
 	}

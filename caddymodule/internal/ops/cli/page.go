@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/dustin/go-humanize/english"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 )
 
 // page is output for people. Tabs in it align columns.
@@ -65,6 +65,4 @@ func onOff(on bool) string {
 }
 
 // count writes "1 key" or "2 keys".
-func count[N ~int | ~int64 | ~uint64](n N, noun string) string {
-	return fmt.Sprintf("%d %s", n, english.PluralWord(int(n), noun, ""))
-}
+func count(n int, noun string) string { return words.Count(n, noun) }

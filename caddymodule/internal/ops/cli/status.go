@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/health"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
@@ -77,7 +78,7 @@ func printStatus(p *page, s health.Status) {
 		p.line("upgrade\tversion %d waits for node %s, which reads up to version %d", s.Offered, plain(behind.Node), behind.Reads)
 	}
 	p.line("ledger\tat entry %d, lag %d\naccounts in it\t%d", s.Applied, s.Lag, s.Accounts)
-	p.line("holds\t%d, of %s; %d waiting for scans, %d queued", s.Holds, count(s.HeldScans, "scan"), s.Waiting, s.Queued)
+	p.line("holds\t%d, of %s; %d waiting for scans, %d queued", s.Holds, words.Count(s.HeldScans, "scan"), s.Waiting, s.Queued)
 	p.line("jobs kept\t%d\nwebhooks pending\t%d\nevents unpublished\t%d", s.Jobs, s.Webhooks, s.Unpublished)
 	p.line("spool\t%s", humanize.IBytes(uint64(s.SpoolBytes)))
 	if len(s.NATS.Streams) > 0 {

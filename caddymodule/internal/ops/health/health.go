@@ -7,10 +7,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 )
 
@@ -120,7 +119,7 @@ func storageWarnings(nats natsstore.Health) (warnings []string) {
 			warnings = append(warnings, fmt.Sprintf("stream %s is at %.0f%% of its cap", stream.Name, 100*share))
 		}
 		if stream.Current < stream.Replicas {
-			warnings = append(warnings, fmt.Sprintf("stream %s has %d of %s up to date", stream.Name, stream.Current, english.Plural(stream.Replicas, "replica", "")))
+			warnings = append(warnings, fmt.Sprintf("stream %s has %d of %s up to date", stream.Name, stream.Current, words.Count(stream.Replicas, "replica")))
 		}
 	}
 	return warnings

@@ -6,9 +6,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 )
 
 // MaxDifferences is how many differences a report spells out.
@@ -139,7 +138,7 @@ func (r *Report) compare(month *MonthReport, name bookName, book *quota.Book, co
 		if scans := counted.days[dayName{name, day.Day}]; name.month == counted.daysFor && start.After(counted.expired) && scans != day.Scans {
 			month.Finding = Differs
 			r.addDifference("account %q on %s-%02d, which is within the retention: the ledger has %s, the events %d",
-				name.account, name.month, day.Day, english.Plural(int(day.Scans), "scan", ""), scans)
+				name.account, name.month, day.Day, words.Count(day.Scans, "scan"), scans)
 		}
 	}
 }
