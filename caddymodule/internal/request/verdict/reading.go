@@ -102,9 +102,10 @@ func (rd *reading) document() (rawjson.Value, bool) {
 	if ok && !rd.parsed {
 		rd.parsed = true
 		rd.root, rd.syntax = rawjson.Parse(rawjson.View(body), MaxDepth)
-		if rd.syntax == rawjson.TooDeep {
+		switch rd.syntax {
+		case rawjson.TooDeep:
 			rd.problem, rd.beyondLimits = unreadable("the body nests deeper than %d levels", MaxDepth), true
-		} else if rd.syntax == rawjson.Malformed {
+		case rawjson.Malformed:
 			rd.problem = unreadable("the body is not JSON")
 		}
 	}
