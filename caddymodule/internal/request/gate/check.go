@@ -105,7 +105,7 @@ func checkUpload(r *http.Request, to route.Route, body *body) (files verdict.Fil
 	if r.ContentLength != 0 || inQuery || !takesNoBody {
 		for _, rules := range to.Uploads {
 			if rejected := rules.Check(r, content); rejected != nil {
-				return nil, uploadRefusal(rejected)
+				return nil, rejected
 			}
 		}
 	}
@@ -115,15 +115,7 @@ func checkUpload(r *http.Request, to route.Route, body *body) (files verdict.Fil
 	}
 	files, rejected := upload.CountFiles(r, content, fields)
 	if rejected != nil {
-		return nil, uploadRefusal(rejected)
+		return nil, rejected
 	}
 	return files, nil
-}
-
-var uploadCauses = map[upload.Problem]refusal.Cause{
-	upload.TooLarge: refusal.TooLarge, upload.Unsupported: refusal.UnsupportedType, upload.Invalid: refusal.InvalidUpload,
-}
-
-func uploadRefusal(rejected *upload.Refusal) *refusal.Refusal {
-	return &refusal.Refusal{Cause: uploadCauses[rejected.Problem], Detail: rejected.Detail}
 }

@@ -161,7 +161,7 @@ func (g *Gate) takeCallback(r *Request, body *body) (callback string, rest net.B
 	}
 	callback, rest, rejected := upload.TakeCallback(r.Header, whole)
 	if rejected != nil {
-		return "", nil, uploadRefusal(rejected)
+		return "", nil, rejected
 	}
 	if upload.CallbackInQuery(r.URL) {
 		return "", nil, refusal.New(refusal.InvalidUpload, "callback_url belongs in the body, as a JSON member or a form field, not in the query.")

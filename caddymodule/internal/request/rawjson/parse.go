@@ -56,7 +56,7 @@ func Respell(w io.Writer, v Value) error {
 }
 
 func parse(text string, maxDepth int, nan string) (Value, Syntax) {
-	text = strings.Trim(strings.TrimPrefix(text, "\uFEFF"), space)
+	text = strings.TrimPrefix(text, "\uFEFF")
 	// The depth comes first, because both validators recurse. Counting brackets
 	// is much faster than following them, and settles it for most texts.
 	if strings.Count(text, "{")+strings.Count(text, "[") > maxDepth {
@@ -65,12 +65,13 @@ func parse(text string, maxDepth int, nan string) (Value, Syntax) {
 		}
 	}
 	if gjson.Valid(text) {
-		return Value(text), Standard
+		return Value(strings.TrimSpace(text)), Standard
 	}
 	c := validator{Cursor{Text: text}, nan}
 	valid := c.acceptValue()
+	c.skipSpace()
 	if valid && c.At == len(text) {
-		return Value(text), NonFinite
+		return Value(strings.TrimSpace(text)), NonFinite
 	}
 	return Missing, Malformed
 }

@@ -5,7 +5,7 @@ import (
 	"io"
 	"sync"
 
-	"github.com/dustin/go-humanize/english"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 )
 
 // Buffer holds one body. One goroutine writes, reads and closes it.
@@ -40,7 +40,7 @@ func (b *Buffer) Write(p []byte) (int, error) {
 	limit := b.space.limit.Load()
 	fits := b.space.used.tryAdd(n, limit)
 	if !fits {
-		return 0, fmt.Errorf("%w: the bodies being held are at their cap of %s", ErrFull, english.Plural(int(limit), "byte", ""))
+		return 0, fmt.Errorf("%w: the bodies being held are at their cap of %s", ErrFull, words.Count(limit, "byte"))
 	}
 	err := b.growShare(b.size + n)
 	if err == nil {

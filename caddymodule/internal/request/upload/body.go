@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 // layout is the format in which a body holds its files and fields.
@@ -45,7 +46,7 @@ type field struct {
 	disposition string
 	// encoded is set if the part's headers ask for a decoding that we do not do.
 	// Whoever needs the value must return this refusal instead.
-	encoded *Refusal
+	encoded *refusal.Refusal
 }
 
 // queryOf returns a URL's query as a urlencoded form.
@@ -54,22 +55,22 @@ func queryOf(u *url.URL) request { return request{body: []byte(u.RawQuery), layo
 // read decides on a body's layout. It trusts the content over the Content-Type,
 // which many backends ignore, and refuses a body that a backend could read in a
 // way that we cannot. It does not validate JSON.
-func read(header http.Header, body []byte) (request, *Refusal) {
+func read(header http.Header, body []byte) (request, *refusal.Refusal) {
 	req := request{body: body}
 	if len(body) == 0 {
 		return req, nil
 	}
 	if !onlyValues(header, "Content-Encoding", "identity") {
-		return req, refuse(Unsupported, "The request has a Content-Encoding. Send the body uncompressed.")
+		return req, refusal.New(refusal.UnsupportedType, "The request has a Content-Encoding. Send the body uncompressed.")
 	}
-	media, params, refusal := contentType(header)
-	if (refusal != nil || strings.HasPrefix(media, "multipart/")) && typeOf(body) != unknown && !mayHoldPart(body, params["boundary"]) {
+	media, params, rejected := contentType(header)
+	if (rejected != nil || strings.HasPrefix(media, "multipart/")) && typeOf(body) != unknown && !mayHoldPart(body, params["boundary"]) {
 		// This is a file under a wrong Content-Type, in which no backend can find a part.
-		req.alsoForm = refusal != nil
+		req.alsoForm = rejected != nil
 		return req, nil
 	}
-	if refusal != nil {
-		return req, refusal
+	if rejected != nil {
+		return req, rejected
 	}
 	// Flask before version 3 reads a form under the second name too.
 	saysForm := media == "application/x-www-form-urlencoded" || media == "application/x-url-encoded"
@@ -80,7 +81,7 @@ func read(header http.Header, body []byte) (request, *Refusal) {
 	case strings.HasPrefix(media, "multipart/"):
 		req.layout, req.boundary = multipartForm, params["boundary"]
 		if opensJSONObject(body) {
-			return req, refuse(Invalid, "The body is JSON, but the Content-Type says multipart.")
+			return req, refusal.New(refusal.InvalidUpload, "The body is JSON, but the Content-Type says multipart.")
 		}
 	case typeOf(body) != unknown: // a file, whatever the Content-Type says
 	case isJSONType(media) || opensJSONObject(body):
@@ -93,7 +94,7 @@ func read(header http.Header, body []byte) (request, *Refusal) {
 	req.alsoForm = formType && req.layout != urlencodedForm
 	mayHaveFields := req.layout != rawFile || req.alsoForm && typeOf(body) == unknown
 	if mayHaveFields && !asciiCompatible(params["charset"]) {
-		return req, refuse(Unsupported, "The charset in the Content-Type is not accepted. Send UTF-8.")
+		return req, refusal.New(refusal.UnsupportedType, "The charset in the Content-Type is not accepted. Send UTF-8.")
 	}
 	return req, nil
 }
@@ -117,10 +118,10 @@ func isJSONArray(body []byte) bool {
 }
 
 // contentType parses the Content-Type header. media is empty if there is none.
-func contentType(header http.Header) (media string, params map[string]string, refusal *Refusal) {
+func contentType(header http.Header) (media string, params map[string]string, rejected *refusal.Refusal) {
 	values := header.Values("Content-Type")
 	if slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
-		return "", nil, refuse(Unsupported, "The request has %d Content-Type headers that differ. Send one.", len(values))
+		return "", nil, refusal.New(refusal.UnsupportedType, "The request has %d Content-Type headers that differ. Send one.", len(values))
 	}
 	if len(values) == 0 || values[0] == "" {
 		return "", nil, nil
@@ -128,7 +129,7 @@ func contentType(header http.Header) (media string, params map[string]string, re
 	media, params, err := mime.ParseMediaType(values[0])
 	// Parsers disagree on whether an extended parameter replaces the plain one.
 	if err != nil || strings.Contains(strings.ToLower(values[0]), "boundary*") {
-		return "", nil, refuse(Unsupported, "The Content-Type header is malformed.")
+		return "", nil, refusal.New(refusal.UnsupportedType, "The Content-Type header is malformed.")
 	}
 	return media, params, nil
 }
@@ -136,7 +137,8 @@ func contentType(header http.Header) (media string, params map[string]string, re
 // onlyValues reports whether a header is absent or has none but harmless values.
 func onlyValues(header http.Header, name string, harmless ...string) bool {
 	for _, v := range header.Values(name) {
-		if v = strings.ToLower(strings.TrimSpace(v)); v != "" && !slices.Contains(harmless, v) {
+		v = strings.ToLower(strings.TrimSpace(v))
+		if v != "" && !slices.Contains(harmless, v) {
 			return false
 		}
 	}
@@ -177,7 +179,7 @@ func isBinary(content []byte) bool {
 }
 
 // eachField visits the fields of a form in order, until one is refused.
-func (r request) eachField(visit func(field) *Refusal) *Refusal {
+func (r request) eachField(visit func(field) *refusal.Refusal) *refusal.Refusal {
 	if r.layout == multipartForm {
 		return eachPart(r.body, r.boundary, visit)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook"
 )
 
@@ -65,26 +66,26 @@ func harmlessEscape(escape []byte) bool {
 //
 // It refuses values that differ or are not strings, and a body that it cannot
 // read if a backend might still find the field in it.
-func TakeCallback(header http.Header, body []byte) (callback string, rest [][]byte, refusal *Refusal) {
-	req, refusal := read(header, body)
+func TakeCallback(header http.Header, body []byte) (callback string, rest [][]byte, rejected *refusal.Refusal) {
+	req, rejected := read(header, body)
 	t := taker{body: body}
-	if refusal == nil {
-		refusal = req.hiddenField(isCallback)
+	if rejected == nil {
+		rejected = req.hiddenField(isCallback)
 	}
 	switch {
-	case refusal != nil, req.layout == rawFile:
+	case rejected != nil, req.layout == rawFile:
 	case req.layout == jsonText:
 		_, invalid := parseJSON("The body", body)
 		if invalid == nil {
-			refusal = eachValue(rawjson.View(body), t.jsonValue)
+			rejected = eachValue(rawjson.View(body), t.jsonValue)
 		} else if maySpellCallback(body) {
-			refusal = invalid
+			rejected = invalid
 		}
 	default:
-		refusal = req.eachField(t.formField)
+		rejected = req.eachField(t.formField)
 	}
-	if refusal != nil {
-		return "", nil, refusal
+	if rejected != nil {
+		return "", nil, rejected
 	}
 	return t.url, append(t.rest, body[t.resume:]), nil
 }
@@ -101,7 +102,7 @@ type taker struct {
 	taken   int      // the number of those that were cut out
 }
 
-func (t *taker) jsonValue(v jsonValue) *Refusal {
+func (t *taker) jsonValue(v jsonValue) *refusal.Refusal {
 	if len(v.path) != 1 {
 		return nil
 	}
@@ -115,7 +116,7 @@ func (t *taker) jsonValue(v jsonValue) *Refusal {
 	return t.take(v.start, v.end, text{}, v.Value == "null")
 }
 
-func (t *taker) formField(f field) *Refusal {
+func (t *taker) formField(f field) *refusal.Refusal {
 	subscript, ok := callbackName.inForm(f.name)
 	if !ok {
 		t.keep(f.start, f.end)
@@ -136,19 +137,19 @@ func (t *taker) keep(start, end int) {
 }
 
 // take cuts out one callback_url and remembers its value.
-func (t *taker) take(start, end int, value text, isString bool) *Refusal {
+func (t *taker) take(start, end int, value text, isString bool) *refusal.Refusal {
 	t.taken++
 	switch {
 	case t.taken > MaxFields:
-		return refuse(Invalid, "%s is given more than %d times, which is the limit.", describe(callbackField), MaxFields)
+		return refusal.New(refusal.InvalidUpload, "%s is given more than %d times, which is the limit.", describe(callbackField), MaxFields)
 	case !isString:
-		return refuse(Invalid, "%s must be a string.", describe(callbackField))
+		return refusal.New(refusal.InvalidUpload, "%s must be a string.", describe(callbackField))
 	case len(value.raw) > maxCallbackBytes:
-		return refuse(Invalid, "%s is %d bytes long, which is too long for a URL; the limit is %d.", describe(callbackField), len(value.raw), webhook.MaxURL)
+		return refusal.New(refusal.InvalidUpload, "%s is %d bytes long, which is too long for a URL; the limit is %d.", describe(callbackField), len(value.raw), webhook.MaxURL)
 	}
 	if given := strings.TrimSpace(value.String()); given != "" {
 		if t.url != "" && t.url != given {
-			return refuse(Invalid, "%s is given more than once, with different values.", describe(callbackField))
+			return refusal.New(refusal.InvalidUpload, "%s is given more than once, with different values.", describe(callbackField))
 		}
 		t.url = given
 	}

@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 type callbackCase struct {
@@ -47,9 +49,9 @@ func callbackCases() []callbackCase {
 
 func TestTakeCallback(t *testing.T) {
 	for _, c := range callbackCases() {
-		callback, rest, refusal := TakeCallback(c.header(), []byte(c.body))
-		if got := string(bytes.Join(rest, nil)); refusal != nil || callback != c.url || got != c.rest {
-			t.Errorf("%q: got %q, %q, %v; want %q, %q", c.body, callback, got, refusal, c.url, c.rest)
+		callback, rest, rejected := TakeCallback(c.header(), []byte(c.body))
+		if got := string(bytes.Join(rest, nil)); rejected != nil || callback != c.url || got != c.rest {
+			t.Errorf("%q: got %q, %q, %v; want %q, %q", c.body, callback, got, rejected, c.url, c.rest)
 		}
 		if c.rest == c.body && len(rest) != 1 {
 			t.Errorf("%q: an untouched body came in %d pieces", c.body, len(rest))
@@ -77,15 +79,15 @@ func TestTakeCallbackRefuses(t *testing.T) {
 		{formType, "callback_url=" + strings.Repeat("u", maxCallbackBytes+1)}:           "too long",
 		{jsonType, "{" + strings.Repeat(`"callback_url":null,`, MaxFields+1) + `"":0}`}: "10000 times",
 	} {
-		_, _, refusal := TakeCallback(m.header(), []byte(m.body))
-		expect(t, refusal, Invalid, mention)
+		_, _, rejected := TakeCallback(m.header(), []byte(m.body))
+		expect(t, rejected, refusal.InvalidUpload, mention)
 	}
 }
 
 func TestAnEncodedCallbackIsRefused(t *testing.T) {
 	m := parts("Content-Transfer-Encoding: base64\r\n" + textPart("callback_url", "dQ=="))
-	_, _, refusal := TakeCallback(m.header(), []byte(m.body))
-	expect(t, refusal, Unsupported, "Content-Transfer-Encoding")
+	_, _, rejected := TakeCallback(m.header(), []byte(m.body))
+	expect(t, rejected, refusal.UnsupportedType, "Content-Transfer-Encoding")
 }
 
 func TestCallbackInQuery(t *testing.T) {

@@ -8,52 +8,54 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 // Check returns the first reason to refuse a request with the given body, or nil.
 // It reads multipart and urlencoded forms and JSON. Any other body is one file,
 // and counts as the one source that OneOf asks for. The query's parameters count
 // as form fields, since many backends merge the two. It fetches nothing.
-func (r Rules) Check(sent *http.Request, body []byte) *Refusal {
+func (r Rules) Check(sent *http.Request, body []byte) *refusal.Refusal {
 	c := newChecker(r)
 	if c.idle() && len(r.Refuse) == 0 && !r.PlainNames {
 		return nil
 	}
 	if limit := r.BodyLimit(); limit > 0 && int64(len(body)) > limit {
-		return refuse(TooLarge, "The body is %d bytes; the limit is %s for a file and %d for the whole body.", len(body), counted(r.MaxSize, "byte"), limit)
+		return refusal.New(refusal.TooLarge, "The body is %d bytes; the limit is %s for a file and %d for the whole body.", len(body), words.Count(r.MaxSize, "byte"), limit)
 	}
-	req, refusal := read(sent.Header, body)
-	if refusal != nil {
-		return refusal
+	req, rejected := read(sent.Header, body)
+	if rejected != nil {
+		return rejected
 	}
 	query := queryOf(sent.URL)
 	for _, refused := range r.Refuse {
 		s := newSearch(refused)
-		if refusal := cmp.Or(s.in(req), s.in(query)); refusal != nil {
-			return refusal
+		if rejected := cmp.Or(s.in(req), s.in(query)); rejected != nil {
+			return rejected
 		}
 	}
 	if r.PlainNames && req.layout == multipartForm {
-		if refusal := req.eachField(checkPlainName); refusal != nil {
-			return refusal
+		if rejected := req.eachField(checkPlainName); rejected != nil {
+			return rejected
 		}
 	}
-	if refusal := c.visitBoth(req, query); refusal != nil {
-		return refusal
+	if rejected := c.visitBoth(req, query); rejected != nil {
+		return rejected
 	}
 	for _, l := range c.lists {
-		if refusal := l.checkLimit(); refusal != nil {
-			return refusal
+		if rejected := l.checkLimit(); rejected != nil {
+			return rejected
 		}
 	}
 	return exactlyOne(c.sources, req.layout == rawFile && len(body) > 0)
 }
 
 // visitBoth shows the checker the body and then the query.
-func (c *checker) visitBoth(body, query request) *Refusal {
-	if refusal := c.visit(body); refusal != nil {
-		return refusal
+func (c *checker) visitBoth(body, query request) *refusal.Refusal {
+	if rejected := c.visit(body); rejected != nil {
+		return rejected
 	}
 	return c.visit(query)
 }
@@ -63,20 +65,20 @@ func (c *checker) idle() bool {
 	return !c.files.rules.checksFiles() && len(c.sources) == 0 && len(c.lists) == 0
 }
 
-func (c *checker) visit(req request) *Refusal {
+func (c *checker) visit(req request) *refusal.Refusal {
 	if c.idle() {
 		return nil
 	}
-	if refusal := req.hiddenField(c.matters); refusal != nil || len(req.body) == 0 {
-		return refusal
+	if rejected := req.hiddenField(c.matters); rejected != nil || len(req.body) == 0 {
+		return rejected
 	}
 	switch req.layout {
 	case rawFile:
 		return c.files.check("The body", plainFile(req.body))
 	case jsonText:
-		doc, refusal := parseJSON("The body", req.body)
-		if refusal != nil {
-			return refusal
+		doc, rejected := parseJSON("The body", req.body)
+		if rejected != nil {
+			return rejected
 		}
 		return eachValue(string(doc), c.jsonValue)
 	}
@@ -133,7 +135,7 @@ func (c *checker) matters(name string, value text) bool {
 }
 
 // jsonValue checks and counts one value of a JSON body.
-func (c *checker) jsonValue(v jsonValue) *Refusal {
+func (c *checker) jsonValue(v jsonValue) *refusal.Refusal {
 	var t text
 	isText := v.IsString()
 	if isText {
@@ -151,9 +153,9 @@ func (c *checker) jsonValue(v jsonValue) *Refusal {
 			continue
 		}
 		if isText {
-			items, refusal := c.textOrJSON(l.name.written, t, true, mustBeFile)
+			items, rejected := c.textOrJSON(l.name.written, t, true, mustBeFile)
 			l.items += items
-			return refusal
+			return rejected
 		}
 		l.items += max(v.items, 1)
 	}
@@ -164,7 +166,7 @@ func (c *checker) jsonValue(v jsonValue) *Refusal {
 }
 
 // formField checks and counts one field of a form or query.
-func (c *checker) formField(f field) *Refusal {
+func (c *checker) formField(f field) *refusal.Refusal {
 	if f.encoded != nil {
 		return f.encoded
 	}
@@ -185,23 +187,23 @@ func (c *checker) formField(f field) *Refusal {
 	})
 
 	items := 1
-	var refusal *Refusal
+	var rejected *refusal.Refusal
 	content, isBytes := f.value.raw, f.value.escapes == noEscapes
 	switch {
 	case isList && !c.isSource(f.name) && f.value.opensContainer():
 		// This is a list even if it has a file name, since browsers give a JSON blob one.
-		items, refusal = c.textOrJSON(f.name, f.value, true, false)
+		items, rejected = c.textOrJSON(f.name, f.value, true, false)
 	case isBytes && (f.attached || typeOf(content) != unknown || isBinary(content)):
-		refusal = c.files.check(describe(f.name), plainFile(content))
+		rejected = c.files.check(describe(f.name), plainFile(content))
 	default:
-		items, refusal = c.textOrJSON(f.name, f.value, isList, mustBeFile)
+		items, rejected = c.textOrJSON(f.name, f.value, isList, mustBeFile)
 	}
 	for _, l := range c.lists {
 		if subscript, ok := l.name.inForm(f.name); ok {
 			l.add(subscript, items)
 		}
 	}
-	return refusal
+	return rejected
 }
 
 func (c *checker) isSource(name string) bool {
@@ -214,21 +216,21 @@ func (c *checker) isSource(name string) bool {
 // textOrJSON checks the files in a string that may hold JSON text, and counts
 // its items: those of an array, or else one. A list has to be valid JSON if it
 // starts as an array does, or a laxer backend could find more items than we do.
-func (c *checker) textOrJSON(name string, t text, isList, mustBeFile bool) (items int, refusal *Refusal) {
-	doc, refusal := embeddedJSON(describe(name), t, 0)
-	if refusal != nil {
-		return 0, refusal
+func (c *checker) textOrJSON(name string, t text, isList, mustBeFile bool) (items int, rejected *refusal.Refusal) {
+	doc, rejected := embeddedJSON(describe(name), t, 0)
+	if rejected != nil {
+		return 0, rejected
 	}
 	if isList && t.opening() == '[' {
-		if _, refusal := parseJSON(describe(name), doc.Bytes()); refusal != nil {
-			return 0, refusal
+		if _, rejected := parseJSON(describe(name), doc.Bytes()); rejected != nil {
+			return 0, rejected
 		}
 	}
 	if doc == rawjson.Missing {
 		return 1, c.text(name, nil, t, mustBeFile)
 	}
 	items = 1
-	refusal = eachValue(string(doc), func(v jsonValue) *Refusal {
+	rejected = eachValue(string(doc), func(v jsonValue) *refusal.Refusal {
 		if v.IsArray() && len(v.path) == 0 {
 			items = v.items
 		}
@@ -237,12 +239,12 @@ func (c *checker) textOrJSON(name string, t text, isList, mustBeFile bool) (item
 		}
 		return nil
 	})
-	return items, refusal
+	return items, rejected
 }
 
 // text checks a string if it is an encoded file, or has to be one. The string lies
 // at path inside the named field, or inside the body if name is empty.
-func (c *checker) text(name string, path jsonPath, t text, mustBeFile bool) *Refusal {
+func (c *checker) text(name string, path jsonPath, t text, mustBeFile bool) *refusal.Refusal {
 	if !c.files.rules.checksFiles() || !mustBeFile && !looksLikeFile(t) {
 		return nil
 	}
@@ -252,11 +254,11 @@ func (c *checker) text(name string, path jsonPath, t text, mustBeFile bool) *Ref
 	}
 	payload, isBase64, isDataURL := cutDataURL(t)
 	if isDataURL && !isBase64 {
-		return refuse(Invalid, "%s is a data URL without ;base64, which is required.", subject)
+		return refusal.New(refusal.InvalidUpload, "%s is a data URL without ;base64, which is required.", subject)
 	}
 	f, ok := newBase64File(payload)
 	if !ok {
-		return refuse(Invalid, "%s is not valid base64.", subject)
+		return refusal.New(refusal.InvalidUpload, "%s is not valid base64.", subject)
 	}
 	return c.files.check(subject, f)
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 func TestSizeAtItsEdgeWithoutACopy(t *testing.T) {
@@ -21,13 +23,13 @@ func TestSizeAtItsEdgeWithoutACopy(t *testing.T) {
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
 			expect(t, editRules.Check(posted(m.header(), ""), body), accepted)
-			_, _, refusal := TakeCallback(m.header(), body)
+			_, _, rejected := TakeCallback(m.header(), body)
 			runtime.ReadMemStats(&after)
-			expect(t, refusal, accepted)
+			expect(t, rejected, accepted)
 			if n := after.TotalAlloc - before.TotalAlloc; n > 1<<20 {
 				t.Errorf("allocated %d bytes", n)
 			}
-			expect(t, check(editRules, carry(past)), TooLarge, "20000001", "20000000")
+			expect(t, check(editRules, carry(past)), refusal.TooLarge, "20000001", "20000000")
 		})
 	}
 }
@@ -45,9 +47,9 @@ func TestSideAtItsEdge(t *testing.T) {
 			t.Run(format+"/"+name, func(t *testing.T) {
 				expect(t, check(editRules, carry(encode(t, 8000, 2))), accepted)
 				expect(t, check(editRules, carry(encode(t, 2, 8000))), accepted)
-				expect(t, check(editRules, carry(encode(t, 8001, 2))), Invalid, "8001 x 2", "8000")
-				expect(t, check(editRules, carry(encode(t, 2, 8001))), Invalid, "2 x 8001", "8000")
-				expect(t, check(editRules, carry(encode(t, 2, 2)[:18])), Invalid, "no readable size")
+				expect(t, check(editRules, carry(encode(t, 8001, 2))), refusal.InvalidUpload, "8001 x 2", "8000")
+				expect(t, check(editRules, carry(encode(t, 2, 8001))), refusal.InvalidUpload, "2 x 8001", "8000")
+				expect(t, check(editRules, carry(encode(t, 2, 2)[:18])), refusal.InvalidUpload, "no readable size")
 			})
 		}
 	}
@@ -57,20 +59,20 @@ func TestTIFFDirectoriesAreBounded(t *testing.T) {
 	pages := slices.Repeat([]image.Point{{1, 1}}, MaxPages+1)
 	raw := carriers["raw"]
 	expect(t, check(editRules, raw(tiffOf(binary.BigEndian, false, 0, pages[1:]...))), accepted)
-	expect(t, check(editRules, raw(tiffOf(binary.BigEndian, false, 0, pages...))), Invalid, "10000 TIFF pages")
+	expect(t, check(editRules, raw(tiffOf(binary.BigEndian, false, 0, pages...))), refusal.InvalidUpload, "10000 TIFF pages")
 
 	loop := tiffOf(binary.BigEndian, false, 0, pages[0])
 	loop[len(loop)-1] = 8
-	expect(t, check(editRules, raw(loop)), Invalid, "no readable size")
+	expect(t, check(editRules, raw(loop)), refusal.InvalidUpload, "no readable size")
 }
 
 func TestTypeIsToldByContent(t *testing.T) {
 	pdf := []byte("%PDF-1.7\n1 0 obj\n<<>>\nendobj\n")
 	for name, carry := range carriers {
 		t.Run(name, func(t *testing.T) {
-			expect(t, check(editRules, carry(pdf)), Unsupported, "type pdf", "jpeg, png, webp, tiff")
-			expect(t, check(editRules, carry(padded([]byte("GIF89a"), 64))), Unsupported, "type gif")
-			expect(t, check(editRules, carry([]byte(`<svg width="1"></svg>`))), Unsupported, "unknown type")
+			expect(t, check(editRules, carry(pdf)), refusal.UnsupportedType, "type pdf", "jpeg, png, webp, tiff")
+			expect(t, check(editRules, carry(padded([]byte("GIF89a"), 64))), refusal.UnsupportedType, "type gif")
+			expect(t, check(editRules, carry([]byte(`<svg width="1"></svg>`))), refusal.UnsupportedType, "unknown type")
 			expect(t, check(Rules{Types: []Type{PDF}, MaxSide: 1}, carry(pdf)), accepted)
 		})
 	}
@@ -107,7 +109,7 @@ func TestItemsAtTheirEdge(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			expect(t, check(editRules, build(20)), accepted)
-			expect(t, check(editRules, build(21)), Invalid, `"replacements" has 21 items`, "20")
+			expect(t, check(editRules, build(21)), refusal.InvalidUpload, `"replacements" has 21 items`, "20")
 		})
 	}
 }
@@ -115,7 +117,7 @@ func TestItemsAtTheirEdge(t *testing.T) {
 type checkCase struct {
 	name string
 	message
-	want    Problem
+	want    refusal.Cause
 	mention string
 }
 
@@ -135,67 +137,67 @@ func checkCases(t testing.TB) []checkCase {
 		{"null and empty are absent", js(`{"image_url":null,"image":"","image_id":"7"}`), accepted, ""},
 		{"byte order mark", js("\ufeff" + `{"image_id":"7"}`), accepted, ""},
 		{"unused file input", parts(id, textPart(`image"; filename="`, "")), accepted, ""},
-		{"no source", js(`{"options":{"image":"x"}}`), Invalid, "none of image_url, image_base64, image, image_id"},
-		{"no body", js(""), Invalid, "none of"},
-		{"two sources", parts(id, filePart("image", small)), Invalid, "image and image_id"},
-		{"two sources, escaped", js(`{"image_id":1,"IMAGE_\u0055RL":"x"}`), Invalid, "image_url and image_id"},
-		{"one source twice", message{formType, "image_id=1&image%5Fid=2"}, Invalid, "2 times"},
+		{"no source", js(`{"options":{"image":"x"}}`), refusal.InvalidUpload, "none of image_url, image_base64, image, image_id"},
+		{"no body", js(""), refusal.InvalidUpload, "none of"},
+		{"two sources", parts(id, filePart("image", small)), refusal.InvalidUpload, "image and image_id"},
+		{"two sources, escaped", js(`{"image_id":1,"IMAGE_\u0055RL":"x"}`), refusal.InvalidUpload, "image_url and image_id"},
+		{"one source twice", message{formType, "image_id=1&image%5Fid=2"}, refusal.InvalidUpload, "2 times"},
 
 		{"prose", extra(strings.Repeat("data: a few words ", 200)), accepted, ""},
 		{"a list of words", extra(strings.Repeat(`word\n`, 900)), accepted, ""},
 		{"a token", extra(strings.Repeat("a", longBase64-1)), accepted, ""},
-		{"long base64", extra(strings.Repeat("a", longBase64)), Unsupported, `"x"`},
-		{"base64 in any member", extra(wide64), Invalid, "8001"},
-		{"base64 after white space", extra(strings.Repeat(" ", 5000) + wide64), Invalid, "8001"},
-		{"base64 after a stray character", extra("!" + wide64), Invalid, "not valid base64"},
-		{"base64 after padding", extra(b64([]byte(small[:40])) + "AAAA"), Invalid, "not valid base64"},
-		{"data URL without its scheme", extra("image/png;base64," + wide64), Invalid, "8001"},
-		{"data URL without base64", extra("data:image/svg+xml,%3Csvg%3E"), Invalid, "without ;base64"},
-		{"a source that is not base64", js(`{"image_base64":"no!"}`), Invalid, "not valid base64"},
-		{"a source that only opens as JSON", parts(textPart("image_base64", "{aGVsbG8=")), Invalid, "not valid base64"},
-		{"a source that is no image", js(`{"image_base64":"aGVsbG8="}`), Unsupported, "image_base64"},
-		{"a path names the file", js(`{"a":[1,{"b":"` + wide64 + `"}]}`), Invalid, `"a[1].b"`},
-		{"an odd name is not repeated", js(`{"<b>":"` + wide64 + `"}`), Invalid, "A field is"},
-		{"a file in JSON text", parts(id, textPart("options", `{"mask":"`+wide64+`"}`)), Invalid, `"options.mask"`},
-		{"a file without a file name", parts(textPart("image", wide)), Invalid, "8001"},
-		{"a second file", parts(filePart("image", small), filePart("mask", wide)), Invalid, `"mask"`},
-		{"an empty file", parts(filePart("image", "")), Unsupported, "empty"},
+		{"long base64", extra(strings.Repeat("a", longBase64)), refusal.UnsupportedType, `"x"`},
+		{"base64 in any member", extra(wide64), refusal.InvalidUpload, "8001"},
+		{"base64 after white space", extra(strings.Repeat(" ", 5000) + wide64), refusal.InvalidUpload, "8001"},
+		{"base64 after a stray character", extra("!" + wide64), refusal.InvalidUpload, "not valid base64"},
+		{"base64 after padding", extra(b64([]byte(small[:40])) + "AAAA"), refusal.InvalidUpload, "not valid base64"},
+		{"data URL without its scheme", extra("image/png;base64," + wide64), refusal.InvalidUpload, "8001"},
+		{"data URL without base64", extra("data:image/svg+xml,%3Csvg%3E"), refusal.InvalidUpload, "without ;base64"},
+		{"a source that is not base64", js(`{"image_base64":"no!"}`), refusal.InvalidUpload, "not valid base64"},
+		{"a source that only opens as JSON", parts(textPart("image_base64", "{aGVsbG8=")), refusal.InvalidUpload, "not valid base64"},
+		{"a source that is no image", js(`{"image_base64":"aGVsbG8="}`), refusal.UnsupportedType, "image_base64"},
+		{"a path names the file", js(`{"a":[1,{"b":"` + wide64 + `"}]}`), refusal.InvalidUpload, `"a[1].b"`},
+		{"an odd name is not repeated", js(`{"<b>":"` + wide64 + `"}`), refusal.InvalidUpload, "A field is"},
+		{"a file in JSON text", parts(id, textPart("options", `{"mask":"`+wide64+`"}`)), refusal.InvalidUpload, `"options.mask"`},
+		{"a file without a file name", parts(textPart("image", wide)), refusal.InvalidUpload, "8001"},
+		{"a second file", parts(filePart("image", small), filePart("mask", wide)), refusal.InvalidUpload, `"mask"`},
+		{"an empty file", parts(filePart("image", "")), refusal.UnsupportedType, "empty"},
 		{"plus signs left unescaped", message{formType, "image=" + b64(padded([]byte(small), 900))}, accepted, ""},
-		{"a list that only lax parsers read", parts(id, textPart("replacements", "[NaN]")), Invalid, "not valid JSON"},
+		{"a list that only lax parsers read", parts(id, textPart("replacements", "[NaN]")), refusal.InvalidUpload, "not valid JSON"},
 
 		{"JSON typed as a form", message{formType, `{"image_url":"https://a.example/?a=1&b=2"}`}, accepted, ""},
-		{"JSON typed as an image", message{"image/png", `{"image":"` + wide64 + `"}`}, Invalid, "8001"},
-		{"an image typed as JSON", js(wide), Invalid, "8001"},
-		{"both JSON and form", message{formType, `{"image_id":"&image_url=x&"}`}, Invalid, "could be read as one"},
-		{"both image and form", message{"", small + "&mask=" + url.QueryEscape(wide64)}, Invalid, "could be read as one"},
-		{"both JSON and multipart", message{multipartType, "{\"a\":1}\r\n" + one}, Invalid, "is JSON"},
-		{"a field after a semicolon", message{formType, "image_id=1;image_url=x"}, Invalid, "semicolon"},
-		{"JSON with a tail", message{"text/plain", `{"image_id":1} x`}, Invalid, "not valid JSON"},
-		{"JSON in UTF-16", message{"text/plain", "{\x00\"\x00"}, Invalid, "UTF-8"},
-		{"JSON in UTF-7", message{jsonType + "; charset=utf-7", `{"image_id":1}`}, Unsupported, "charset"},
-		{"a broken Content-Type", message{"application/json, text/plain", "{}"}, Unsupported, "malformed"},
+		{"JSON typed as an image", message{"image/png", `{"image":"` + wide64 + `"}`}, refusal.InvalidUpload, "8001"},
+		{"an image typed as JSON", js(wide), refusal.InvalidUpload, "8001"},
+		{"both JSON and form", message{formType, `{"image_id":"&image_url=x&"}`}, refusal.InvalidUpload, "could be read as one"},
+		{"both image and form", message{"", small + "&mask=" + url.QueryEscape(wide64)}, refusal.InvalidUpload, "could be read as one"},
+		{"both JSON and multipart", message{multipartType, "{\"a\":1}\r\n" + one}, refusal.InvalidUpload, "is JSON"},
+		{"a field after a semicolon", message{formType, "image_id=1;image_url=x"}, refusal.InvalidUpload, "semicolon"},
+		{"JSON with a tail", message{"text/plain", `{"image_id":1} x`}, refusal.InvalidUpload, "not valid JSON"},
+		{"JSON in UTF-16", message{"text/plain", "{\x00\"\x00"}, refusal.InvalidUpload, "UTF-8"},
+		{"JSON in UTF-7", message{jsonType + "; charset=utf-7", `{"image_id":1}`}, refusal.UnsupportedType, "charset"},
+		{"a broken Content-Type", message{"application/json, text/plain", "{}"}, refusal.UnsupportedType, "malformed"},
 		{"nesting at its edge", nested(MaxDepth), accepted, ""},
-		{"nesting past it", nested(MaxDepth + 1), Invalid, "128 levels"},
-		{"nesting far past it", js(strings.Repeat("[", 1<<24)), Invalid, "128 levels"},
+		{"nesting past it", nested(MaxDepth + 1), refusal.InvalidUpload, "128 levels"},
+		{"nesting far past it", js(strings.Repeat("[", 1<<24)), refusal.InvalidUpload, "128 levels"},
 		{"fields at their edge", message{formType, "image_id=1" + strings.Repeat("&a=", MaxFields-1)}, accepted, ""},
-		{"fields past it", message{formType, "image_id=1" + strings.Repeat("&a=", MaxFields)}, Invalid, "10000 fields"},
+		{"fields past it", message{formType, "image_id=1" + strings.Repeat("&a=", MaxFields)}, refusal.InvalidUpload, "10000 fields"},
 		{"parts at their edge", manyParts(MaxFields), accepted, ""},
-		{"parts past it", manyParts(MaxFields + 1), Invalid, "10000 parts"},
-		{"too many files", js("[" + strings.Repeat(`"`+b64([]byte(small))+`",`, MaxFields+1) + "1]"), Invalid, "10000 files"},
-		{"long escaped JSON text", message{formType, "a=[" + strings.Repeat("1,", 1<<19) + "1]"}, TooLarge, "1048576"},
+		{"parts past it", manyParts(MaxFields + 1), refusal.InvalidUpload, "10000 parts"},
+		{"too many files", js("[" + strings.Repeat(`"`+b64([]byte(small))+`",`, MaxFields+1) + "1]"), refusal.InvalidUpload, "10000 files"},
+		{"long escaped JSON text", message{formType, "a=[" + strings.Repeat("1,", 1<<19) + "1]"}, refusal.TooLarge, "1048576"},
 
 		{"preamble and epilogue", message{multipartType, "MIME follows.\r\n" + one + "bye"}, accepted, ""},
 		{"bare line feeds", message{multipartType, strings.ReplaceAll(one, "\r\n", "\n")}, accepted, ""},
 		{"the boundary's text in a value", parts(id, textPart("note", "a\r\n--frontiers")), accepted, ""},
-		{"no boundary", message{"multipart/form-data", one}, Invalid, "needs a boundary"},
-		{"cut off", message{multipartType, one[:len(one)-8]}, Invalid, "closing boundary"},
-		{"a part after the end", message{multipartType, one + one}, Invalid, "after the closing"},
-		{"a part behind a lax boundary", parts(id + "\n--frontier\n" + filePart("x", wide)), Invalid, "holds the boundary"},
-		{"two names", parts(textPart(`a"; name*="utf-8''image_id`, "7")), Invalid, "one name"},
-		{"two dispositions", parts("Content-Disposition: form-data; name=a\r\n" + id), Invalid, "one name"},
-		{"long part headers", parts("X: " + strings.Repeat("a", maxPartHeader) + "\r\n" + id), Invalid, "8192"},
-		{"an encoded part", parts("Content-Transfer-Encoding: base64\r\n" + id), Unsupported, "Content-Transfer-Encoding"},
-		{"nested multipart", parts("Content-Type: multipart/mixed; boundary=x\r\n" + id), Unsupported, "itself multipart"},
+		{"no boundary", message{"multipart/form-data", one}, refusal.InvalidUpload, "needs a boundary"},
+		{"cut off", message{multipartType, one[:len(one)-8]}, refusal.InvalidUpload, "closing boundary"},
+		{"a part after the end", message{multipartType, one + one}, refusal.InvalidUpload, "after the closing"},
+		{"a part behind a lax boundary", parts(id + "\n--frontier\n" + filePart("x", wide)), refusal.InvalidUpload, "holds the boundary"},
+		{"two names", parts(textPart(`a"; name*="utf-8''image_id`, "7")), refusal.InvalidUpload, "one name"},
+		{"two dispositions", parts("Content-Disposition: form-data; name=a\r\n" + id), refusal.InvalidUpload, "one name"},
+		{"long part headers", parts("X: " + strings.Repeat("a", maxPartHeader) + "\r\n" + id), refusal.InvalidUpload, "8192"},
+		{"an encoded part", parts("Content-Transfer-Encoding: base64\r\n" + id), refusal.UnsupportedType, "Content-Transfer-Encoding"},
+		{"nested multipart", parts("Content-Type: multipart/mixed; boundary=x\r\n" + id), refusal.UnsupportedType, "itself multipart"},
 	}
 }
 
@@ -212,9 +214,9 @@ func TestHeadersThatHideTheBody(t *testing.T) {
 		header.Add("Content-Encoding", "identity")
 		expect(t, editRules.Check(posted(header, ""), []byte(m.body)), accepted)
 		header.Add(name, value)
-		expect(t, editRules.Check(posted(header, ""), []byte(m.body)), Unsupported, name)
-		_, _, refusal := TakeCallback(header, []byte(m.body))
-		expect(t, refusal, Unsupported, name)
+		expect(t, editRules.Check(posted(header, ""), []byte(m.body)), refusal.UnsupportedType, name)
+		_, _, rejected := TakeCallback(header, []byte(m.body))
+		expect(t, rejected, refusal.UnsupportedType, name)
 		expect(t, Rules{}.Check(posted(header, ""), []byte(m.body)), accepted)
 	}
 }
@@ -223,10 +225,10 @@ func TestNestedNamesAndListsOfSources(t *testing.T) {
 	r := Rules{OneOf: []string{"doc.url", "files[]"}, MaxItems: map[string]int{"files": 2, "doc.pages": 1}}
 	f := filePart("files", "x")
 	expect(t, check(r, parts(f, f)), accepted)
-	expect(t, check(r, parts(f, f, f)), Invalid, "3 items")
+	expect(t, check(r, parts(f, f, f)), refusal.InvalidUpload, "3 items")
 	expect(t, check(r, message{jsonType, `{"doc":{"url":"x","pages":[1]}}`}), accepted)
-	expect(t, check(r, message{jsonType, `{"doc":{"url":"x","pages":[1,2]}}`}), Invalid, "doc.pages")
-	expect(t, check(r, message{formType, "doc[url]=x&files=y"}), Invalid, "doc.url and files[]")
+	expect(t, check(r, message{jsonType, `{"doc":{"url":"x","pages":[1,2]}}`}), refusal.InvalidUpload, "doc.pages")
+	expect(t, check(r, message{formType, "doc[url]=x&files=y"}), refusal.InvalidUpload, "doc.url and files[]")
 }
 
 func TestBodyLimit(t *testing.T) {
@@ -246,7 +248,7 @@ func TestBodyLimit(t *testing.T) {
 	r := Rules{MaxSize: 10}
 	body := "{}" + strings.Repeat(" ", int(r.BodyLimit())-2)
 	expect(t, check(r, message{jsonType, body}), accepted)
-	expect(t, check(r, message{jsonType, body + " "}), TooLarge, "whole body")
+	expect(t, check(r, message{jsonType, body + " "}), refusal.TooLarge, "whole body")
 }
 
 func TestParseType(t *testing.T) {
@@ -265,17 +267,17 @@ func TestTheQueryCountsAsFormFields(t *testing.T) {
 	for _, c := range []struct {
 		message
 		query, mention string
-		want           Problem
+		want           refusal.Cause
 	}{
 		{id, "lang=en&debug&image_url=", "", accepted},
 		{raw, "lang=en;x=1", "", accepted},
 		{message{}, "image_url=https://files.example/a.png", "", accepted},
-		{id, "image%5Furl=u", "image_url and image_id", Invalid},
-		{id, "image_id=8", "2 times", Invalid},
-		{id, "a=1;image_url=u", "semicolon", Invalid},
-		{raw, "image_url=u", "a file as its body and image_url", Invalid},
-		{raw, strings.Repeat("replacements=a&", 21), "21 items", Invalid},
-		{message{}, "image_base64=" + url.QueryEscape(b64(pngOf(t, 8001, 1))), "8001 x 1", Invalid},
+		{id, "image%5Furl=u", "image_url and image_id", refusal.InvalidUpload},
+		{id, "image_id=8", "2 times", refusal.InvalidUpload},
+		{id, "a=1;image_url=u", "semicolon", refusal.InvalidUpload},
+		{raw, "image_url=u", "a file as its body and image_url", refusal.InvalidUpload},
+		{raw, strings.Repeat("replacements=a&", 21), "21 items", refusal.InvalidUpload},
+		{message{}, "image_base64=" + url.QueryEscape(b64(pngOf(t, 8001, 1))), "8001 x 1", refusal.InvalidUpload},
 	} {
 		sent := posted(c.header(), c.query)
 		if c.want == accepted {
@@ -295,6 +297,6 @@ func TestTheQueryCountsAsFormFields(t *testing.T) {
 func TestAMislabelledFileIsCheckedAsAFile(t *testing.T) {
 	for _, label := range []string{"png", "image/png; x", "image/png, image/jpeg", "multipart/form-data", multipartType, jsonType} {
 		expect(t, check(editRules, message{label, string(pngOf(t, 2, 2))}), accepted)
-		expect(t, check(editRules, message{label, string(pngOf(t, 8001, 2))}), Invalid, "8001 x 2")
+		expect(t, check(editRules, message{label, string(pngOf(t, 8001, 2))}), refusal.InvalidUpload, "8001 x 2")
 	}
 }

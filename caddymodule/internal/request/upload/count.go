@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 // CountFiles returns a count for each of the given fields of a request: the number
@@ -20,46 +21,46 @@ import (
 //
 // The counts set a price, so a request in which a backend could find more than
 // we do is refused.
-func CountFiles(sent *http.Request, body []byte, fields []string) (map[string]int, *Refusal) {
-	req, refusal := read(sent.Header, body)
-	if refusal != nil {
-		return nil, refusal
+func CountFiles(sent *http.Request, body []byte, fields []string) (map[string]int, *refusal.Refusal) {
+	req, rejected := read(sent.Header, body)
+	if rejected != nil {
+		return nil, rejected
 	}
 	query, counts := queryOf(sent.URL), make(map[string]int, len(fields))
 	for _, name := range fields {
 		if name == "" {
-			counts[name], refusal = countDocuments(req, query)
+			counts[name], rejected = countDocuments(req, query)
 		} else {
-			counts[name], refusal = countItems(name, req, query)
+			counts[name], rejected = countItems(name, req, query)
 		}
-		if refusal != nil {
-			return nil, refusal
+		if rejected != nil {
+			return nil, rejected
 		}
 	}
 	return counts, nil
 }
 
-func countItems(name string, body, query request) (int, *Refusal) {
+func countItems(name string, body, query request) (int, *refusal.Refusal) {
 	items := newList(name, math.MaxInt)
 	c := checker{lists: []*list{items}}
-	refusal := c.visitBoth(body, query)
-	return items.count(), refusal
+	rejected := c.visitBoth(body, query)
+	return items.count(), rejected
 }
 
 // countDocuments counts the files of a multipart form, and the base64 files and
 // data URLs in JSON, in form fields and in the query. Any other body is one
 // document. A URL is none, and an archive is one.
-func countDocuments(body, query request) (int, *Refusal) {
+func countDocuments(body, query request) (int, *refusal.Refusal) {
 	var c counter
-	if refusal := c.countIn(body); refusal != nil {
-		return 0, refusal
+	if rejected := c.countIn(body); rejected != nil {
+		return 0, rejected
 	}
 	if len(body.body) > 0 && !body.declared {
 		// Whatever the body looks like, a backend may take all of it for a document.
 		c.files = max(c.files, 1)
 	}
-	if refusal := c.countIn(query); refusal != nil {
-		return 0, refusal
+	if rejected := c.countIn(query); rejected != nil {
+		return 0, rejected
 	}
 	if c.files > MaxFields {
 		return 0, tooManyFiles()
@@ -74,23 +75,23 @@ type counter struct {
 	fields int
 }
 
-func (c *counter) countIn(req request) *Refusal {
-	if refusal := req.hiddenField(holdsDocument); refusal != nil || len(req.body) == 0 {
-		return refusal
+func (c *counter) countIn(req request) *refusal.Refusal {
+	if rejected := req.hiddenField(holdsDocument); rejected != nil || len(req.body) == 0 {
+		return rejected
 	}
 	switch req.layout {
 	case rawFile:
 		c.files++
 		return nil
 	case jsonText:
-		doc, refusal := parseJSON("The body", req.body)
-		if refusal != nil {
-			return refusal
+		doc, rejected := parseJSON("The body", req.body)
+		if rejected != nil {
+			return rejected
 		}
 		return c.countInJSON(&rawjson.Cursor{Text: string(doc)}, otherName, 0)
 	}
-	if refusal := req.eachField(c.countInField); refusal != nil {
-		return refusal
+	if rejected := req.eachField(c.countInField); rejected != nil {
+		return rejected
 	}
 	if req.layout == multipartForm && boundaryLines(req) > c.fields+1 {
 		return malformed("a line that is not a boundary starts as one")
@@ -117,7 +118,7 @@ func holdsDocument(name string, value text) bool {
 	return c.countInText(value, hintOf(name, otherName), 0) != nil || c.files > 0
 }
 
-func (c *counter) countInField(f field) *Refusal {
+func (c *counter) countInField(f field) *refusal.Refusal {
 	if f.encoded != nil {
 		return f.encoded
 	}
@@ -127,11 +128,11 @@ func (c *counter) countInField(f field) *Refusal {
 		return nil
 	}
 	before := c.files
-	refusal := c.countInText(f.value, hintOf(f.name, otherName), 0)
+	rejected := c.countInText(f.value, hintOf(f.name, otherName), 0)
 	if c.files == before && isUnnamedFile(f) {
 		c.files++
 	}
-	return refusal
+	return rejected
 }
 
 // isUnnamedFile reports whether some backend would take a field for a file
@@ -146,7 +147,7 @@ func isUnnamedFile(f field) bool {
 
 // countInJSON counts the documents in the cursor's next value. layers is the
 // number of strings that the JSON text lies inside.
-func (c *counter) countInJSON(cursor *rawjson.Cursor, hint nameHint, layers int) *Refusal {
+func (c *counter) countInJSON(cursor *rawjson.Cursor, hint nameHint, layers int) *refusal.Refusal {
 	if !cursor.AtContainer() {
 		if value := cursor.Take(); value.IsString() {
 			return c.countInText(textOf(value), hint, layers)
@@ -158,8 +159,8 @@ func (c *counter) countInJSON(cursor *rawjson.Cursor, hint nameHint, layers int)
 		if key != rawjson.Missing {
 			childHint = hintOf(shortKey(key), hint)
 		}
-		if refusal := c.countInJSON(cursor, childHint, layers); refusal != nil {
-			return refusal
+		if rejected := c.countInJSON(cursor, childHint, layers); rejected != nil {
+			return rejected
 		}
 	}
 	return nil
@@ -167,16 +168,16 @@ func (c *counter) countInJSON(cursor *rawjson.Cursor, hint nameHint, layers int)
 
 // countInText counts a string that is a document, or else the documents in the
 // JSON text that it holds.
-func (c *counter) countInText(t text, hint nameHint, layers int) *Refusal {
+func (c *counter) countInText(t text, hint nameHint, layers int) *refusal.Refusal {
 	before := c.files
-	doc, refusal := embeddedJSON("A field", t, layers)
+	doc, rejected := embeddedJSON("A field", t, layers)
 	if doc != rawjson.Missing {
-		refusal = c.countInJSON(&rawjson.Cursor{Text: string(doc)}, hint, layers+1)
+		rejected = c.countInJSON(&rawjson.Cursor{Text: string(doc)}, hint, layers+1)
 	}
 	if c.files == before && isDocument(t, hint) {
 		c.files++
 	}
-	return refusal
+	return rejected
 }
 
 // isDocument reports whether a string is an encoded file. A lax base64 decoder

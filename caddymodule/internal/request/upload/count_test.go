@@ -9,11 +9,13 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
-func documents(sent *http.Request, body []byte) (int, *Refusal) {
-	counts, refusal := CountFiles(sent, body, []string{""})
-	return counts[""], refusal
+func documents(sent *http.Request, body []byte) (int, *refusal.Refusal) {
+	counts, rejected := CountFiles(sent, body, []string{""})
+	return counts[""], rejected
 }
 
 type countCase struct {
@@ -63,13 +65,13 @@ func countCases(t testing.TB) []countCase {
 
 func TestCountFiles(t *testing.T) {
 	for _, c := range countCases(t) {
-		if got, refusal := documents(posted(c.header(), ""), []byte(c.body)); got != c.want || refusal != nil {
-			t.Errorf("%s: got %d, %+v; want %d", c.name, got, refusal, c.want)
+		if got, rejected := documents(posted(c.header(), ""), []byte(c.body)); got != c.want || rejected != nil {
+			t.Errorf("%s: got %d, %+v; want %d", c.name, got, rejected, c.want)
 		}
 	}
 	query := "lang=en&a=" + url.QueryEscape(b64(pngOf(t, 2, 2)))
-	if got, refusal := documents(posted(nil, query), pngOf(t, 2, 2)); got != 2 || refusal != nil {
-		t.Errorf("a file in the query: got %d, %+v", got, refusal)
+	if got, rejected := documents(posted(nil, query), pngOf(t, 2, 2)); got != 2 || rejected != nil {
+		t.Errorf("a file in the query: got %d, %+v", got, rejected)
 	}
 }
 
@@ -81,21 +83,21 @@ func TestCountFilesRefusesWhatCouldHideAFile(t *testing.T) {
 		layered = "[" + strconv.Quote(layered) + "]"
 	}
 	for _, c := range []checkCase{
-		{"a part after the end", message{multipartType, one + one}, Invalid, "after the closing"},
-		{"a part behind a lax boundary", parts(filePart("a", "x\r\n--frontier!\r\n\r\n"+png)), Invalid, "starts as one"},
-		{"parts behind a file's signature", message{multipartType, "%PDF-\r\n" + parts("\r\n"+png, "\r\n"+png).body}, Invalid, "malformed"},
-		{"an encoded part", parts("Content-Transfer-Encoding: base64\r\n" + textPart("a", png64)), Unsupported, "Encoding"},
-		{"nested multipart", parts("Content-Type: multipart/mixed; boundary=x\r\n" + textPart("a", "")), Unsupported, "itself multipart"},
-		{"a file that is also a form", message{formType, png + "&a=" + url.QueryEscape(png64)}, Invalid, "could be read as one"},
-		{"a file after a semicolon", message{formType, "a=1;b=" + url.QueryEscape(png64)}, Invalid, "semicolon"},
-		{"lax JSON typed as text", message{"text/plain", `[NaN,"` + png64 + `"]`}, Invalid, "not valid JSON"},
-		{"deep JSON text", parts(textPart("a", strings.Repeat("[", MaxDepth+1))), Invalid, "128 levels"},
-		{"too many layers of JSON text", message{jsonType, layered}, Invalid, "inside JSON text"},
-		{"too many files", message{jsonType, `{"b64":[` + strings.Repeat(`"c2hvcnQ=",`, MaxFields+1) + "1]}"}, Invalid, "10000 files"},
+		{"a part after the end", message{multipartType, one + one}, refusal.InvalidUpload, "after the closing"},
+		{"a part behind a lax boundary", parts(filePart("a", "x\r\n--frontier!\r\n\r\n"+png)), refusal.InvalidUpload, "starts as one"},
+		{"parts behind a file's signature", message{multipartType, "%PDF-\r\n" + parts("\r\n"+png, "\r\n"+png).body}, refusal.InvalidUpload, "malformed"},
+		{"an encoded part", parts("Content-Transfer-Encoding: base64\r\n" + textPart("a", png64)), refusal.UnsupportedType, "Encoding"},
+		{"nested multipart", parts("Content-Type: multipart/mixed; boundary=x\r\n" + textPart("a", "")), refusal.UnsupportedType, "itself multipart"},
+		{"a file that is also a form", message{formType, png + "&a=" + url.QueryEscape(png64)}, refusal.InvalidUpload, "could be read as one"},
+		{"a file after a semicolon", message{formType, "a=1;b=" + url.QueryEscape(png64)}, refusal.InvalidUpload, "semicolon"},
+		{"lax JSON typed as text", message{"text/plain", `[NaN,"` + png64 + `"]`}, refusal.InvalidUpload, "not valid JSON"},
+		{"deep JSON text", parts(textPart("a", strings.Repeat("[", MaxDepth+1))), refusal.InvalidUpload, "128 levels"},
+		{"too many layers of JSON text", message{jsonType, layered}, refusal.InvalidUpload, "inside JSON text"},
+		{"too many files", message{jsonType, `{"b64":[` + strings.Repeat(`"c2hvcnQ=",`, MaxFields+1) + "1]}"}, refusal.InvalidUpload, "10000 files"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			_, refusal := documents(posted(c.header(), ""), []byte(c.body))
-			expect(t, refusal, c.want, c.mention)
+			_, rejected := documents(posted(c.header(), ""), []byte(c.body))
+			expect(t, rejected, c.want, c.mention)
 		})
 	}
 }
@@ -108,11 +110,11 @@ func TestCountingAndRefusingMakeNoCopy(t *testing.T) {
 		sent, body := posted(m.header(), ""), []byte(m.body)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		files, refusal := documents(sent, body)
+		files, rejected := documents(sent, body)
 		expect(t, rules.Check(sent, body), accepted)
 		runtime.ReadMemStats(&after)
-		if heap := after.TotalAlloc - before.TotalAlloc; files != 1 || refusal != nil || heap > 1<<20 {
-			t.Errorf("%s: got %d, %+v with %d bytes of heap", name, files, refusal, heap)
+		if heap := after.TotalAlloc - before.TotalAlloc; files != 1 || rejected != nil || heap > 1<<20 {
+			t.Errorf("%s: got %d, %+v with %d bytes of heap", name, files, rejected, heap)
 		}
 	}
 }
@@ -127,17 +129,17 @@ func TestCountItems(t *testing.T) {
 		parts(textPart("sources", `[1,2]`)):                   2,
 		parts(filePart("sources", "a"), textPart("lang", "")): 1,
 	} {
-		got, refusal := CountFiles(posted(m.header(), ""), []byte(m.body), names)
-		if refusal != nil || !maps.Equal(got, map[string]int{"sources": want, "other": 0}) {
-			t.Errorf("%q: got %v, %+v; want %d", m.body, got, refusal, want)
+		got, rejected := CountFiles(posted(m.header(), ""), []byte(m.body), names)
+		if rejected != nil || !maps.Equal(got, map[string]int{"sources": want, "other": 0}) {
+			t.Errorf("%q: got %v, %+v; want %d", m.body, got, rejected, want)
 		}
 	}
-	_, refusal := CountFiles(posted(nil, ""), []byte(`{"sources":[NaN]}`), names)
-	expect(t, refusal, Invalid, "not valid JSON")
+	_, rejected := CountFiles(posted(nil, ""), []byte(`{"sources":[NaN]}`), names)
+	expect(t, rejected, refusal.InvalidUpload, "not valid JSON")
 }
 
 func TestLimitsOfOneAreSingular(t *testing.T) {
 	raw := carriers["raw"](pngOf(t, 2, 2))
-	expect(t, check(Rules{MaxSize: 1}, raw), TooLarge, "the limit is 1 byte.")
-	expect(t, check(Rules{MaxSide: 1}, raw), Invalid, "the limit is 1 pixel a side.")
+	expect(t, check(Rules{MaxSize: 1}, raw), refusal.TooLarge, "the limit is 1 byte.")
+	expect(t, check(Rules{MaxSide: 1}, raw), refusal.InvalidUpload, "the limit is 1 pixel a side.")
 }

@@ -9,6 +9,9 @@ import (
 	"slices"
 
 	"golang.org/x/image/webp"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 // file is the content of one upload.
@@ -86,13 +89,13 @@ type fileChecker struct {
 }
 
 // check applies the rules to one file. subject starts the sentence of a refusal.
-func (c *fileChecker) check(subject string, f file) *Refusal {
+func (c *fileChecker) check(subject string, f file) *refusal.Refusal {
 	c.files++
 	if c.files > MaxFields {
 		return tooManyFiles()
 	}
 	if limit := c.rules.MaxSize; limit > 0 && f.Size() > limit {
-		return refuse(TooLarge, "%s is a file of %d bytes; the limit is %s.", subject, f.Size(), counted(limit, "byte"))
+		return refusal.New(refusal.TooLarge, "%s is a file of %d bytes; the limit is %s.", subject, f.Size(), words.Count(limit, "byte"))
 	}
 	var head [signatureBytes]byte
 	n, _ := io.ReadFull(f.From(0), head[:]) // a shorter file is judged by what there is
@@ -104,7 +107,7 @@ func (c *fileChecker) check(subject string, f file) *Refusal {
 		} else if kind == unknown {
 			what = "a file of unknown type"
 		}
-		return refuse(Unsupported, "%s is %s; the accepted types are %s.", subject, what, listTypes(accepted))
+		return refusal.New(refusal.UnsupportedType, "%s is %s; the accepted types are %s.", subject, what, listTypes(accepted))
 	}
 	if c.rules.MaxSide > 0 {
 		return c.checkSides(subject, kind, f)
@@ -112,12 +115,12 @@ func (c *fileChecker) check(subject string, f file) *Refusal {
 	return nil
 }
 
-func tooManyFiles() *Refusal {
-	return refuse(Invalid, "The body has more than %d files, which is the limit.", MaxFields)
+func tooManyFiles() *refusal.Refusal {
+	return refusal.New(refusal.InvalidUpload, "The body has more than %d files, which is the limit.", MaxFields)
 }
 
 // checkSides reads an image's size from its header, without decoding any pixels.
-func (c *fileChecker) checkSides(subject string, kind Type, f file) *Refusal {
+func (c *fileChecker) checkSides(subject string, kind Type, f file) *refusal.Refusal {
 	var size image.Config
 	var err error
 	switch kind {
@@ -135,11 +138,11 @@ func (c *fileChecker) checkSides(subject string, kind Type, f file) *Refusal {
 	limit := c.rules.MaxSide
 	switch {
 	case c.pages > MaxPages:
-		return refuse(Invalid, "%s takes the body past %d TIFF pages, which is the limit.", subject, MaxPages)
+		return refusal.New(refusal.InvalidUpload, "%s takes the body past %d TIFF pages, which is the limit.", subject, MaxPages)
 	case err != nil || size.Width <= 0 || size.Height <= 0:
-		return refuse(Invalid, "%s is a %s file whose header gives no readable size; the limit is %s a side.", subject, kind, counted(limit, "pixel"))
+		return refusal.New(refusal.InvalidUpload, "%s is a %s file whose header gives no readable size; the limit is %s a side.", subject, kind, words.Count(limit, "pixel"))
 	case max(size.Width, size.Height) > limit:
-		return refuse(Invalid, "%s is an image of %d x %d pixels; the limit is %s a side.", subject, size.Width, size.Height, counted(limit, "pixel"))
+		return refusal.New(refusal.InvalidUpload, "%s is an image of %d x %d pixels; the limit is %s a side.", subject, size.Width, size.Height, words.Count(limit, "pixel"))
 	}
 	return nil
 }

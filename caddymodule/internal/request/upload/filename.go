@@ -4,6 +4,8 @@ import (
 	"mime"
 	"regexp"
 	"strings"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 var (
@@ -14,7 +16,7 @@ var (
 )
 
 // checkPlainName refuses a part whose file name could lead out of a directory.
-func checkPlainName(f field) *Refusal {
+func checkPlainName(f field) *refusal.Refusal {
 	// A header can give the name in several ways, and parsers differ on which one
 	// wins. So all of the header from the first file name on has to be harmless.
 	at := filenameParameter.FindStringIndex(f.disposition)
@@ -26,7 +28,7 @@ func checkPlainName(f field) *Refusal {
 	spellings := []string{names, "=" + params["filename"]}
 	if extended := extendedName.FindAllStringSubmatch(names, 2); extended != nil {
 		if len(extended) > 1 || !asciiCompatible(extended[0][1]) {
-			return refuse(Invalid, "%s has an encoded file name that is not accepted. Send one filename*, in UTF-8.", describe(f.name))
+			return refusal.New(refusal.InvalidUpload, "%s has an encoded file name that is not accepted. Send one filename*, in UTF-8.", describe(f.name))
 		}
 		spellings = append(spellings, text{[]byte(names), formEscapes}.String())
 	}
@@ -36,7 +38,7 @@ func checkPlainName(f field) *Refusal {
 	}
 	for _, spelling := range spellings {
 		if strings.ContainsAny(spelling, `/\`) || specialName.MatchString(spelling) {
-			return refuse(Invalid, `%s has a path for a file name. Send a name that has no / or \ and is not only dots.`, describe(f.name))
+			return refusal.New(refusal.InvalidUpload, `%s has a path for a file name. Send a name that has no / or \ and is not only dots.`, describe(f.name))
 		}
 	}
 	return nil

@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 const (
@@ -138,15 +140,16 @@ func padded(content []byte, size int) []byte {
 	return out
 }
 
-const accepted Problem = 0
+// accepted stands for no refusal. It is a cause that this package never gives.
+const accepted refusal.Cause = 0
 
-func expect(t *testing.T, got *Refusal, want Problem, mentions ...string) {
+func expect(t *testing.T, got *refusal.Refusal, want refusal.Cause, mentions ...string) {
 	t.Helper()
 	if got == nil {
-		got = &Refusal{}
+		got = &refusal.Refusal{}
 	}
-	if got.Problem != want {
-		t.Fatalf("got problem %d (%s), want %d", got.Problem, got.Detail, want)
+	if got.Cause != want {
+		t.Fatalf("got problem %d (%s), want %d", got.Cause, got.Detail, want)
 	}
 	for _, m := range mentions {
 		if !strings.Contains(got.Detail, m) {
@@ -163,4 +166,6 @@ var editRules = Rules{
 	MaxItems: map[string]int{"replacements": 20},
 }
 
-func check(r Rules, m message) *Refusal { return r.Check(posted(m.header(), ""), []byte(m.body)) }
+func check(r Rules, m message) *refusal.Refusal {
+	return r.Check(posted(m.header(), ""), []byte(m.body))
+}

@@ -29,7 +29,7 @@ func FuzzCheck(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, contentType, body string) {
-		if r := check(editRules, message{contentType, body}); r != nil && (r.Problem == accepted || r.Detail == "" || len(r.Detail) > 512) {
+		if r := check(editRules, message{contentType, body}); r != nil && (r.Cause == accepted || r.Detail == "" || len(r.Detail) > 512) {
 			t.Fatalf("unusable refusal %+v", r)
 		}
 	})
@@ -66,9 +66,9 @@ func FuzzTakeCallback(f *testing.F) {
 		f.Add(c.contentType, c.body)
 	}
 	f.Fuzz(func(t *testing.T, contentType, body string) {
-		_, pieces, refusal := TakeCallback(message{contentType, body}.header(), []byte(body))
+		_, pieces, rejected := TakeCallback(message{contentType, body}.header(), []byte(body))
 		want, readable := backendFields(contentType, body)
-		if refusal != nil || !readable {
+		if rejected != nil || !readable {
 			return
 		}
 		if contentType == formType && !opensForm([]byte(body)) {

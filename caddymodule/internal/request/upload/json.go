@@ -6,13 +6,14 @@ import (
 	"strings"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 var byteOrderMark = []byte("\xef\xbb\xbf")
 
 // parseJSON returns the value in doc, which must be standard JSON. subject
 // starts the sentence of a refusal.
-func parseJSON(subject string, doc []byte) (rawjson.Value, *Refusal) {
+func parseJSON(subject string, doc []byte) (rawjson.Value, *refusal.Refusal) {
 	value, syntax := rawjson.Parse(rawjson.View(doc), MaxDepth)
 	switch syntax {
 	case rawjson.Standard:
@@ -23,25 +24,25 @@ func parseJSON(subject string, doc []byte) (rawjson.Value, *Refusal) {
 	return rawjson.Missing, notJSON(subject)
 }
 
-func tooDeep(subject string) *Refusal {
-	return refuse(Invalid, "%s is nested more than %d levels deep, which is the limit.", subject, MaxDepth)
+func tooDeep(subject string) *refusal.Refusal {
+	return refusal.New(refusal.InvalidUpload, "%s is nested more than %d levels deep, which is the limit.", subject, MaxDepth)
 }
 
-func notJSON(subject string) *Refusal {
-	return refuse(Invalid, "%s is not valid JSON in UTF-8.", subject)
+func notJSON(subject string) *refusal.Refusal {
+	return refusal.New(refusal.InvalidUpload, "%s is not valid JSON in UTF-8.", subject)
 }
 
 // embeddedJSON returns the array or object that a string holds as JSON text, or
 // Missing if it holds something else. It refuses text that is beyond our limits.
 // layers is the number of strings that this one lies inside.
-func embeddedJSON(subject string, t text, layers int) (rawjson.Value, *Refusal) {
+func embeddedJSON(subject string, t text, layers int) (rawjson.Value, *refusal.Refusal) {
 	if !t.opensContainer() {
 		return rawjson.Missing, nil
 	}
 	doc := rawjson.View(t.raw)
 	if t.escapes != noEscapes {
 		if len(doc) > maxEscapedJSON {
-			return rawjson.Missing, refuse(TooLarge, "%s is %d bytes of escaped JSON text; the limit is %d bytes. Send a JSON or multipart body instead.", subject, len(doc), maxEscapedJSON)
+			return rawjson.Missing, refusal.New(refusal.TooLarge, "%s is %d bytes of escaped JSON text; the limit is %d bytes. Send a JSON or multipart body instead.", subject, len(doc), maxEscapedJSON)
 		}
 		doc = t.String()
 	}
@@ -50,7 +51,7 @@ func embeddedJSON(subject string, t text, layers int) (rawjson.Value, *Refusal) 
 	case syntax == rawjson.TooDeep:
 		return rawjson.Missing, tooDeep(subject)
 	case value != rawjson.Missing && layers >= maxJSONLayers:
-		return rawjson.Missing, refuse(Invalid, "%s has JSON text inside JSON text more than %d times over, which is the limit.", subject, maxJSONLayers)
+		return rawjson.Missing, refusal.New(refusal.InvalidUpload, "%s has JSON text inside JSON text more than %d times over, which is the limit.", subject, maxJSONLayers)
 	}
 	return value, nil
 }
@@ -119,19 +120,19 @@ func (v jsonValue) empty() bool {
 
 // eachValue visits every value of a valid document, each after those inside it,
 // until one is refused.
-func eachValue(doc string, visit func(jsonValue) *Refusal) *Refusal {
+func eachValue(doc string, visit func(jsonValue) *refusal.Refusal) *refusal.Refusal {
 	cursor := &rawjson.Cursor{Text: doc, At: len(doc) - len(strings.TrimLeft(doc, "\uFEFF \t\r\n"))}
 	return visitValue(cursor, jsonValue{path: make(jsonPath, 0, MaxDepth), start: cursor.At}, visit)
 }
 
 // visitValue completes v, whose path and start are set, from the cursor's next value.
-func visitValue(cursor *rawjson.Cursor, v jsonValue, visit func(jsonValue) *Refusal) *Refusal {
+func visitValue(cursor *rawjson.Cursor, v jsonValue, visit func(jsonValue) *refusal.Refusal) *refusal.Refusal {
 	opening := cursor.At
 	if cursor.AtContainer() {
 		for key, start := range cursor.Enter() {
 			child := jsonValue{path: append(v.path, jsonStep{key, v.items}), start: start}
-			if refusal := visitValue(cursor, child, visit); refusal != nil {
-				return refusal
+			if rejected := visitValue(cursor, child, visit); rejected != nil {
+				return rejected
 			}
 			v.items++
 		}

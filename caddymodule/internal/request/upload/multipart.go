@@ -8,11 +8,13 @@ import (
 	"net/textproto"
 	"regexp"
 	"strings"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 // eachPart visits the parts of a multipart body. mime/multipart does not fit: it
 // copies the content and does not tell where in the body a part lies.
-func eachPart(body []byte, boundary string, visit func(field) *Refusal) *Refusal {
+func eachPart(body []byte, boundary string, visit func(field) *refusal.Refusal) *refusal.Refusal {
 	if boundary == "" || len(boundary) > maxBoundary {
 		return malformed("its Content-Type needs a boundary of 1 to %d characters", maxBoundary)
 	}
@@ -26,19 +28,19 @@ func eachPart(body []byte, boundary string, visit func(field) *Refusal) *Refusal
 	}
 	for count := 1; !open.last; count++ {
 		if count > MaxFields {
-			return refuse(Invalid, "The form has more than %d parts, which is the limit.", MaxFields)
+			return refusal.New(refusal.InvalidUpload, "The form has more than %d parts, which is the limit.", MaxFields)
 		}
 		next, ok := s.next(open.end)
 		if !ok {
 			return malformed("it ends before its closing boundary")
 		}
-		f, refusal := s.part(body[open.end:next.start-len(s.newline)], count)
-		if refusal != nil {
-			return refusal
+		f, rejected := s.part(body[open.end:next.start-len(s.newline)], count)
+		if rejected != nil {
+			return rejected
 		}
 		f.start, f.end = open.start, next.start
-		if refusal := visit(f); refusal != nil {
-			return refusal
+		if rejected := visit(f); rejected != nil {
+			return rejected
 		}
 		open = next
 	}
@@ -48,8 +50,8 @@ func eachPart(body []byte, boundary string, visit func(field) *Refusal) *Refusal
 	return nil
 }
 
-func malformed(format string, args ...any) *Refusal {
-	return refuse(Invalid, "The multipart body is malformed: "+format+".", args...)
+func malformed(format string, args ...any) *refusal.Refusal {
+	return refusal.New(refusal.InvalidUpload, "The multipart body is malformed: "+format+".", args...)
 }
 
 // delimiter is a boundary line, from its dashes to the start of the next line.
@@ -110,7 +112,7 @@ var (
 
 // part reads what lies between two boundary lines. Wherever multipart parsers
 // are known to differ, it refuses rather than pick a side.
-func (s *splitter) part(raw []byte, number int) (field, *Refusal) {
+func (s *splitter) part(raw []byte, number int) (field, *refusal.Refusal) {
 	// Lax parsers start a part at a boundary in mid-line, or with other line ends.
 	if _, after, found := bytes.Cut(raw, s.dashes); found && hasDisposition(after) {
 		return field{}, malformed("part %d holds the boundary", number)
@@ -136,12 +138,12 @@ func (s *splitter) part(raw []byte, number int) (field, *Refusal) {
 	f.labelledFile = filenameParameter.MatchString(disposition) || media != "" && media != "text/plain" && !isJSONType(media)
 	switch {
 	case strings.HasPrefix(media, "multipart/"):
-		return f, refuse(Unsupported, "%s is itself multipart. Send each file as a part of its own.", describe(f.name))
+		return f, refusal.New(refusal.UnsupportedType, "%s is itself multipart. Send each file as a part of its own.", describe(f.name))
 	case !onlyValues(header, "Content-Transfer-Encoding", "binary", "8bit", "7bit"),
 		!onlyValues(header, "Content-Encoding", "identity"):
-		f.encoded = refuse(Unsupported, "%s has a Content-Transfer-Encoding or Content-Encoding. Send its bytes as they are.", describe(f.name))
+		f.encoded = refusal.New(refusal.UnsupportedType, "%s has a Content-Transfer-Encoding or Content-Encoding. Send its bytes as they are.", describe(f.name))
 	case !f.attached && !asciiCompatible(params["charset"]) && typeOf(content) == unknown:
-		f.encoded = refuse(Unsupported, "%s is in a charset that is not accepted. Send UTF-8.", describe(f.name))
+		f.encoded = refusal.New(refusal.UnsupportedType, "%s is in a charset that is not accepted. Send UTF-8.", describe(f.name))
 	}
 	return f, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 // Refused is a field that a request must not give, or only with certain values.
@@ -41,19 +42,19 @@ func (r Refused) Validate() error {
 }
 
 // refusal is the answer to a request that gives the field.
-func (r Refused) refusal() *Refusal {
+func (r Refused) refusal() *refusal.Refusal {
 	object, isMembers := strings.CutSuffix(r.Field, anyMember)
 	if len(r.Unless) == 0 {
-		return refuse(Invalid, "Field %q is not allowed here. Leave it out.", object)
+		return refusal.New(refusal.InvalidUpload, "Field %q is not allowed here. Leave it out.", object)
 	}
 	quoted := make([]string, len(r.Unless))
 	for i, value := range r.Unless {
 		quoted[i] = strconv.Quote(value)
 	}
 	if isMembers {
-		return refuse(Invalid, "Field %q may have no member here but %s.", object, english.WordSeries(quoted, "and"))
+		return refusal.New(refusal.InvalidUpload, "Field %q may have no member here but %s.", object, english.WordSeries(quoted, "and"))
 	}
-	return refuse(Invalid, "Field %q must be %s here, or be left out.", r.Field, english.WordSeries(quoted, "or"))
+	return refusal.New(refusal.InvalidUpload, "Field %q must be %s here, or be left out.", r.Field, english.WordSeries(quoted, "or"))
 }
 
 // search looks through a request for one refused field. Its methods take the
@@ -73,17 +74,17 @@ func newSearch(r Refused) search {
 	return search{Refused: r, words: wordsOf(r.Field), values: r.Unless}
 }
 
-func (s search) in(req request) *Refusal {
-	if refusal := req.hiddenField(s.refusesPair); refusal != nil || len(req.body) == 0 {
-		return refusal
+func (s search) in(req request) *refusal.Refusal {
+	if rejected := req.hiddenField(s.refusesPair); rejected != nil || len(req.body) == 0 {
+		return rejected
 	}
 	switch req.layout {
 	case rawFile:
 		return nil
 	case jsonText:
-		doc, refusal := parseJSON("The body", req.body)
-		if refusal != nil {
-			return refusal
+		doc, rejected := parseJSON("The body", req.body)
+		if rejected != nil {
+			return rejected
 		}
 		return s.inJSON(&rawjson.Cursor{Text: string(doc)}, s.words, 0)
 	}
@@ -98,7 +99,7 @@ func (s search) refusesPair(name string, value text) bool {
 // whether the x is a level of nesting.
 var textAfterBracket = regexp.MustCompile(`\][^.\[]`)
 
-func (s search) inField(f field) *Refusal {
+func (s search) inField(f field) *refusal.Refusal {
 	if f.encoded != nil {
 		return f.encoded
 	}
@@ -117,16 +118,16 @@ func (s search) inField(f field) *Refusal {
 		return nil
 	}
 	// Many backends take all their options as JSON text, in a field of any name.
-	doc, refusal := embeddedJSON(describe(f.name), f.value, 0)
+	doc, rejected := embeddedJSON(describe(f.name), f.value, 0)
 	if doc == rawjson.Missing {
-		return refusal
+		return rejected
 	}
 	return s.inJSON(&rawjson.Cursor{Text: string(doc)}, s.words, 1)
 }
 
 // inMember judges a form field that lies the given number of levels inside the
 // refused one, as "target[url]" lies one level inside "target".
-func (s search) inMember(f field, levels int) *Refusal {
+func (s search) inMember(f field, levels int) *refusal.Refusal {
 	isNamed := func(member string) bool {
 		return strings.HasSuffix(f.name, "."+member) || strings.HasSuffix(f.name, "["+member+"]")
 	}
@@ -145,7 +146,7 @@ func follow(wanted, name []string) (left []string, related bool) {
 
 // inJSON searches the cursor's next value. layers is the number of strings that
 // the JSON text lies inside.
-func (s search) inJSON(cursor *rawjson.Cursor, wanted []string, layers int) *Refusal {
+func (s search) inJSON(cursor *rawjson.Cursor, wanted []string, layers int) *refusal.Refusal {
 	if !cursor.AtContainer() {
 		return s.inScalar(cursor.Take(), wanted, layers)
 	}
@@ -165,15 +166,15 @@ func (s search) inJSON(cursor *rawjson.Cursor, wanted []string, layers int) *Ref
 		case len(words) > len(wanted):
 			return s.refusal()
 		default:
-			if refusal := s.inJSON(cursor, left, layers); refusal != nil {
-				return refusal
+			if rejected := s.inJSON(cursor, left, layers); rejected != nil {
+				return rejected
 			}
 		}
 	}
 	return nil
 }
 
-func (s search) inScalar(value rawjson.Value, wanted []string, layers int) *Refusal {
+func (s search) inScalar(value rawjson.Value, wanted []string, layers int) *refusal.Refusal {
 	switch {
 	case value.IsString():
 		return s.inText(textOf(value), wanted, layers)
@@ -183,21 +184,21 @@ func (s search) inScalar(value rawjson.Value, wanted []string, layers int) *Refu
 	return s.refusal()
 }
 
-func (s search) inText(t text, wanted []string, layers int) *Refusal {
+func (s search) inText(t text, wanted []string, layers int) *refusal.Refusal {
 	if len(t.raw) == 0 || len(wanted) == 0 && slices.ContainsFunc(s.values, t.equals) {
 		return nil
 	}
-	doc, refusal := embeddedJSON(describe(s.Field), t, layers)
+	doc, rejected := embeddedJSON(describe(s.Field), t, layers)
 	switch {
 	case doc != rawjson.Missing:
 		return s.inJSON(&rawjson.Cursor{Text: string(doc)}, wanted, layers+1)
-	case refusal != nil:
-		return refusal
+	case rejected != nil:
+		return rejected
 	case len(wanted) == 0:
 		return s.refusal()
 	case len(wanted) < len(s.words) && t.opensContainer():
 		// A parser that allows more than JSON, or detects UTF-16, could find the field.
-		return refuse(Invalid, "The text in which field %q would lie is not valid JSON in UTF-8.", s.Field)
+		return refusal.New(refusal.InvalidUpload, "The text in which field %q would lie is not valid JSON in UTF-8.", s.Field)
 	}
 	return nil
 }

@@ -13,8 +13,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-
-	"github.com/dustin/go-humanize/english"
 )
 
 // Bounds on the shape of a body, whatever the rules say.
@@ -118,31 +116,4 @@ func (r Rules) BodyLimit() int64 {
 
 func (r Rules) checksFiles() bool {
 	return r.MaxSize > 0 || len(r.Types) > 0 || r.MaxSide > 0
-}
-
-// Problem is the kind of a refusal.
-type Problem uint8
-
-// The kinds of refusal, with the HTTP status that each stands for.
-const (
-	TooLarge    Problem = iota + 1 // 413
-	Unsupported                    // 415
-	Invalid                        // 422
-)
-
-// Refusal says why a body is not accepted.
-type Refusal struct {
-	Problem Problem
-	// Detail is a sentence for the client. It names the field, its size, type or
-	// count, and the limit. It never quotes a field's value.
-	Detail string
-}
-
-// counted returns a number with its unit, as in "1 byte" and "2 bytes".
-func counted[N int | int64](n N, unit string) string {
-	return fmt.Sprintf("%d %s", n, english.PluralWord(int(min(n, 2)), unit, ""))
-}
-
-func refuse(p Problem, format string, args ...any) *Refusal {
-	return &Refusal{Problem: p, Detail: fmt.Sprintf(format, args...)}
 }

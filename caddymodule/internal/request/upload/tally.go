@@ -2,6 +2,8 @@ package upload
 
 import (
 	"strings"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 // source counts the values given for one of the names in [Rules.OneOf].
@@ -25,7 +27,7 @@ func (s *source) holdsFile(t text) bool {
 }
 
 // exactlyOne refuses a request that gives no source, or more than one.
-func exactlyOne(sources []*source, bodyIsFile bool) *Refusal {
+func exactlyOne(sources []*source, bodyIsFile bool) *refusal.Refusal {
 	var all, given []string
 	if bodyIsFile {
 		given = append(given, "a file as its body")
@@ -33,7 +35,7 @@ func exactlyOne(sources []*source, bodyIsFile bool) *Refusal {
 	for _, s := range sources {
 		all = append(all, s.name.written)
 		if s.whole > 1 && !s.repeatable {
-			return refuse(Invalid, "%s is given %d times; the limit is once.", describe(s.name.written), s.whole)
+			return refusal.New(refusal.InvalidUpload, "%s is given %d times; the limit is once.", describe(s.name.written), s.whole)
 		}
 		if s.whole > 0 || s.inParts {
 			given = append(given, s.name.written)
@@ -43,9 +45,9 @@ func exactlyOne(sources []*source, bodyIsFile bool) *Refusal {
 	case len(sources) == 0 || len(given) == 1:
 		return nil
 	case len(given) == 0:
-		return refuse(Invalid, "The request gives none of %s; exactly one is required.", strings.Join(all, ", "))
+		return refusal.New(refusal.InvalidUpload, "The request gives none of %s; exactly one is required.", strings.Join(all, ", "))
 	}
-	return refuse(Invalid, "The request gives %s; exactly one of %s is allowed.", strings.Join(given, " and "), strings.Join(all, ", "))
+	return refusal.New(refusal.InvalidUpload, "The request gives %s; exactly one of %s is allowed.", strings.Join(given, " and "), strings.Join(all, ", "))
 }
 
 // list counts the items of one of the names in [Rules.MaxItems]. Forms spell a
@@ -85,9 +87,9 @@ func (l *list) count() int {
 	return l.items + len(l.indexes) + rows
 }
 
-func (l *list) checkLimit() *Refusal {
+func (l *list) checkLimit() *refusal.Refusal {
 	if n := l.count(); n > l.limit {
-		return refuse(Invalid, "%s has %d items; the limit is %d.", describe(l.name.written), n, l.limit)
+		return refusal.New(refusal.InvalidUpload, "%s has %d items; the limit is %d.", describe(l.name.written), n, l.limit)
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"regexp"
 	"unicode/utf8"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
 var formOpening = regexp.MustCompile(`^[\pL\pN_.%+\[\]$*~:-]*[=&]`)
@@ -15,21 +17,21 @@ func opensForm(body []byte) bool {
 }
 
 // eachPair visits the fields of a urlencoded body.
-func eachPair(body []byte, visit func(field) *Refusal) *Refusal {
+func eachPair(body []byte, visit func(field) *refusal.Refusal) *refusal.Refusal {
 	next, count := 0, 0
 	for pair := range bytes.SplitSeq(body, []byte("&")) {
 		start := next
 		next += len(pair) + 1
 		count++
 		if count > MaxFields {
-			return refuse(Invalid, "The form has more than %d fields, which is the limit.", MaxFields)
+			return refusal.New(refusal.InvalidUpload, "The form has more than %d fields, which is the limit.", MaxFields)
 		}
 		if len(pair) == 0 {
 			continue
 		}
 		name, value, _ := bytes.Cut(pair, []byte("="))
 		if len(name) > maxNameBytes {
-			return refuse(Invalid, "A field's name is %d bytes long; the limit is %d.", len(name), maxNameBytes)
+			return refusal.New(refusal.InvalidUpload, "A field's name is %d bytes long; the limit is %d.", len(name), maxNameBytes)
 		}
 		f := field{
 			name:  text{name, formEscapes}.String(),
@@ -37,8 +39,8 @@ func eachPair(body []byte, visit func(field) *Refusal) *Refusal {
 			start: start,
 			end:   start + len(pair),
 		}
-		if refusal := visit(f); refusal != nil {
-			return refusal
+		if rejected := visit(f); rejected != nil {
+			return rejected
 		}
 	}
 	return nil
@@ -48,12 +50,12 @@ func eachPair(body []byte, visit func(field) *Refusal) *Refusal {
 // would miss, if that field matters. There are two ways to hide one. JSON or a
 // file may come under a form's Content-Type, so that the backend splits it into
 // fields. Or the field follows a semicolon, which older parsers take for an &.
-func (r request) hiddenField(matters func(name string, value text) bool) *Refusal {
+func (r request) hiddenField(matters func(name string, value text) bool) *refusal.Refusal {
 	switch {
 	case r.alsoForm && r.hasPair(matters):
-		return refuse(Invalid, "The body is not a form, yet it could be read as one. Send the Content-Type that fits it.")
+		return refusal.New(refusal.InvalidUpload, "The body is not a form, yet it could be read as one. Send the Content-Type that fits it.")
 	case r.layout == urlencodedForm && r.hasPairAfterSemicolon(matters):
-		return refuse(Invalid, "The form or query has a field after a semicolon. Separate fields with & and write a semicolon as %%3B.")
+		return refusal.New(refusal.InvalidUpload, "The form or query has a field after a semicolon. Separate fields with & and write a semicolon as %%3B.")
 	}
 	return nil
 }

@@ -14,10 +14,23 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
 
+// defaultCost is what a success costs under a rule with no cost expression.
+const defaultCost = 1
+
 // Judge returns the verdict on a. A compressed body is expanded in space, up to
 // maxSize bytes, for the length of the call. The error reports a failure of
 // ours, such as spool.ErrFull; whatever is wrong with the answer is a verdict.
 func (r *Rule) Judge(a Answer, space *spool.Space, maxSize int64) (Verdict, error) {
+	if *r == *defaultRule && a.is2xx() && a.hasBody() {
+		// Most requests come this way. With no CEL to refer to it, the reading needs no allocation.
+		rd := reading{answer: a, space: space, maxSize: maxSize}
+		defer rd.close()
+		v := judgeByDefault(&rd)
+		if v.Outcome == Success {
+			v.Cost = defaultCost
+		}
+		return v, rd.err
+	}
 	return r.judge(&reading{answer: a, space: space, maxSize: maxSize})
 }
 
@@ -30,7 +43,7 @@ func (r *Rule) Explain(a Answer, space *spool.Space, maxSize int64) (Verdict, []
 }
 
 func (r *Rule) judge(rd *reading) (Verdict, error) {
-	if rd.answer.Body == nil || rd.answer.Body.Len() == 0 {
+	if !rd.answer.hasBody() {
 		return withoutBody(rd.answer), nil
 	}
 	defer rd.close()
@@ -142,7 +155,7 @@ func (r *Rule) judgeFailure(rd *reading, notSuccess Verdict) Verdict {
 
 func (r *Rule) judgeCost(rd *reading) Verdict {
 	if r.cost == nil {
-		return Verdict{Outcome: Success, Cost: 1}
+		return Verdict{Outcome: Success, Cost: defaultCost}
 	}
 	value, problem := r.cost.evaluate(rd, "cost")
 	if value == nil {

@@ -8,8 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/dustin/go-humanize/english"
-
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
@@ -53,7 +52,7 @@ func (rd *reading) content() ([]byte, bool) {
 
 func (rd *reading) open() ([]byte, Verdict, error) {
 	if rd.answer.Body.Len() > rd.maxSize {
-		return nil, unreadable("the body is over the limit of %s", inBytes(rd.maxSize)), nil
+		return nil, unreadable("the body is over the limit of %s", words.Count(rd.maxSize, "byte")), nil
 	}
 	body, err := rd.answer.Body.Bytes()
 	if err != nil {
@@ -82,17 +81,13 @@ func (rd *reading) undecodable(name coding, err error) (Verdict, error) {
 	case errors.Is(err, spool.ErrFull):
 		return Verdict{}, err
 	case errors.Is(err, spool.ErrTooLarge):
-		return unreadable("the body decompresses to more than the limit of %s", inBytes(rd.maxSize)), nil
+		return unreadable("the body decompresses to more than the limit of %s", words.Count(rd.maxSize, "byte")), nil
 	case errors.Is(err, errUnknownCoding):
 		return unreadable("the body's Content-Encoding, %.40q, is not one of gzip, deflate and zstd", name), nil
 	case errors.Is(err, errWindowTooLarge):
 		return unreadable("the body's zstd window is over the limit of %d bytes", maxZstdWindow), nil
 	}
 	return Verdict{Outcome: CutOff, Cause: "the body's " + string(name) + " stream is truncated or corrupt"}, nil
-}
-
-func inBytes(n int64) string {
-	return strconv.FormatInt(n, 10) + " " + english.PluralWord(int(min(n, 2)), "byte", "")
 }
 
 // document returns the body as JSON, or false with problem or err set. NaN and

@@ -11,7 +11,6 @@ import (
 // Spec is a rule as the operator writes it. The zero Spec is the default rule:
 // the body is JSON whose top-level success is true, and it costs 1.
 type Spec struct {
-	Preset Preset `json:"preset,omitempty"`
 	// Success is a CEL expression that holds for an answer that is to be charged.
 	Success string `json:"success,omitempty"`
 	// Failure is a CEL expression that holds for an answer that is delivered free.
@@ -31,11 +30,6 @@ type Rule struct {
 
 // Compile checks spec and returns its rule.
 func Compile(spec Spec) (*Rule, error) {
-	preset, err := spec.Preset.Spec()
-	if err != nil {
-		return nil, err
-	}
-	spec.Success, spec.Cost = cmp.Or(spec.Success, preset.Success), cmp.Or(spec.Cost, preset.Cost)
 	success, err := compileCondition(spec.Success)
 	if err != nil {
 		return nil, fmt.Errorf("success: %w", err)

@@ -31,7 +31,8 @@ type Answer struct {
 // documents, and under a field's name the number of items in that field.
 type FileCounts map[string]int
 
-func (a Answer) is2xx() bool { return a.Status >= 200 && a.Status <= 299 }
+func (a Answer) hasBody() bool { return a.Body != nil && a.Body.Len() > 0 }
+func (a Answer) is2xx() bool   { return a.Status >= 200 && a.Status <= 299 }
 
 // Outcome is the kind of a verdict. Only Success is charged. The zero value is
 // none of them, so the empty verdict that comes with an error is never charged.
