@@ -679,12 +679,17 @@ components:
         success: {$ref: "#/components/schemas/Success"}
         data:
           type: object
-          required: [url, thresholds, plan_thresholds, secret]
+          required: [url, thresholds, plan_thresholds, secret, old_secrets_expire_at]
           properties:
             url: {type: string, nullable: true}
             thresholds: {type: array, maxItems: 10, items: {$ref: "#/components/schemas/Threshold"}}
             plan_thresholds: {type: array, maxItems: 10, items: {$ref: "#/components/schemas/Threshold"}}
             secret: {type: string, pattern: "^whsec_", description: Signs the account's alerts and job callbacks.}
+            old_secrets_expire_at:
+              type: string
+              format: date-time
+              nullable: true
+              description: When the last secret that a rotation has replaced stops signing; null if none signs.
 
     NotificationsChange:
       type: object
@@ -698,9 +703,17 @@ components:
             oneOf:
               - $ref: "#/components/schemas/Threshold"
               - {type: integer, minimum: 1}
-        rotate_secret: {type: boolean}
+        rotate_secret:
+          type: boolean
+          description: >-
+            Makes a new secret. The one that it replaces goes on signing for 24 hours, so `webhook-signature` then
+            holds several signatures, separated by spaces. At most 10 replaced secrets sign: the oldest and the nine newest.
+        end_old_secrets:
+          type: boolean
+          description: Stops every replaced secret from signing, the one that this request replaces included.
         plan_thresholds: {type: array, items: {type: string}, description: Ignored.}
         secret: {type: string, description: Ignored.}
+        old_secrets_expire_at: {type: string, nullable: true, description: Ignored.}
 
     Account:
       type: object

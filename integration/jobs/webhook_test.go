@@ -132,7 +132,7 @@ func TestNotificationSettingsChangeOnlyWhatIsNamed(t *testing.T) {
 	rig.Equal(t, "after rotating", settings()+u.secret(), set+rotated)
 	accepted(t, u.withCallback("/edits", hooks.URL+"/job"))
 	got := hooks.await(t, 1, to("/job"))[0]
-	rig.Equal(t, "signed by the new secret and by the old", [2]bool{got.signedBy(t, rotated), got.signedBy(t, secrets[0])}, [2]bool{true, false})
+	rig.Equal(t, "signed by the new secret and by the old", [2]bool{got.signedBy(t, rotated), got.signedBy(t, secrets[0])}, [2]bool{true, true})
 
 	expect(t, u.configure(`{"url":null,"thresholds":[]}`), 200, "")
 	rig.Equal(t, "after clearing", settings(), `[null,[],["8","100%"]]`)

@@ -87,11 +87,16 @@ func TestE2EACustomerSetsAlertsAndRotatesTheSecret(t *testing.T) {
 	rig.Equal(t, "the secret after the dialog's default", stored("secret"), secret)
 	b.press(kb.Enter, kb.Tab, kb.Enter)
 	b.see("#secret-result", "Rotated")
+	b.see("#old-secret", "The old secret still works until")
 	b.see("#secret", stored("secret"))
 	lacks(t, "the new secret", stored("secret"), secret)
 
 	b.signIn(n.URL+"/usage", key)
-	b.see("#alerts", "Signing secret ••••")
+	b.see("#alerts", "Signing secret ••••", "The old secret still works until")
+	b.click("#end-old")
+	b.see("#secret-result", "Ended")
+	rig.Equal(t, "the old secret's expiry", stored("old_secrets_expire_at"), "")
+	rig.Equal(t, "its note is hidden", evaluate[bool](b, `document.querySelector("#old-secret").hidden`), true)
 	rig.Equal(t, "the fields", evaluate[string](b, `[...document.querySelectorAll("#alerts input")].map(e => e.value).join(" ")`), hook+" 50%, 90")
 }
 

@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/dustin/go-humanize/english"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 )
 
 const (
@@ -42,7 +42,7 @@ func ParseSecret(text string) (Secret, error) {
 	case err != nil:
 		return "", errors.New("the webhook secret is not base64, with or without " + secretPrefix + " before it; " + secretAdvice)
 	case len(key) < minSecretBytes:
-		return "", fmt.Errorf("the webhook secret is too short: %s once decoded, and the least is %d; %s", english.Plural(len(key), "byte", ""), minSecretBytes, secretAdvice)
+		return "", fmt.Errorf("the webhook secret is too short: %s once decoded, and the least is %d; %s", words.Count(len(key), "byte"), minSecretBytes, secretAdvice)
 	}
 	return secretOf(key), nil
 }

@@ -2,6 +2,7 @@ package endpoints
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -46,11 +47,12 @@ type dashboardBody struct {
 	Alerts   *dashboardAlerts `json:"alerts"`   // nil while the notifications endpoint is off
 }
 
-// dashboardAlerts lacks the secret, which the page asks for only to show it.
+// dashboardAlerts is the alert settings without the secret, which the page asks for only to show it.
 type dashboardAlerts struct {
-	URL            string            `json:"url"`
-	Thresholds     []quota.Threshold `json:"thresholds"`
-	PlanThresholds []quota.Threshold `json:"plan_thresholds"`
+	URL              string            `json:"url"`
+	Thresholds       []quota.Threshold `json:"thresholds"`
+	PlanThresholds   []quota.Threshold `json:"plan_thresholds"`
+	OldSecretsExpire *time.Time        `json:"old_secrets_expire_at"`
 }
 
 func (s *Set) showDashboardUsage(w http.ResponseWriter, c *Call) *refusal.Refusal {
@@ -63,6 +65,7 @@ func (s *Set) showDashboardUsage(w http.ResponseWriter, c *Call) *refusal.Refusa
 		}
 		body.Alerts = &dashboardAlerts{Thresholds: []quota.Threshold{}, PlanThresholds: append([]quota.Threshold{}, c.Standing.Terms.Alerts...)}
 		if record != nil && record.Notifications != nil {
+			body.Alerts.OldSecretsExpire = record.Notifications.OldSecretsExpire(time.Now())
 			body.Alerts.URL = record.Notifications.URL
 			body.Alerts.Thresholds = append(body.Alerts.Thresholds, record.Notifications.Thresholds...)
 		}

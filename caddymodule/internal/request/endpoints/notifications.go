@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -17,15 +18,17 @@ import (
 const (
 	// MaxThresholds is the most alert thresholds of a plan, and of a customer.
 	MaxThresholds = 10
-	// maxSettingsFile bounds the size of a change to the settings.
-	maxSettingsFile = 8 << 10
+	// maxSettingsBytes is the size of the largest change to the settings.
+	maxSettingsBytes = 8 << 10
 )
 
+// notificationsBody is the settings as a client sees them.
 type notificationsBody struct {
-	URL            *string           `json:"url"`
-	Thresholds     []quota.Threshold `json:"thresholds"`
-	PlanThresholds []quota.Threshold `json:"plan_thresholds"`
-	Secret         webhook.Secret    `json:"secret"`
+	URL              *string           `json:"url"`
+	Thresholds       []quota.Threshold `json:"thresholds"`
+	PlanThresholds   []quota.Threshold `json:"plan_thresholds"`
+	Secret           webhook.Secret    `json:"secret"`
+	OldSecretsExpire *time.Time        `json:"old_secrets_expire_at"`
 }
 
 // notifications returns the endpoint that shows or changes an account's alert settings, or nil.
@@ -36,7 +39,7 @@ func (s *Set) notifications(r *http.Request) *Endpoint {
 	case reads(r):
 		return &Endpoint{Answer: s.showNotifications}
 	case r.Method == http.MethodPut:
-		return &Endpoint{Answer: s.changeNotifications, MaxBody: maxSettingsFile}
+		return &Endpoint{Answer: s.changeNotifications, MaxBody: maxSettingsBytes}
 	}
 	return nil
 }
@@ -57,7 +60,7 @@ func sendNotifications(w http.ResponseWriter, c *Call, n *directory.Notification
 		return refusal.Outage("the account's settings", err)
 	}
 	return sendData(w, notificationsBody{
-		URL: orNull(n.URL, n.URL != ""), Secret: n.Secret,
+		URL: orNull(n.URL, n.URL != ""), Secret: n.Secret, OldSecretsExpire: n.OldSecretsExpire(time.Now()),
 		Thresholds: append([]quota.Threshold{}, n.Thresholds...), PlanThresholds: append([]quota.Threshold{}, c.Standing.Terms.Alerts...),
 	})
 }
@@ -67,15 +70,17 @@ func (s *Set) showNotifications(w http.ResponseWriter, c *Call) *refusal.Refusal
 	return sendNotifications(w, c, settings, err)
 }
 
-// notificationsChange leaves alone what it does not name.
+// notificationsChange is the body of a PUT. What it does not name stays as it is.
 type notificationsChange struct {
-	URL          json.RawMessage   `json:"url"`
-	Thresholds   []json.RawMessage `json:"thresholds"`
-	RotateSecret bool              `json:"rotate_secret"`
+	URL           json.RawMessage   `json:"url"`
+	Thresholds    []json.RawMessage `json:"thresholds"`
+	RotateSecret  bool              `json:"rotate_secret"`
+	EndOldSecrets bool              `json:"end_old_secrets"`
 
-	// A client may send back what it read.
-	PlanThresholds json.RawMessage `json:"plan_thresholds"`
-	Secret         webhook.Secret  `json:"secret"`
+	// These are accepted and ignored, so that a client may send back what it read.
+	PlanThresholds   json.RawMessage `json:"plan_thresholds"`
+	Secret           webhook.Secret  `json:"secret"`
+	OldSecretsExpire json.RawMessage `json:"old_secrets_expire_at"`
 }
 
 func (s *Set) changeNotifications(w http.ResponseWriter, c *Call) *refusal.Refusal {
@@ -85,7 +90,7 @@ func (s *Set) changeNotifications(w http.ResponseWriter, c *Call) *refusal.Refus
 	decoder.DisallowUnknownFields()
 	if !json.Valid(c.Content) || decoder.Decode(&change) != nil || change.URL != nil && json.Unmarshal(change.URL, &url) != nil {
 		return refusal.New(refusal.InvalidRequest,
-			"The body must be one JSON object with any of url (a string or null), thresholds (a list) and rotate_secret (a boolean), and nothing else.")
+			"The body must be one JSON object with any of url (a string or null), thresholds (a list), rotate_secret and end_old_secrets (booleans), and nothing else.")
 	}
 	if err := s.CheckWebhookURL(url, c.Key); err != nil {
 		return refusal.New(refusal.InvalidRequest, "The url is not accepted: %v.", err)
@@ -111,7 +116,10 @@ func (s *Set) changeNotifications(w http.ResponseWriter, c *Call) *refusal.Refus
 			n.Thresholds = thresholds
 		}
 		if change.RotateSecret {
-			n.Secret = webhook.NewSecret()
+			n.RotateSecret(time.Now())
+		}
+		if change.EndOldSecrets { // after the rotation, so that one call replaces a secret that has leaked
+			n.EndOldSecrets()
 		}
 	})
 	return sendNotifications(w, c, settings, err)

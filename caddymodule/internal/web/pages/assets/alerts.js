@@ -9,6 +9,14 @@ function showSecret(secret) {
   $("reveal").textContent = secretShown ? "Hide" : "Show";
 }
 
+/** Says until when a replaced secret still signs, if one does. */
+function showOldSecret({ old_secrets_expire_at: until }) {
+  $("old-secret").hidden = !until;
+  $("old-secret-note").textContent = until
+    ? `The old secret still works until ${shortDate(until)}, ${clockTime(until)} UTC. End it sooner if it has leaked, or once your receiver has the new one.`
+    : "";
+}
+
 /** What the fields hold was saved, so that a refresh can tell it from an edit in progress. */
 function showAlerts(settings, keepEdits) {
   for (const [field, value] of [[$("alert-url"), settings.url ?? ""], [$("alert-thresholds"), settings.thresholds.join(", ")]]) {
@@ -16,6 +24,7 @@ function showAlerts(settings, keepEdits) {
     field.defaultValue = value;
     if (!edited || !keepEdits) field.value = value;
   }
+  showOldSecret(settings);
   const planned = settings.plan_thresholds.join(", ");
   $("plan-thresholds").textContent = planned && `Your plan also alerts at ${planned}.`;
 }
@@ -37,6 +46,7 @@ async function withAlerts(result, change, done) {
   try {
     const request = change ? { method: "PUT", body: JSON.stringify(change) } : {};
     const { data } = await askAlerts({ view: "alerts" }, { ...request, headers: { ...credentials(), "Content-Type": "application/json" } });
+    showOldSecret(data);
     fill(result, done(data));
   } catch (failure) {
     report(failure, result);
@@ -68,3 +78,8 @@ $("rotate-now").onclick = () => {
     return notice("good", "Rotated. Give the new secret to your receiver.");
   });
 };
+$("end-old").onclick = () =>
+  withAlerts($("secret-result"), { end_old_secrets: true }, () => {
+    $("rotate").focus(); // the button that was pressed is hidden
+    return notice("good", "Ended. Only the new secret signs from now on.");
+  });
