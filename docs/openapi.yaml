@@ -23,7 +23,7 @@ paths:
     post:
       operationId: extract
       summary: A metered route
-      description: Any method and path that is not public, free or an endpoint. The backend's own failures pass unchanged, and may have any of the statuses below.
+      description: Any method and path that the service meters. The backend's own failures pass unchanged, and may have any of the statuses below.
       parameters:
         - $ref: "#/components/parameters/ClientRequestID"
       requestBody: {$ref: "#/components/requestBodies/Upload"}
@@ -46,6 +46,7 @@ paths:
         "401": {$ref: "#/components/responses/Unauthorized"}
         "402": {$ref: "#/components/responses/PaymentRequired"}
         "403": {$ref: "#/components/responses/Suspended"}
+        "404": {$ref: "#/components/responses/NotFound"}
         "408": {$ref: "#/components/responses/RequestTimeout"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/UnsupportedType"}
@@ -399,7 +400,8 @@ components:
   responses:
     BadRequest:
       description: |
-        `invalid_request`: a parameter, header or body is malformed, or a metered route was asked to switch protocols.
+        `invalid_request`: a parameter, header or body is malformed, the path is doubtful (such as a dot segment
+        or a doubled or encoded slash), or a metered route was asked to switch protocols.
       headers:
         X-Request-ID: {$ref: "#/components/headers/X-Request-ID"}
         Cache-Control: {$ref: "#/components/headers/Cache-Control"}
@@ -449,7 +451,7 @@ components:
           schema: {$ref: "#/components/schemas/Error"}
     NotFound:
       description: |
-        `not_found`: the account has no such receipt, job or result.
+        `not_found`: the account has no such receipt, job or result, or the service does not offer the route.
       headers:
         X-Request-ID: {$ref: "#/components/headers/X-Request-ID"}
         Cache-Control: {$ref: "#/components/headers/Cache-Control"}
@@ -518,7 +520,7 @@ components:
           schema: {$ref: "#/components/schemas/Error"}
     InvalidUpload:
       description: |
-        `invalid_upload`: a field, an image's size or `callback_url` is not acceptable.
+        `invalid_upload`: a field, an image's size or `callback_url` is not acceptable, or the route refuses a field that was sent.
       headers:
         X-Request-ID: {$ref: "#/components/headers/X-Request-ID"}
         Cache-Control: {$ref: "#/components/headers/Cache-Control"}
@@ -567,7 +569,7 @@ components:
       description: |
         - `maintenance`: the operator has paused the service.
         - `queue_full`: the account's running and waiting places are taken.
-        - `service_unavailable`: the ledger, the key source or the backend cannot be reached, or running requests hold all remaining scans.
+        - `service_unavailable`: the ledger, the key source or the backend cannot be reached, or running requests hold the scans that this one needs.
       headers:
         X-Request-ID: {$ref: "#/components/headers/X-Request-ID"}
         Cache-Control: {$ref: "#/components/headers/Cache-Control"}
