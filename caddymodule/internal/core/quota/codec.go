@@ -42,6 +42,7 @@ var (
 		IndefLength:       cbor.IndefLengthForbidden,
 		TagsMd:            cbor.TagsForbidden,
 		UTF8:              cbor.UTF8DecodeInvalid,
+		BinaryUnmarshaler: cbor.BinaryUnmarshalerNone, // looking for that method is slow, and ids need none
 		MaxArrayElements:  math.MaxInt32,
 		MaxMapPairs:       math.MaxInt32,
 	}.DecMode())

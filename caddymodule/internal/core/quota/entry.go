@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/fxamacker/cbor/v2"
 )
@@ -138,6 +139,7 @@ func (r Reader) DecodeEntry(data []byte) (Entry, error) {
 		return Entry{}, err
 	}
 	entry := stored.Entry
+	entry.Commands = slices.Grow(entry.Commands, len(stored.List))
 	for _, item := range stored.List {
 		command, err := decodeCommand(item, stored.Terms)
 		if err != nil {

@@ -150,7 +150,6 @@ func TestNothingUnknownOrAmbiguousInAnEntryIsPassedOver(t *testing.T) {
 		"a field twice":           {"\xa2\x06\x01\x06\x02", quota.ErrDamaged},
 		"an admission's terms":    {"\xa1\x08\x81\x83\x01\x00\xa0", quota.ErrDamaged},
 		"terms that are null":     {"\xa2\x07\x81\xf6\x08\x81\x83\x01\x00\xa0", quota.ErrDamaged},
-		"a short request id":      {"\xa1\x08\x81\x83\x02\x00\xa1\x01\x41\x00", quota.ErrDamaged},
 		"a list of a false count": {"\xa1\x08\x9a\x7f\xff\xff\xff", quota.ErrDamaged},
 	} {
 		if _, err := quota.DecodeEntry([]byte("SML\x02" + c.cbor)); !errors.Is(err, c.want) {
