@@ -107,7 +107,7 @@ func writeSample(t *testing.T, dir string) {
 	rig.Must(t, os.MkdirAll(filepath.Dir(dir), 0o755))
 	rig.Must(t, os.Mkdir(dir, 0o755))
 	n := rig.Start(t, sampleSite(t))
-	n.Run("import", write(t, n, "account,plan,key,used\nMüller GmbH,starter,sample-revoked,4\nMüller GmbH,starter,sample-starter,\n"+
+	n.Run("import", "--min-key-length", "8", write(t, n, "account,plan,key,used\nMüller GmbH,starter,sample-revoked,4\nMüller GmbH,starter,sample-starter,\n"+
 		"ann@example.com,trial,sample-trial,\nlate,open,sample-suspended,\n"))
 	n.Run("key", "revoke", rig.RunJSON[[]key](n, "key", "list", "Müller GmbH")[0].ID)
 	n.Run("account", "set", "late", "--suspended", "--rate", "5")

@@ -2,5 +2,5 @@
 
 package quota
 
-// Newest is the highest version that this release can follow.
+// Newest is the highest version that this release can follow. Raise that of newest_next.go with it.
 const Newest Version = 2
