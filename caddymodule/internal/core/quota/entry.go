@@ -24,7 +24,7 @@ type Entry struct {
 	Incarnation Incarnation `cbor:"5,keyasint,omitzero"`
 	// Batch counts from 1. A batch is applied once, however often it is appended.
 	Batch    uint64    `cbor:"6,keyasint,omitzero"`
-	Commands []Command `cbor:"-"` // see storedEntry
+	Commands []Command `cbor:"-"` // see storedEntry, which takes the numbers 7 and 8
 }
 
 func (e Entry) reads() Version { return cmp.Or(e.Reads, firstTagged) }

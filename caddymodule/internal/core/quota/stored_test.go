@@ -209,7 +209,7 @@ func sameContent[T any](t reporter, got, want T) {
 		return
 	}
 	for _, path := range slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(have)), maps.Keys(wanted)))) {
-		equal(t, path+" after a round trip", have[path], wanted[path])
+		equal(t, path, have[path], wanted[path])
 	}
 }
 
