@@ -117,7 +117,7 @@ func TestNodesThatStartTogetherAgreeOnTheLogsName(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
 		for _, n := range []*node{s.start(), s.start(), s.start()} {
 			n.charge(1)
-			equal(t, "history", Query(n.Ledger, (*quota.State).History), s.copy().history)
+			equal(t, "history", n.position().history, s.copy().history)
 		}
 		s.join().wantUsed(3)
 	})

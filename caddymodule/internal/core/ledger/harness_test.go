@@ -292,13 +292,13 @@ func (n *node) charge(scans int) {
 	n.t.Helper()
 	for range scans {
 		n.must(quota.Charged, n.admit())
-		n.must(quota.Done, &quota.Published{Through: Query(n.Ledger, (*quota.State).LastEvent)})
+		n.must(quota.Done, &quota.Published{Through: n.LastEvent()})
 		synctest.Wait()
 	}
 }
 
 func (n *node) usage() quota.Usage {
-	return Query(n.Ledger, func(s *quota.State) quota.Usage { return s.Usage("acme", quota.At(time.Now()).Month(), terms) })
+	return n.Usage("acme", quota.At(time.Now()).Month(), terms)
 }
 
 // wantUsed checks that the node serves, with that usage and nothing held.

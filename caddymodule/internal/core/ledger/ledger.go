@@ -161,20 +161,6 @@ func (l *Ledger) Announce(pages []quota.Page) error {
 	return nil
 }
 
-// View calls read with the state, and with how far the log's clock has at least
-// run since its last entry. All commands wait meanwhile.
-func (l *Ledger) View(read func(state *quota.State, ahead time.Duration)) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	read(l.replica.State(), l.replica.Ahead(l.now()))
-}
-
-// Query is View for one value.
-func Query[T any](l *Ledger, read func(*quota.State) T) (value T) {
-	l.View(func(state *quota.State, _ time.Duration) { value = read(state) })
-	return value
-}
-
 // sendAndUnlock unlocks the ledger, and wakes sendLoop if the replica has something to send.
 func (l *Ledger) sendAndUnlock() {
 	due := l.replica.Due()

@@ -85,7 +85,7 @@ func (n *node) charge() {
 	id := uuid.New()
 	n.do(quota.Admitted, &quota.Admit{Request: id, Account: "acme", Terms: terms, Reserve: 1})
 	n.do(quota.Charged, &quota.Settle{Request: id, Cost: 1})
-	n.do(quota.Done, &quota.Published{Through: ledger.Query(n.Ledger, (*quota.State).LastEvent)})
+	n.do(quota.Done, &quota.Published{Through: n.LastEvent()})
 }
 
 // chargeUntilTrimmed returns the scans that it took for an entry to leave the log.
@@ -104,12 +104,12 @@ func (n *node) wantUsed(scans quota.Scans) {
 	n.t.Helper()
 	natstest.Eventually(n.t, n.Ready)
 	must(n.t, n.Barrier())
-	equal(n.t, "used", ledger.Query(n.Ledger, func(s *quota.State) (used quota.Scans) {
-		for _, book := range s.Books("acme") {
-			used += book.Used
-		}
-		return used
-	}), scans)
+	var used quota.Scans
+	books, _ := n.Books("acme")
+	for _, book := range books {
+		used += book.Used
+	}
+	equal(n.t, "used", used, scans)
 }
 
 func (n *node) wantRefusal(reason string) {
