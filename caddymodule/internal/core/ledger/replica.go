@@ -263,24 +263,24 @@ func (r *Replica) Load(state *quota.State, now time.Duration) {
 // reconcile looks in the state for the entry in flight. If that has been applied, it hands the
 // callers their results and reports true. sawAll says that no entry was skipped by a snapshot.
 func (r *Replica) reconcile(sawAll bool) (landed bool) {
-	standing, known := r.state.Standing(r.nonce)
+	last, known := r.state.LastBatch(r.nonce)
 	f := r.flight
 	switch {
 	case r.closed:
 		return false
-	case r.incarnation != 0 && (!known || standing.Incarnation != r.incarnation):
+	case r.incarnation != 0 && (!known || last.Incarnation != r.incarnation):
 		r.reopen(sawAll) // the ledger has forgotten this incarnation
 		return false
-	case !known || r.incarnation != 0 && standing.Batch == r.batch:
+	case !known || r.incarnation != 0 && last.Batch == r.batch:
 		return false // not applied yet
-	case f == nil || r.incarnation != 0 && standing.Batch != r.batch+1 || len(standing.Results) != len(f.calls):
+	case f == nil || r.incarnation != 0 && last.Batch != r.batch+1 || len(last.Results) != len(f.calls):
 		r.reopen(false) // these results are not those of the flight
 		return false
 	}
-	r.flight, r.incarnation, r.batch = nil, standing.Incarnation, standing.Batch
+	r.flight, r.incarnation, r.batch = nil, last.Incarnation, last.Batch
 	r.lead = r.state.Elapsed() - f.sentAt
 	for i, call := range f.calls {
-		r.conclude(call, standing.Results[i])
+		r.conclude(call, last.Results[i])
 	}
 	return true
 }

@@ -129,8 +129,8 @@ func (n *node) batch(commands ...quota.Command) []quota.Result {
 	n.t.Helper()
 	n.sent++
 	n.append(quota.Entry{Incarnation: n.id, Batch: n.sent, Commands: commands}.Encode())
-	standing, _ := n.state.Standing(n.nonce)
-	return slices.Clone(standing.Results)
+	last, _ := n.state.LastBatch(n.nonce)
+	return slices.Clone(last.Results)
 }
 
 // must applies a command that has to come to the given outcome.

@@ -36,21 +36,21 @@ func (inc *NodeState) mayOwe() bool {
 	return slices.ContainsFunc(inc.Results, func(r Result) bool { return r.Charge != Charge{} })
 }
 
-// Standing is what the ledger knows of an incarnation.
-type Standing struct {
+// LastBatch is the newest batch of a node that the ledger has applied.
+type LastBatch struct {
 	Incarnation Incarnation
-	Batch       uint64   // the last one applied
-	Results     []Result // of that batch; valid until the next Apply
+	Batch       uint64   // its number
+	Results     []Result // valid until the next Apply
 }
 
-// Standing finds the incarnation that was opened with nonce.
-func (s *State) Standing(nonce Nonce) (Standing, bool) {
+// LastBatch finds the incarnation that was opened with nonce, and returns its last batch.
+func (s *State) LastBatch(nonce Nonce) (LastBatch, bool) {
 	for _, inc := range s.incarnations {
 		if inc.Nonce == nonce {
-			return Standing{Incarnation: inc.ID, Batch: inc.Batch, Results: inc.Results}, true
+			return LastBatch{Incarnation: inc.ID, Batch: inc.Batch, Results: inc.Results}, true
 		}
 	}
-	return Standing{}, false
+	return LastBatch{}, false
 }
 
 // NeedsTicks reports whether leases matter now, so that every node should

@@ -71,8 +71,8 @@ func TestABatchIsAppliedOnceAndOnlyInItsTurn(t *testing.T) {
 	}
 	equal(t, "limit", r.usage(monthly(0)).Limit, 2)
 	equal(t, "nodes", r.state.Totals().Nodes, 1)
-	standing, _ := r.state.Standing(n.nonce)
-	equal(t, "the last result is kept", standing.Results[0].Usage.Limit, 2)
+	last, _ := r.state.LastBatch(n.nonce)
+	equal(t, "the last result is kept", last.Results[0].Usage.Limit, 2)
 }
 
 func TestStateLevelsOffOverManyCrashes(t *testing.T) {
@@ -96,6 +96,6 @@ func TestACrashLoopDoesNotMakeTheLedgerForgetAnAbsentNodesLastCharge(t *testing.
 	for range 100 {
 		r.live(5*time.Second, r.open())
 	}
-	standing, known := r.state.Standing(away.nonce)
-	equal(t, "its result is kept", known && standing.Results[0].Outcome == quota.Charged, true)
+	last, known := r.state.LastBatch(away.nonce)
+	equal(t, "its result is kept", known && last.Results[0].Outcome == quota.Charged, true)
 }

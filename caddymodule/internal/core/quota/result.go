@@ -98,6 +98,8 @@ type Charge struct {
 type Notice struct {
 	Request RequestID
 	Result  Result
+	// Command is the command of its entry that caused it, counting from 1, or 0 if the entry's time did.
+	Command int
 }
 
 // Effects are what one entry asks of the nodes. They are valid until the next Apply.
@@ -105,6 +107,8 @@ type Effects struct {
 	Notices []Notice
 	Changed []Page // directory pages that caches must drop
 	Work    bool   // a job became runnable or ended, or a webhook became due
+
+	command int // the one that is being applied, for Notice.Command
 }
 
 // Page numbers a part of the directory.

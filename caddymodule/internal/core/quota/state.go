@@ -116,7 +116,8 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 	if author != nil && entry.Incarnation != 0 && entry.Batch == author.Batch+1 {
 		author.Batch = entry.Batch
 		author.Results = author.Results[:0]
-		for _, command := range entry.Commands {
+		for i, command := range entry.Commands {
+			s.effects.command = i + 1
 			result := command.apply(s, author)
 			result.At = s.now
 			author.Results = append(author.Results, result)

@@ -106,7 +106,7 @@ func TestWhatANodeBelowTheActiveVersionSendsDoesNothing(t *testing.T) {
 	running := old.admit(quota.Admitted, monthly(5))
 	current := r.open()
 	old.batch(&quota.Settle{Request: running, Cost: 1})
-	_, opened := r.state.Standing(r.openReading(1, "late").nonce)
+	_, opened := r.state.LastBatch(r.openReading(1, "late").nonce)
 	equal(t, "a late node is let in", opened, false)
 	r.live(quota.Lease+time.Second, old, current)
 	u := r.usage(monthly(5))

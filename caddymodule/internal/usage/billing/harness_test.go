@@ -57,9 +57,9 @@ func (h *history) append(entry quota.Entry) {
 
 func (h *history) do(want quota.Outcome, command quota.Command) quota.Result {
 	h.t.Helper()
-	standing, _ := h.state.Standing(h.node)
+	last, _ := h.state.LastBatch(h.node)
 	published := &quota.Published{Through: h.state.LastEvent()}
-	h.append(quota.Entry{Incarnation: standing.Incarnation, Batch: standing.Batch + 1, Commands: []quota.Command{published, command}})
+	h.append(quota.Entry{Incarnation: last.Incarnation, Batch: last.Batch + 1, Commands: []quota.Command{published, command}})
 	for _, e := range h.state.Unpublished() {
 		data, err := json.Marshal([]events.Event{events.From(&e)})
 		if err != nil {
@@ -69,11 +69,11 @@ func (h *history) do(want quota.Outcome, command quota.Command) quota.Result {
 		h.mark.Through[events.ShardOf(e.Account)], h.mark.Time = e.Number, e.At
 		h.messages = append(h.messages, events.Message{Seq: h.lastSeq, Shard: events.ShardOf(e.Account), Mark: h.mark, Data: data})
 	}
-	standing, _ = h.state.Standing(h.node)
-	if got := standing.Results[1].Outcome; got != want {
+	last, _ = h.state.LastBatch(h.node)
+	if got := last.Results[1].Outcome; got != want {
 		h.t.Fatalf("%T came to %s, want %s", command, got, want)
 	}
-	return standing.Results[1]
+	return last.Results[1]
 }
 
 func (h *history) admit(account quota.AccountID, terms *quota.Terms) (id quota.RequestID) {

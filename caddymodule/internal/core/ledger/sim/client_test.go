@@ -6,24 +6,30 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
-const reserveWait = 10 * time.Second
+const (
+	reserveWait = 10 * time.Second
+	// maxCost is the most that a success costs, and so the most that a request holds.
+	maxCost = 8
+)
 
 // reply is what a client was told.
 type reply string
 
 const (
-	nothing     reply = ""
-	refused     reply = "refused"
-	unavailable reply = "unavailable"
-	failure     reply = "failure delivered"
-	delivered   reply = "success delivered"
-	withheld    reply = "success withheld"
-	gaveUp      reply = "gave up waiting"
-	accepted    reply = "job accepted"
-	repeated    reply = "job repeated"
+	nothing        reply = ""
+	refused        reply = "refused"
+	unavailable    reply = "unavailable"
+	failure        reply = "failure delivered"
+	delivered      reply = "success delivered"
+	withheld       reply = "success withheld"
+	gaveUp         reply = "gave up waiting"
+	gaveUpSettling reply = "gave up settling"
+	accepted       reply = "job accepted"
+	repeated       reply = "job repeated"
 )
 
 // request is a client's request, and its way through a gate.
@@ -40,7 +46,7 @@ type request struct {
 	cancelled bool // its client asked for that
 	reported  bool // a client has its id as that of an accepted job
 
-	entry // the auditor's
+	audited
 }
 
 func (r *request) String() string {
@@ -51,12 +57,14 @@ func (w *world) request(id quota.RequestID) *request {
 	return w.requests[binary.BigEndian.Uint64(id[8:])-1]
 }
 
+// arrive sends a new request or job to some node.
 func (w *world) arrive() {
 	n, a := pick(w, w.nodes...), pick(w, w.accounts...)
-	r := &request{Admit: &quota.Admit{Account: a.id, Terms: a.terms, Reserve: pick[quota.Scans](w, 1, 1, 1, 3, 0)}, node: n, successes: map[int]quota.Scans{}}
+	r := &request{Admit: &quota.Admit{Account: a.id, Terms: a.termsOnSomeNode(w), Reserve: pick[quota.Scans](w, 1, 1, 1, 3, 0)}, node: n, successes: map[int]quota.Scans{}}
 	w.requests = append(w.requests, r)
 	binary.BigEndian.PutUint64(r.Request[8:], uint64(len(w.requests)))
 	if r.Reserve > 0 && w.chance(0.3) {
+		r.Terms = plan.ForJobs(r.Terms)
 		r.Job = &quota.Submission{Route: "/edits", Size: 1, MaxKept: 100, MaxBytes: 1 << 20}
 		if w.chance(0.6) { // a few keys at a time, so that submissions race for them
 			r.Key = quota.IdempotencyKey{1, byte(w.now / (5 * time.Second)), byte(w.rand.IntN(2))}
@@ -67,11 +75,6 @@ func (w *world) arrive() {
 			r.admit()
 		}
 	})
-}
-
-func (w *world) grant() {
-	n, grant := pick(w, w.nodes...), pick(w, w.accounts...)
-	n.after(0, func() { n.submit(&quota.Grant{Account: grant.id, Terms: grant.terms, Scans: 5}, ledger.AdmitWithin) })
 }
 
 func (r *request) answer(reply reply) {
@@ -98,6 +101,7 @@ func (r *request) admit() {
 	n.await(call, func(result quota.Result) { r.follow(call, result) })
 }
 
+// follow acts on the result of an admission, or on a notice after it, as the gate does.
 func (r *request) follow(call *ledger.Call, result quota.Result) {
 	n := r.node
 	switch outcome := result.Outcome; {
@@ -135,10 +139,11 @@ func (r *request) follow(call *ledger.Call, result quota.Result) {
 	}
 }
 
+// callBackend takes some time, and then succeeds at some cost or fails.
 func (r *request) callBackend(n *node, attempt int, then func(success bool, cost quota.Scans)) {
 	w := n.w
 	n.after(w.upTo(pick(w, 200*time.Millisecond, time.Second, 6*time.Second)), func() {
-		success, cost := w.chance(0.7), pick[quota.Scans](w, 1, 1, 1, 2, 4, 0)
+		success, cost := w.chance(0.7), pick[quota.Scans](w, 1, 1, 1, 2, 4, maxCost, 0)
 		if success {
 			r.successes[attempt] = cost
 		} else {
@@ -148,22 +153,42 @@ func (r *request) callBackend(n *node, attempt int, then func(success bool, cost
 	})
 }
 
+// settle ends the hold of a request that the backend has answered.
 func (r *request) settle(success bool, cost quota.Scans) {
 	if !success {
 		r.release(quota.ReasonNotSuccess, failure)
 		return
 	}
-	r.node.await(r.node.submit(&quota.Settle{Request: r.Request, Cost: cost}, ledger.SettleWithin), func(result quota.Result) {
-		switch result.Outcome {
-		case quota.Charged:
-			check(r.charged, "promise 1: the success of %v is delivered before its charge is in the log", r)
-			r.answer(delivered)
-		case quota.Insufficient:
-			r.answer(refused)
-		default:
-			r.answer(withheld)
-		}
-	})
+	call := r.node.submit(&quota.Settle{Request: r.Request, Cost: cost, Wait: true}, ledger.SettleWithin)
+	r.node.await(call, func(result quota.Result) { r.followSettle(call, result, cost) })
+}
+
+// followSettle acts on the result of a Settle, or on the notice after it, as Ledger.Settle does.
+func (r *request) followSettle(call *ledger.Call, result quota.Result, cost quota.Scans) {
+	n := r.node
+	switch result.Outcome {
+	case quota.Charged:
+		check(r.charged, "promise 1: the success of %v is delivered before its charge is in the log", r)
+		r.answer(delivered)
+	case quota.Insufficient:
+		r.answer(refused)
+	case quota.Done:
+		r.settle(true, cost)
+	case quota.Settling:
+		next := call.Next()
+		n.await(next, func(result quota.Result) {
+			if r.reply == nothing {
+				r.followSettle(next, result, cost)
+			}
+		})
+		n.after(n.w.upTo(reserveWait), func() {
+			if !resolved(next) {
+				r.release(quota.ReasonUnavailable, gaveUpSettling)
+			}
+		})
+	default:
+		r.answer(withheld)
+	}
 }
 
 // accept follows the storing of a job's upload.
@@ -214,16 +239,26 @@ func (n *node) claimJobs() {
 		n.working[job.ID] = true
 		n.await(n.submit(&quota.Claim{Job: job.ID}, ledger.AdmitWithin), func(claim quota.Result) {
 			// Its lease may lapse, and the job be offered again, while this attempt still runs.
-			if delete(n.working, job.ID); claim.Outcome != quota.Done {
+			delete(n.working, job.ID)
+			if claim.Outcome != quota.Done {
 				return
 			}
 			n.w.request(job.ID).callBackend(n, claim.Attempt, func(success bool, cost quota.Scans) {
-				finish := &quota.Finish{Job: job.ID, Attempt: claim.Attempt, Cost: cost, HasResult: true, ResultSize: 1}
+				finish := &quota.Finish{Job: job.ID, Attempt: claim.Attempt, Cost: cost, HasResult: true, ResultSize: 1, Wait: true}
 				if !success {
 					finish.Reason = quota.ReasonNotSuccess
 				}
-				n.submit(finish, ledger.SettleWithin)
+				n.awaitEnd(n.submit(finish, ledger.SettleWithin))
 			})
 		})
 	}
+}
+
+// awaitEnd follows a call through all its notices, so that the run fails if the last never comes.
+func (n *node) awaitEnd(call *ledger.Call) {
+	n.await(call, func(result quota.Result) {
+		if result.Outcome.Pending() {
+			n.awaitEnd(call.Next())
+		}
+	})
 }

@@ -46,7 +46,7 @@ func (a *auditor) closed(n *node) {
 func (a *auditor) checkRefund(r *request) {
 	switch {
 	case !r.charged || r.refunded:
-	case r.reply != withheld && r.reply != unavailable:
+	case r.reply != withheld && r.reply != unavailable && r.reply != gaveUpSettling:
 	case r.named: // a job that a client can reach by its key
 	case r.node.dead:
 		a.w.note("unrefunded: its node died", r)
@@ -55,9 +55,10 @@ func (a *auditor) checkRefund(r *request) {
 	}
 }
 
+// closeBooks checks, at the end of a run, that all has ended and that every count agrees.
 func (a *auditor) closeBooks() {
 	for _, r := range a.w.requests {
-		check(r.period.account == "" || r.ended != 0, "the hold of %v has no event", r)
+		check(r.hold == 0 || r.ended != 0, "the hold of %v has no event", r)
 		check(!r.refunded || r.reply != delivered && !r.reported, "%v was both delivered and refunded", r)
 		a.checkRefund(r)
 		if r.reported {
@@ -66,20 +67,17 @@ func (a *auditor) closeBooks() {
 	}
 
 	check(len(a.stream) == len(a.events), "%d of %d events were published", len(a.stream), len(a.events))
-	sums, alerts := map[period]quota.Scans{}, map[period]int{}
+	sums := map[period]quota.Scans{}
 	for _, e := range a.stream {
-		p := periodAt(e.Account, &quota.Terms{Once: e.Trial}, quota.At(e.Month.Start()))
-		sums[p] += e.Scans
-		if e.Kind == quota.EventAlert {
-			alerts[p]++
-			check(alerts[p] == 1, "the alert of %v fired twice", p)
-		}
+		sums[periodAt(e.Account, e.Trial, quota.At(e.Month.Start()))] += e.Scans
 	}
 	for _, account := range a.w.accounts {
-		for month := a.rec.Time.Month() - 1; month <= a.rec.Time.Month()+1; month++ {
-			p, u := periodAt(account.id, account.terms, quota.At(month.Start())), a.witness.Usage(account.id, month, account.terms)
-			check(u.Used == a.book(p).used && u.Used == sums[p] && u.Held == 0,
-				"%v has used %d and holds %d; the auditor counts %d and the events %d", p, u.Used, u.Held, a.book(p).used, sums[p])
+		for _, terms := range account.plans {
+			for month := a.rec.Time.Month() - 1; month <= a.rec.Time.Month()+1; month++ {
+				p, u := periodAt(account.id, terms.Once, quota.At(month.Start())), a.witness.Usage(account.id, month, terms)
+				check(u.Used == a.book(p).used && u.Used == sums[p] && u.Held == 0,
+					"%v has used %d and holds %d; the auditor counts %d and the events %d", p, u.Used, u.Held, a.book(p).used, sums[p])
+			}
 		}
 	}
 
@@ -95,11 +93,11 @@ func (a *auditor) checkJob(r *request) {
 	check(found && job.Status.Ended(), "%v was accepted as a job and is lost", r)
 	check((job.Status == quota.JobSucceeded) == r.charged && job.Scans == r.cost, "job %v has status %d and %d scans, and was charged %d", r, job.Status, job.Scans, r.cost)
 	justified := map[quota.Reason]bool{
-		"":                       r.charged,
+		"":                       r.charged && job.HasResult,
 		quota.ReasonNotSuccess:   r.failed,
-		quota.ReasonCancelled:    r.cancelled && r.attempts == 0,
+		quota.ReasonCancelled:    r.cancelled && r.attempts == 0 || r.suspended,
 		quota.ReasonNodeLost:     r.attempts == quota.MaxAttempts,
-		quota.ReasonInsufficient: r.successes[r.attempts] > 1 && !job.HasResult,
+		quota.ReasonInsufficient: r.successes[r.attempts] > 0 && !job.HasResult,
 	}
 	check(justified[job.Reason], "job %v ended as %q without cause", r, job.Reason)
 }

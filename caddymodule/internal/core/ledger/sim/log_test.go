@@ -40,6 +40,7 @@ func (l *faultyLog) up() bool { return l.now >= l.downUntil }
 
 func (l *faultyLog) mishap() bool { return l.stormy() && l.chance(l.mishaps) }
 
+// send carries an entry to the log. It may be lost, late or stored twice.
 func (l *faultyLog) send(from *node, entry []byte) {
 	if l.mishap() {
 		l.note("log: lost append")
@@ -56,8 +57,9 @@ func (l *faultyLog) send(from *node, entry []byte) {
 	}
 	l.inTransit++
 	l.after(delay, func() {
+		l.inTransit--
 		// A sole node's log is in its own process, and what it had not stored dies with it.
-		if l.inTransit--; l.up() && (len(l.nodes) > 1 || !from.dead) {
+		if l.up() && (len(l.nodes) > 1 || !from.dead) {
 			l.store(entry)
 		}
 	})
@@ -66,6 +68,7 @@ func (l *faultyLog) send(from *node, entry []byte) {
 	}
 }
 
+// store appends an entry, shows it to the auditor, and echoes it to the nodes.
 func (l *faultyLog) store(entry []byte) {
 	rec := quota.Record{Seq: uint64(len(l.records)) + 1, Time: l.clock(), Data: entry}
 	l.records = append(l.records, rec)

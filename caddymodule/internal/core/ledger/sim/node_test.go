@@ -19,7 +19,7 @@ type node struct {
 	awaited []awaited
 
 	dead, draining                    bool
-	pausedUntil, deafUntil, muteUntil time.Duration
+	pausedUntil, deafUntil, muteUntil time.Duration // a deaf node gets nothing from the log, and a mute one gets nothing to it
 
 	clients    int // requests that it has yet to answer
 	working    map[quota.RequestID]bool
@@ -28,11 +28,13 @@ type node struct {
 	sentAt, confirmedAt time.Duration
 }
 
+// awaited is a call, and what its caller does with the result.
 type awaited struct {
 	call *ledger.Call
 	then func(quota.Result)
 }
 
+// start runs a new node in one of the cluster's slots.
 func (w *world) start(slot int) {
 	n := &node{
 		w: w, slot: slot, name: fmt.Sprintf("node-%d.%d", slot, w.serial), started: w.now, working: map[quota.RequestID]bool{},
@@ -121,6 +123,7 @@ func (n *node) submit(command quota.Command, within time.Duration) *ledger.Call 
 	return n.replica.Submit(command, ledger.Options{Within: within}, n.clock())
 }
 
+// hear takes the log's echo of an entry.
 func (n *node) hear(rec quota.Record) {
 	switch next := n.replica.State().Seq() + 1; {
 	case !n.hears() || rec.Seq < next:
@@ -149,7 +152,8 @@ func (n *node) sync() {
 	}
 	for _, rec := range n.w.log.records[n.replica.State().Seq():] {
 		before := n.replica.Incarnation()
-		if n.apply(rec); before != 0 && n.replica.Incarnation() == 0 && !n.replica.Closed() {
+		n.apply(rec)
+		if before != 0 && n.replica.Incarnation() == 0 && !n.replica.Closed() {
 			n.w.note("node: forgotten", n)
 		}
 	}
@@ -197,7 +201,8 @@ func (n *node) shutDown(drain bool) {
 		if drain && n.clients > 0 {
 			return
 		}
-		if n.replica.Close(); n.replica.Closed() && !n.dead {
+		n.replica.Close()
+		if n.replica.Closed() && !n.dead {
 			n.w.note("node: closed", n)
 			n.w.auditor.closed(n)
 			n.stop(10 * time.Second)

@@ -26,6 +26,8 @@ var required = []string{
 	"admit: refused without writing", "client: success delivered", "client: success withheld", "client: gave up waiting",
 	"client: repeat waited", "settle: insufficient", "settle: gone", "released: node_lost", "released: answer_withheld",
 	"released: cancelled", "refunded: answer_withheld", "job: accepted", "job: withdrawn", "job: taken over", "job: stale attempt",
+	"raise: a higher limit", "raise: another period", "settle: settling", "notice: done", "notice: charged", "notice: insufficient",
+	"client: gave up settling", "admit: window filled under another rate", "alert: again for more scans", "job: suspended",
 }
 
 // simulate runs one seed to its end or its first violation.

@@ -8,8 +8,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
-
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
 const (
@@ -28,6 +26,7 @@ func check(holds bool, format string, args ...any) {
 	}
 }
 
+// step is something that is to happen at a simulated time. serial orders those of the same time.
 type step struct {
 	at     time.Duration
 	serial int
@@ -51,12 +50,7 @@ func (a *agenda) Pop() any {
 	return last
 }
 
-type account struct {
-	id    quota.AccountID
-	terms *quota.Terms
-}
-
-// world is one run.
+// world is one run: the clock, the log, the nodes, the accounts and their requests.
 type world struct {
 	rand   *rand.Rand
 	now    time.Duration
@@ -68,23 +62,17 @@ type world struct {
 	log      *faultyLog
 	auditor  *auditor
 	nodes    []*node
-	accounts []account
+	accounts []*account
 	requests []*request
 
-	met    map[string]int
-	digest hash.Hash64 // of every entry and answer
+	met    map[string]int // how often each thing that note names has happened
+	digest hash.Hash64    // of every entry and answer
 }
 
 func newWorld(seed uint64) *world {
 	w := &world{rand: rand.New(rand.NewPCG(seed, 0)), met: map[string]int{}, digest: fnv.New64a()}
 	for i := range 2 + w.rand.IntN(3) {
-		w.accounts = append(w.accounts, account{quota.AccountID(fmt.Sprint("account-", i)), &quota.Terms{
-			Plan:     "plan",
-			Rate:     quota.Rate{Limit: pick[int64](w, 0, 3, 10, 30), Per: pick(w, 2*time.Second, 10*time.Second)},
-			Included: pick(w, quota.Unlimited, 5, 20, 60, 200), Overage: pick[quota.Scans](w, 0, 3), Once: w.chance(0.2),
-			Concurrency: pick(w, 0, 2, 5), Queue: pick(w, 0, 3, 10),
-			Alerts: []quota.Threshold{{Value: 80, Percent: true}},
-		}})
+		w.accounts = append(w.accounts, newAccount(w, i))
 	}
 	w.log, w.auditor = newLog(w), newAuditor(w)
 	w.nodes = make([]*node, 1+w.rand.IntN(4))
@@ -97,8 +85,10 @@ func (w *world) chance(p float64) bool { return w.rand.Float64() < p }
 
 func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(w.rand.Int64N(int64(d))) }
 
+// stormy reports whether clients still come and faults still strike.
 func (w *world) stormy() bool { return w.now < stormLasts }
 
+// after puts something on the agenda.
 func (w *world) after(d time.Duration, do func()) {
 	w.serial++
 	heap.Push(&w.agenda, step{w.now + d, w.serial, do})
@@ -134,6 +124,7 @@ func (w *world) runUntil(deadline time.Duration, done func() bool) bool {
 	return done()
 }
 
+// run plays the storm, lets the cluster calm down, closes the books and stops the nodes.
 func (w *world) run() {
 	for slot := range w.nodes {
 		w.start(slot)
@@ -141,6 +132,8 @@ func (w *world) run() {
 	w.during(pick(w, 60*time.Millisecond, 150*time.Millisecond), w.arrive)
 	w.during(pick(w, 4*time.Second, 10*time.Second, 30*time.Second), w.strike)
 	w.during(20*time.Second, w.grant)
+	w.during(6*time.Second, w.changePlan)
+	w.during(20*time.Second, w.suspend)
 	w.runUntil(stormLasts, func() bool { return false })
 
 	// The nodes live on meanwhile, so that what one of them forgot is not ended by its lease.
@@ -158,6 +151,7 @@ func (w *world) run() {
 	check(w.runUntil(w.now+5*time.Second, closed), "a node does not close")
 }
 
+// quiet reports whether all work has ended and every fault has healed.
 func (w *world) quiet() bool {
 	totals := w.auditor.witness.Totals()
 	return totals.Holds+totals.Waiting+totals.Backlog == 0 && w.log.inTransit == 0 && w.now > w.healedAt &&
