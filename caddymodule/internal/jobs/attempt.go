@@ -75,7 +75,8 @@ func (a *attempt) run(ctx context.Context) {
 		for call.Result().Outcome == quota.Settling {
 			call = call.Next()
 		}
-		if outcome := call.Result().Outcome; outcome != quota.Unknown {
+		outcome := call.Result().Outcome
+		if outcome != quota.Unknown {
 			a.conclude(&finish, outcome)
 		}
 	}()
@@ -92,7 +93,8 @@ func (a *attempt) conclude(finish *quota.Finish, outcome quota.Outcome) {
 		label = metrics.Outcome(quota.ReasonInsufficient)
 	case quota.Gone, quota.Unknown:
 		label = metrics.Outcome(quota.ReasonNodeLost)
-		if job, _ := a.Store.Ledger.Job(a.job.ID); job.Status == quota.JobCancelled {
+		job, _ := a.Store.Ledger.Job(a.job.ID)
+		if job.Status == quota.JobCancelled {
 			label = metrics.Outcome(quota.ReasonCancelled)
 		}
 	}

@@ -104,7 +104,8 @@ func (a *account) isEmpty() bool {
 // book finds a book. The pointer is valid until the next openBook.
 func (a *account) book(month Month, trial bool) *Book {
 	for i := len(a.Books) - 1; i >= 0; i-- {
-		if b := &a.Books[i]; b.Month == month && b.Trial == trial {
+		b := &a.Books[i]
+		if b.Month == month && b.Trial == trial {
 			return b
 		}
 	}
@@ -151,7 +152,8 @@ func (a *account) pruneBooks(opening Month) {
 func (a *account) period(month Month, trial bool) iter.Seq[*Book] {
 	return func(yield func(*Book) bool) {
 		for i := range a.Books {
-			if b := &a.Books[i]; b.Trial == trial && (trial || b.Month == month) && !yield(b) {
+			b := &a.Books[i]
+			if b.Trial == trial && (trial || b.Month == month) && !yield(b) {
 				return
 			}
 		}

@@ -18,7 +18,8 @@ func (c *Refund) apply(s *State, _ *NodeState) Result {
 	if b == nil {
 		return Result{Outcome: Gone}
 	}
-	if _, done := b.Refunds[c.Request]; done || !c.Charge.Scans.inRange() {
+	_, done := b.Refunds[c.Request]
+	if done || !c.Charge.Scans.inRange() {
 		return Result{Outcome: Conflict}
 	}
 	if b.Refunds == nil {
@@ -86,6 +87,8 @@ func (s *State) Imported(id AccountID, month Month, trial bool) (total Scans) {
 	return total
 }
 
+// adjust does what a grant and an import share: it opens the present book, lets change
+// edit it, and gives any scans that have come free to those who wait.
 func (s *State) adjust(id AccountID, terms *Terms, scans Scans, change func(*account, *Book)) Result {
 	switch {
 	case s.Restoring():
@@ -111,9 +114,9 @@ func (c *SetMaintenance) apply(s *State, _ *NodeState) Result {
 	return Result{Outcome: Done}
 }
 
-// Announce tells every node that pages of the directory have changed. With no
-// pages it is a barrier: once it has its result, its author has applied all
-// that any node had applied before.
+// Announce tells every node that pages of the directory have changed. With no pages
+// it serves as a barrier: when its author has the result, it has also applied every
+// entry that any node had applied before the Announce was sent.
 type Announce struct {
 	Pages []Page `cbor:"1,keyasint,omitempty"`
 }

@@ -61,7 +61,8 @@ func (c *Admit) apply(s *State, author *NodeState) Result {
 		s.raise(a, c.Terms)
 	}
 
-	switch original := s.jobOfKey(a, c.Key); {
+	original := s.jobOfKey(a, c.Key)
+	switch {
 	case original != nil:
 		original.Repeated = true
 		result.Outcome, result.Job = Repeat, original.ID
@@ -165,7 +166,8 @@ func (s *State) Foresee(c *Admit, least, most time.Duration) (Result, bool) {
 	if !w.keepsFor(rate, s.elapsed+most) {
 		return Result{}, false // the command must be written, for the window to learn its rate
 	}
-	if _, full := w.refusal(rate, s.elapsed+most); !full {
+	_, full := w.refusal(rate, s.elapsed+most)
+	if !full {
 		return Result{}, false
 	}
 	window, _ := w.refusal(rate, s.elapsed+least)

@@ -77,7 +77,8 @@ type Published struct {
 }
 
 func (c *Published) apply(s *State, _ *NodeState) Result {
-	if done := int64(min(c.Through, s.lastEvent)) - int64(s.PublishedThrough()); done > 0 {
+	done := int64(min(c.Through, s.lastEvent)) - int64(s.PublishedThrough())
+	if done > 0 {
 		// Readers may still hold the old slice, so no event moves within it. The rest
 		// is copied to free the published ones, but only when it is the smaller part.
 		s.pending = s.pending[done:]

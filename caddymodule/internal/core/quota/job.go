@@ -3,7 +3,7 @@ package quota
 import "time"
 
 const (
-	// JobRetention is how long an ended job, and from its submission an idempotency key, lasts.
+	// JobRetention is how long a job is kept after it has ended, and an idempotency key after its submission.
 	JobRetention = 24 * time.Hour
 	// MaxAttempts is how often a job is started before the loss of its node fails it.
 	MaxAttempts = 5
@@ -63,8 +63,8 @@ type Job struct {
 	HasResult bool `cbor:"12,keyasint,omitzero"`
 
 	Key      IdempotencyKey `cbor:"13,keyasint,omitzero"`
-	KeyUntil time.Duration  `cbor:"14,keyasint,omitzero"`
-	Expires  time.Duration  `cbor:"15,keyasint,omitzero"`
+	KeyUntil time.Duration  `cbor:"14,keyasint,omitzero"` // the elapsed time at which the key is free again
+	Expires  time.Duration  `cbor:"15,keyasint,omitzero"` // the elapsed time at which an ended job is forgotten
 	Size     int64          `cbor:"16,keyasint,omitzero"` // of the upload, and then of the result
 	Repeated bool           `cbor:"17,keyasint,omitzero"` // a client has learnt its id through its key
 
@@ -78,6 +78,7 @@ type Job struct {
 // isAcceptedJob reports whether the ticket is that of a job whose upload is stored, and which so outlives its node.
 func (t *ticket) isAcceptedJob() bool { return t.Job != nil && t.Job.Status != JobStoring }
 
+// hasRoomFor reports whether the account may keep one more job, and its upload.
 func (a *account) hasRoomFor(job *Submission) bool {
 	return a.keptJobs < job.MaxKept && a.keptBytes+job.Size <= job.MaxBytes
 }
@@ -94,6 +95,7 @@ func (s *State) jobOfKey(a *account, key IdempotencyKey) *Job {
 	return job
 }
 
+// addJob makes a new ticket a job's.
 func (s *State) addJob(t *ticket, c *Admit) {
 	t.Job = &Job{
 		ID: t.ID, Account: t.account.ID, Route: c.Job.Route, Path: c.Job.Path, Callback: c.Job.Callback, Created: s.now,
@@ -103,13 +105,14 @@ func (s *State) addJob(t *ticket, c *Admit) {
 }
 
 // indexJob makes a job known by its id and its key, and counts it towards what its account keeps.
-func (b *books) indexJob(job *Job) {
-	b.jobs[job.ID] = job
+func (s *State) indexJob(job *Job) {
+	s.jobs[job.ID] = job
 	key := jobKey{job.Account, job.Key}
-	if other := b.jobKeys[key]; job.Key != (IdempotencyKey{}) && (other == nil || other.KeyUntil < job.KeyUntil) {
-		b.jobKeys[key] = job
+	other := s.jobKeys[key]
+	if job.Key != (IdempotencyKey{}) && (other == nil || other.KeyUntil < job.KeyUntil) {
+		s.jobKeys[key] = job
 	}
-	a := b.accounts[job.Account]
+	a := s.accounts[job.Account]
 	a.activate()
 	a.keptJobs++
 	a.keptBytes += job.Size
@@ -118,7 +121,8 @@ func (b *books) indexJob(job *Job) {
 // dropJob undoes indexJob.
 func (s *State) dropJob(job *Job) {
 	delete(s.jobs, job.ID)
-	if key := (jobKey{job.Account, job.Key}); s.jobKeys[key] == job {
+	key := (jobKey{job.Account, job.Key})
+	if s.jobKeys[key] == job {
 		delete(s.jobKeys, key)
 	}
 	s.resize(job, 0)

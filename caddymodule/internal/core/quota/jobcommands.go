@@ -122,7 +122,8 @@ type Cancel struct {
 }
 
 func (c *Cancel) apply(s *State, _ *NodeState) Result {
-	switch job := s.jobs[c.Job]; {
+	job := s.jobs[c.Job]
+	switch {
 	case job == nil || job.Account != c.Account || job.Status == JobStoring:
 		return Result{Outcome: Gone}
 	case job.Status == JobCancelled:

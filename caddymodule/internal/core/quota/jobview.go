@@ -25,7 +25,7 @@ func (s *State) runTime(route Route) time.Duration {
 	return assumedRunTime
 }
 
-// JobView is a job with its prospects.
+// JobView is a copy of a job, with its place in the queue and the time that it still needs.
 type JobView struct {
 	Job
 	Position int           // while queued: those waiting ahead
@@ -39,7 +39,8 @@ func (s *State) Job(id RequestID) (JobView, bool) {
 		return JobView{}, false
 	}
 	view := JobView{Job: *job}
-	switch t := s.tickets[id]; job.Status {
+	t := s.tickets[id]
+	switch job.Status {
 	case JobProcessing:
 		view.Estimate = s.timeLeft(t)
 	case JobQueued:
@@ -49,6 +50,7 @@ func (s *State) Job(id RequestID) (JobView, bool) {
 	return view, true
 }
 
+// timeLeft estimates how much longer a job that has its place will run.
 func (s *State) timeLeft(t *ticket) time.Duration {
 	left := s.runTime(t.Job.Route)
 	if t.isAcceptedJob() && t.Owner != 0 {
@@ -57,8 +59,8 @@ func (s *State) timeLeft(t *ticket) time.Duration {
 	return max(0, left)
 }
 
-// timeToPlace plays the queue forward: places come free in the order in which
-// their jobs will end, and then once per run time each.
+// timeToPlace estimates when the job at a position of the queue will get a place. Each
+// place comes free when its present job ends, and again after every further run time.
 func (s *State) timeToPlace(t *ticket, position int) time.Duration {
 	a, runTime := t.account, s.runTime(t.Job.Route)
 	free := make([]time.Duration, 0, a.running)
@@ -100,7 +102,8 @@ func (s *State) Jobs() []Job {
 	return jobs
 }
 
-// JobExpired reports whether a job will be dropped by an entry that comes ahead after the last.
+// JobExpired reports whether the next entry would forget an ended job. ahead is the
+// time that has passed since the last entry.
 func (s *State) JobExpired(ahead time.Duration) bool {
 	return len(s.ended) > 0 && s.ended[0].Expires <= s.elapsed+ahead
 }

@@ -8,13 +8,14 @@ import (
 )
 
 const (
-	// Lease is how long a silent node keeps its holds and job attempts.
+	// Lease is how long a node keeps its holds and job attempts after its last entry.
+	// After that it has lapsed, and they are taken from it.
 	Lease = 20 * time.Second
 	// maxLeaseStep caps what one entry ages leases by, so that an outage of the
 	// log, or a step of its clock, does not expire the living.
 	maxLeaseStep = 5 * time.Second
-	// maxLapsed is how many silent incarnations are remembered, for a node that
-	// was only paused and has yet to learn its last results.
+	// maxLapsed is how many lapsed nodes are remembered. One of them may only have
+	// been paused, and still needs the results of its last batch.
 	maxLapsed = 32
 )
 
@@ -80,34 +81,41 @@ func (s *State) renew(entry Entry) *NodeState {
 	return nil
 }
 
+// open adds the incarnation that an entry asks for, and forgets those that make way for it.
 func (s *State) open(entry Entry) *NodeState {
 	if s.history == 0 {
 		s.history, s.epoch = entry.Open, entry.Open
 	}
-	for _, inc := range slices.Clone(s.incarnations) {
-		if entry.Sole {
+	if entry.Sole {
+		for _, inc := range slices.Clone(s.incarnations) {
 			s.close(inc)
 		}
 	}
 	// Those that may owe a refund are counted apart, so that a node in a crash loop does not crowd them out.
-	for _, owing := range []bool{false, true} {
-		lapsed := slices.DeleteFunc(slices.Clone(s.incarnations), func(inc *NodeState) bool { return !inc.Lapsed || inc.mayOwe() != owing })
-		slices.SortStableFunc(lapsed, func(a, b *NodeState) int { return cmp.Compare(a.Seen, b.Seen) })
-		for _, inc := range lapsed[:max(0, len(lapsed)-maxLapsed)] {
-			s.close(inc)
-		}
-	}
+	s.forgetOldestLapsed(func(inc *NodeState) bool { return !inc.mayOwe() })
+	s.forgetOldestLapsed((*NodeState).mayOwe)
 	inc := &NodeState{ID: Incarnation(s.seq), Nonce: entry.Open, Seen: s.leaseTime, Reads: entry.reads(), Name: entry.Node}
 	s.noteOffer(inc)
 	s.incarnations = append(s.incarnations, inc)
 	return inc
 }
 
+// forgetOldestLapsed keeps only the newest maxLapsed of the lapsed incarnations in a group.
+func (s *State) forgetOldestLapsed(inGroup func(*NodeState) bool) {
+	lapsed := slices.DeleteFunc(slices.Clone(s.incarnations), func(inc *NodeState) bool { return !inc.Lapsed || !inGroup(inc) })
+	slices.SortStableFunc(lapsed, func(a, b *NodeState) int { return cmp.Compare(a.Seen, b.Seen) })
+	for _, inc := range lapsed[:max(0, len(lapsed)-maxLapsed)] {
+		s.close(inc)
+	}
+}
+
+// close ends an incarnation's work, and forgets it.
 func (s *State) close(inc *NodeState) {
 	s.dispossess(func(owner Incarnation) bool { return owner == inc.ID })
 	s.incarnations = slices.DeleteFunc(s.incarnations, func(other *NodeState) bool { return other == inc })
 }
 
+// lapseLeases ends the work of the nodes that have been silent for longer than the lease.
 func (s *State) lapseLeases() {
 	for _, inc := range s.incarnations {
 		if !inc.Lapsed && s.leaseTime-inc.Seen > Lease {
@@ -127,12 +135,13 @@ func (s *State) dispossess(gone func(Incarnation) bool) {
 			s.abort(t, ReasonNodeLost)
 		}
 	}
-	// Only now, so that nothing freed goes to another request of the same owner.
+	// Advancing comes last, or what is freed could go to another request of the same owner.
 	for _, t := range lost {
 		s.advance(t.account)
 	}
 }
 
+// ticketsInOrder returns all tickets, oldest first. The rules never go by the order of a map, which differs between nodes.
 func (s *State) ticketsInOrder() []*ticket {
 	return slices.SortedFunc(maps.Values(s.tickets), func(a, b *ticket) int { return cmp.Compare(a.Serial, b.Serial) })
 }

@@ -18,14 +18,14 @@ const (
 // dispatchLease is how long an attempt may take before another node makes the next.
 const dispatchLease = 15 * time.Second
 
-// backoff is the wait after each failed attempt. It adds up to less than JobRetention.
-var backoff = [...]time.Duration{
+// retryAfter is the wait after each failed attempt. It adds up to less than JobRetention.
+var retryAfter = [...]time.Duration{
 	2 * time.Second, 10 * time.Second, 30 * time.Second, 2 * time.Minute, 10 * time.Minute,
 	30 * time.Minute, time.Hour, 2 * time.Hour, 4 * time.Hour, 8 * time.Hour,
 }
 
 // MaxDispatches is how often a webhook is tried.
-const MaxDispatches = len(backoff) + 1
+const MaxDispatches = len(retryAfter) + 1
 
 // Delivery is a webhook that its receiver has not yet taken.
 type Delivery struct {
@@ -39,6 +39,7 @@ type Delivery struct {
 	Due time.Duration `cbor:"7,keyasint,omitzero"`
 }
 
+// post queues a webhook, which is due at once.
 func (s *State) post(d Delivery) {
 	s.serial++
 	d.ID, d.Due = DeliveryID(s.serial), s.elapsed
@@ -46,8 +47,8 @@ func (s *State) post(d Delivery) {
 	s.effects.Work = true
 }
 
-// Due returns up to limit deliveries, in no order, that keep accepts and that
-// may be dispatched by an entry that comes ahead after the last.
+// Due returns, in no order, up to limit deliveries that are due and that keep accepts.
+// ahead is the time that has passed since the last entry.
 func (s *State) Due(ahead time.Duration, limit int, keep func(*Delivery) bool) []Delivery {
 	var due []Delivery
 	for _, d := range s.deliveries {
@@ -61,7 +62,8 @@ func (s *State) Due(ahead time.Duration, limit int, keep func(*Delivery) bool) [
 	return due
 }
 
-// Dispatch wins one attempt of a delivery for its author. Its result is Done or Gone.
+// Dispatch claims the next attempt at a delivery for its author. Of several nodes
+// that ask, one gets Done and the others Gone.
 type Dispatch struct {
 	Delivery DeliveryID `cbor:"1,keyasint,omitzero"`
 	Attempt  int        `cbor:"2,keyasint,omitzero"` // from 1
@@ -79,7 +81,7 @@ func (c *Dispatch) apply(s *State, _ *NodeState) Result {
 	return Result{Outcome: Done}
 }
 
-// Dispatched reports how an attempt went.
+// Dispatched reports how an attempt went. With Retry it failed, and another is due later.
 type Dispatched struct {
 	Delivery DeliveryID `cbor:"1,keyasint,omitzero"`
 	Attempt  int        `cbor:"2,keyasint,omitzero"`
@@ -87,13 +89,14 @@ type Dispatched struct {
 }
 
 func (c *Dispatched) apply(s *State, _ *NodeState) Result {
-	switch d := s.deliveries[c.Delivery]; {
+	d := s.deliveries[c.Delivery]
+	switch {
 	case d == nil:
 		return Result{Outcome: Gone}
 	case !c.Retry:
 		delete(s.deliveries, d.ID)
-	case d.Attempts == c.Attempt && c.Attempt >= 1 && c.Attempt <= len(backoff):
-		d.Due = s.elapsed + backoff[c.Attempt-1]
+	case d.Attempts == c.Attempt && c.Attempt >= 1 && c.Attempt <= len(retryAfter):
+		d.Due = s.elapsed + retryAfter[c.Attempt-1]
 	}
 	return Result{Outcome: Done}
 }

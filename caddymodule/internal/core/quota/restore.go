@@ -80,7 +80,7 @@ func (s *State) adopt(from *State) {
 	if from.underVersion1() && !s.underVersion1() {
 		from.leaveVersion1()
 	}
-	s.books = from.books
+	s.portable = from.portable
 	s.epoch, s.pending, s.restore = s.restore.epoch, nil, restoring{}
 	for _, a := range s.order {
 		a.Windows = [Counted]WindowState{}

@@ -10,7 +10,7 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	// Unknown is never the state machine's answer: it is a node's, when the log gave none in time.
+	// Unknown means that the log gave no answer in time. A node says it; the state machine never does.
 	Unknown Outcome = iota
 	// Done means that the command took effect.
 	Done
@@ -65,7 +65,7 @@ func (o Outcome) String() string {
 // Pending reports whether a [Notice] will follow.
 func (o Outcome) Pending() bool { return o == Waiting || o == Queued || o == Settling }
 
-// Window is a sliding window as one request found it. Its Limit is 0 where none applied.
+// Window describes a sliding window as one request found it. Its Limit is 0 if the request had no rate.
 type Window struct {
 	Limit     int64         `cbor:"1,keyasint,omitzero"`
 	Remaining int64         `cbor:"2,keyasint,omitzero"`
@@ -102,7 +102,7 @@ type Notice struct {
 	Command int
 }
 
-// Effects are what one entry asks of the nodes. They are valid until the next Apply.
+// Effects are what the nodes must act on after an entry. They are valid until the next Apply.
 type Effects struct {
 	Notices []Notice
 	Changed []Page // directory pages that caches must drop

@@ -15,35 +15,33 @@ type Record struct {
 	Data []byte
 }
 
-// State is the ledger after some prefix of the log. It is not safe for concurrent use.
+// State is all that the ledger knows after the entries applied so far. It is not safe for concurrent use.
 type State struct {
 	seq    uint64
-	weight int64 // bytes of log applied, with a charge per entry
+	weight int64 // the bytes of the entries applied, plus entryOverhead for each
 
-	// The log's clock can step either way. Months follow its calendar value.
-	// Windows and expiries follow the sum of its forward steps, and leases the
-	// same sum with each step capped.
-	now       Instant
-	elapsed   time.Duration
-	leaseTime time.Duration
-	nextSweep time.Duration
+	// The log's clock can be set forward or back, so there are three measures of time.
+	now       Instant       // the last entry's timestamp. Months go by it
+	elapsed   time.Duration // the sum of its forward steps. Windows and expiries go by it
+	leaseTime time.Duration // the same, with each step capped at maxLeaseStep. Leases go by it
+	nextSweep time.Duration // in elapsed time
 
 	version Version       // the active one; 0 before the first entry
 	askedAt time.Duration // the lease time when a version above the active one was first offered
 	reader  Reader
 
-	history      Nonce // names the log
+	history      Nonce // names the log: the nonce of its first entry
 	incarnations []*NodeState
 	maintenance  bool
-	pinnedUntil  time.Duration
+	pinnedUntil  time.Duration // see Pin
 	restore      restoring
 
-	books
+	portable
 	effects Effects
 }
 
-// books is the part of the state that a backup carries to another log.
-type books struct {
+// portable is the part of the state that a backup carries to another log.
+type portable struct {
 	epoch  Nonce  // part of every event's id
 	serial uint64 // orders tickets and numbers deliveries
 
@@ -68,7 +66,7 @@ func New() *State { return Reader{}.New() }
 
 // New returns the state before the first entry.
 func (r Reader) New() *State {
-	return &State{reader: r, books: books{
+	return &State{reader: r, portable: portable{
 		accounts:   map[AccountID]*account{},
 		tickets:    map[RequestID]*ticket{},
 		jobs:       map[RequestID]*Job{},
@@ -113,6 +111,7 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 	}
 	s.sweep()
 
+	// A node repeats a batch until it sees it applied, so only the next in number counts.
 	if author != nil && entry.Incarnation != 0 && entry.Batch == author.Batch+1 {
 		author.Batch = entry.Batch
 		author.Results = author.Results[:0]
@@ -126,15 +125,17 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 	return &s.effects, nil
 }
 
+// setClock moves the three measures of time to an entry's timestamp.
 func (s *State) setClock(now Instant) {
-	if step := time.Duration(now - s.now); step > 0 && s.now != 0 {
+	step := time.Duration(now - s.now)
+	if step > 0 && s.now != 0 {
 		s.elapsed += step
 		s.leaseTime += min(step, maxLeaseStep)
 	}
 	s.now = now
 }
 
-// sweep frees what no result depends on any more.
+// sweep forgets idle windows, and the accounts that have nothing else. It runs every sweepEvery.
 func (s *State) sweep() {
 	if s.elapsed < s.nextSweep {
 		return
@@ -158,13 +159,13 @@ func (s *State) Now() Instant { return s.now }
 // Elapsed is the sum of the log clock's forward steps.
 func (s *State) Elapsed() time.Duration { return s.elapsed }
 
-// Weight measures all the log applied so far, in bytes. It paces snapshots.
+// Weight is roughly what all the entries applied so far cost to store, in bytes. Snapshots are taken as it grows.
 func (s *State) Weight() int64 { return s.weight }
 
 // History names the log. It is 0 before the first entry.
 func (s *State) History() Nonce { return s.history }
 
-// Totals count what the state holds.
+// Totals are counts over all accounts, for the status and the metrics.
 type Totals struct {
 	Accounts    int
 	Holds       int
@@ -172,14 +173,14 @@ type Totals struct {
 	Waiting     int
 	Queued      int
 	Jobs        int
-	Deliveries  int
-	Backlog     int
+	Deliveries  int // webhooks that are not yet delivered
+	Backlog     int // usage events that are not yet published
 	Nodes       int // incarnations whose lease runs
 	Maintenance bool
 	Restoring   bool
 }
 
-// Totals takes time in proportion to the open requests.
+// Totals counts what the state holds. It takes time in proportion to the open requests.
 func (s *State) Totals() Totals {
 	totals := Totals{
 		Accounts: len(s.order), Jobs: len(s.jobs), Deliveries: len(s.deliveries), Backlog: len(s.pending),

@@ -58,7 +58,8 @@ func (t *ticket) setHold(scans Scans) {
 
 // without takes t out of a list. That is quick for the first, which is the usual case.
 func without(list []*ticket, t *ticket) []*ticket {
-	switch i := slices.Index(list, t); {
+	i := slices.Index(list, t)
+	switch {
 	case i < 0:
 		return list
 	case i == 0 && len(list) > 1:
@@ -79,7 +80,8 @@ func (s *State) enter(t *ticket, stage Outcome) {
 	}
 	t.Admitted = s.now
 	hold := t.Reserve
-	if u := t.usage(); u.Limited() {
+	u := t.usage()
+	if u.Limited() {
 		hold = min(hold, u.Free())
 	}
 	t.setHold(hold)

@@ -78,7 +78,8 @@ func (w *WindowState) count(rate Rate, others []Rate, now time.Duration) (window
 func (w *WindowState) remember(rate Rate, now time.Duration) {
 	until := now + rate.Per + rememberRateFor
 	for i := range w.Rates {
-		if known := &w.Rates[i]; known.Rate.Per == rate.Per {
+		known := &w.Rates[i]
+		if known.Rate.Per == rate.Per {
 			known.Rate.Limit, known.Until = max(known.Rate.Limit, rate.Limit), until
 			return
 		}
@@ -145,7 +146,8 @@ func (w *WindowState) refusal(rate Rate, now time.Duration) (Window, bool) {
 
 // take counts a request, for which there must be room.
 func (w *WindowState) take(rate Rate, now time.Duration) Window {
-	if last := len(w.Stamps) - 1; last >= 0 && w.Stamps[last].At == now {
+	last := len(w.Stamps) - 1
+	if last >= 0 && w.Stamps[last].At == now {
 		w.Stamps[last].Through++
 	} else {
 		w.Stamps = append(w.Stamps, Stamp{At: now, Through: w.total() + 1})

@@ -114,7 +114,8 @@ func (a *auditor) raise(account quota.AccountID, terms *quota.Terms) {
 	mostHeld := quota.Scans(len(open)) * maxCost
 	for _, r := range open {
 		r.highest, r.ceiling = r.highest.atLeast(offered.byKind()), r.ceiling.atLeast(offered.byKind())
-		switch there := a.leftOf(r, offered); {
+		there := a.leftOf(r, offered)
+		switch {
 		case r.trial == offered.trial:
 			if offered.limit > r.limit {
 				a.w.note("raise: a higher limit", r)

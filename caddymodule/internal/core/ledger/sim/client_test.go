@@ -104,7 +104,8 @@ func (r *request) admit() {
 // follow acts on the result of an admission, or on a notice after it, as the gate does.
 func (r *request) follow(call *ledger.Call, result quota.Result) {
 	n := r.node
-	switch outcome := result.Outcome; {
+	outcome := result.Outcome
+	switch {
 	case outcome == quota.Repeat:
 		r.awaitOriginal(n.w.request(result.Job))
 	case r.Job != nil && (outcome == quota.Admitted || outcome == quota.Queued):
@@ -205,7 +206,8 @@ func (r *request) accept() {
 		}
 		n.w.auditor.report(r)
 		r.answer(accepted)
-		if other := pick(n.w, n.w.nodes...); n.w.chance(0.2) {
+		other := pick(n.w, n.w.nodes...)
+		if n.w.chance(0.2) {
 			other.after(n.w.upTo(time.Second), func() {
 				r.cancelled = true
 				other.submit(&quota.Cancel{Account: r.Account, Job: r.Request}, ledger.AdmitWithin)
@@ -217,7 +219,8 @@ func (r *request) accept() {
 // awaitOriginal answers a repeat once the job that has its key is accepted or gone.
 func (r *request) awaitOriginal(original *request) {
 	n := r.node
-	switch job, found := n.replica.State().Job(original.Request); {
+	job, found := n.replica.State().Job(original.Request)
+	switch {
 	case found && job.Status != quota.JobStoring:
 		check(original.Account == r.Account && original.Key == r.Key, "%v is answered with %v, which has another key", r, original)
 		n.w.auditor.report(original)

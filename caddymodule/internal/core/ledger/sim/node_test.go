@@ -99,7 +99,8 @@ func resolved(call *ledger.Call) bool {
 // flush wakes the callers that have their results, and sends what is due.
 func (n *node) flush() {
 	for i := 0; i < len(n.awaited); {
-		if a := n.awaited[i]; resolved(a.call) {
+		a := n.awaited[i]
+		if resolved(a.call) {
 			n.awaited = slices.Delete(n.awaited, i, i+1)
 			a.then(a.call.Result())
 		} else {
@@ -125,7 +126,8 @@ func (n *node) submit(command quota.Command, within time.Duration) *ledger.Call 
 
 // hear takes the log's echo of an entry.
 func (n *node) hear(rec quota.Record) {
-	switch next := n.replica.State().Seq() + 1; {
+	next := n.replica.State().Seq() + 1
+	switch {
 	case !n.hears() || rec.Seq < next:
 	case rec.Seq == next:
 		n.apply(rec)
