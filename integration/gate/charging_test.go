@@ -116,7 +116,7 @@ func TestRulesOfTheOperatorsOwn(t *testing.T) {
 	t.Parallel()
 	var blocks strings.Builder
 	for name, options := range map[string]string{
-		"pages":   "cost `json(\"pages\")`\nreserve 3",
+		"pages":   "cost `json(\"pages\")`\nreserve 3\nreserve_wait 0",
 		"text":    "success `header(\"X-Result\") == \"ok\"`\ncost `header(\"X-Pages\")`",
 		"marker":  "preset marker\nunlisted meter",
 		"lenient": "on_unreadable free\nmax_response_size 1000",
@@ -143,7 +143,7 @@ func TestRulesOfTheOperatorsOwn(t *testing.T) {
 		first := c.later(rig.Request{Path: "/pages/x?pages=3&hold=a"})
 		s.awaitRunning(t, 1)
 		c.get("/pages/v1/quota").says(`"in_flight":3`)
-		c.post("/pages/x?pages=3").refused(402, "insufficient_scans").says("2 are left")
+		c.post("/pages/x?pages=3").refused(503, "service_unavailable").says("costs 3 scans", "remaining 5")
 		second := c.later(rig.Request{Path: "/pages/x?pages=2&hold=a"})
 		s.awaitRunning(t, 2)
 		c.get("/pages/v1/quota").says(`"in_flight":5`)

@@ -1,8 +1,11 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptrace"
 	"os"
 	"path/filepath"
 	"testing"
@@ -58,6 +61,29 @@ func (c *customer) postLater(path string) (await func() *rig.Response) {
 	answer := make(chan *rig.Response, 1)
 	go func() { answer <- c.post(path) }()
 	return func() *rig.Response { return <-answer }
+}
+
+// uploadDuring posts a JSON body that arrives only after change has run. The
+// route must be one that reads the body before it takes a hold.
+func (c *customer) uploadDuring(path string, change func()) *rig.Response {
+	c.t.Helper()
+	body, upload := io.Pipe()
+	reading := make(chan struct{})
+	ctx := httptrace.WithClientTrace(c.t.Context(), &httptrace.ClientTrace{Got100Continue: func() { close(reading) }})
+	header := http.Header{"Expect": {"100-continue"}, "Content-Type": {"application/json"}}
+	answer := make(chan *rig.Response, 1)
+	go func() {
+		answer <- c.Do(rig.Request{Path: path, Key: c.key, Header: header, Stream: body, Context: ctx})
+	}()
+	select {
+	case <-reading:
+	case early := <-answer:
+		c.t.Fatalf("answered before the body was read: %d %s", early.Status, early.Body)
+	}
+	change()
+	_, err := io.WriteString(upload, "{}")
+	rig.Must(c.t, errors.Join(err, upload.Close()))
+	return <-answer
 }
 
 // expect checks an answer's status, and its error code if it is one of ours.

@@ -46,7 +46,7 @@ func (c *customer) finishFourJobs(change func(), want statementLine) {
 
 func TestAChangeOfPlanAndQueuedJobs(t *testing.T) {
 	t.Parallel()
-	s := start(t, rig.Config{App: sizes, Handler: perPage})
+	s := start(t, rig.Config{App: sizes, Handler: perPage + "upload /checked {\nmax_items pages 10\n}"})
 	onLarge := statementLine{Plan: "large", Scans: 12}
 
 	t.Run("a larger plan helps", func(t *testing.T) {
@@ -94,6 +94,11 @@ func TestAChangeOfPlanAndQueuedJobs(t *testing.T) {
 		c.Run("account", "set", c.id, "--plan", "large")
 		c.backend.Release(c.id)
 		c.expect(answer(), http.StatusOK, "")
+		c.expectStatement(onLarge)
+	})
+	t.Run("and one whose upload is on its way", func(t *testing.T) {
+		c := s.customer(t, "uploading", "small")
+		c.expect(c.uploadDuring("/checked?pages=12", func() { c.Run("account", "set", c.id, "--plan", "large") }), http.StatusOK, "")
 		c.expectStatement(onLarge)
 	})
 }

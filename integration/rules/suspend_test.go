@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"io"
 	"net/http"
 	"testing"
 
@@ -18,13 +17,6 @@ func TestSuspendingAnAccountCancelsItsJobsFree(t *testing.T) {
 		rig.Must(t, err)
 		return int(stream.CachedInfo().State.NumSubjects)
 	}
-	expectCancelled := func(c *customer, jobs ...string) {
-		c.t.Helper()
-		c.Run("account", "set", c.id, "--suspended=false")
-		c.expectJobs("cancelled", jobs...)
-		c.expectStatement(statementLine{Plan: "large"})
-		rig.Eventually(c.t, soon, "the uploads are dropped", func() bool { return storedFiles() == 0 })
-	}
 
 	t.Run("those that are queued or running", func(t *testing.T) {
 		c := s.customer(t, "queued", "large")
@@ -34,31 +26,18 @@ func TestSuspendingAnAccountCancelsItsJobsFree(t *testing.T) {
 		rig.Equal(t, "holds once the command has returned", c.Metric("scanmeter_holds"), 0)
 		rig.Equal(t, "files once the command has returned", storedFiles(), 0)
 		c.awaitRunning(0)
-		expectCancelled(c, jobs...)
+		c.Run("account", "set", c.id, "--suspended=false")
+		c.expectJobs("cancelled", jobs...)
+		c.expectStatement(statementLine{Plan: "large"})
 		rig.Equal(t, "calls", c.backend.Calls(), 1)
 	})
 
 	t.Run("one whose upload is on its way", func(t *testing.T) {
 		c := s.customer(t, "uploading", "large")
-		calls, appends := c.backend.Calls(), c.Metric("scanmeter_ledger_appends_total")
-		body, upload := io.Pipe()
-		answers := make(chan *rig.Response, 1)
-		go func() { answers <- c.Do(rig.Request{Path: "/edits", Key: c.key, Stream: body}) }()
-		rig.Eventually(t, soon, "the submission has taken its window slot", func() bool { return c.Metric("scanmeter_ledger_appends_total") > appends })
-		c.Run("account", "set", c.id, "--suspended")
-		rig.Must(t, upload.Close())
-
-		// It may be refused or accepted, but it never runs.
-		var jobs []string
-		if answer := <-answers; answer.Status == http.StatusAccepted {
-			jobs = append(jobs, answer.Header.Get("Location"))
-		} else {
-			c.expect(answer, http.StatusForbidden, "account_suspended")
-		}
-		c.awaitHeld(0)
+		calls := c.backend.Calls()
+		answer := c.uploadDuring("/edits", func() { c.Run("account", "set", c.id, "--suspended") })
+		c.expect(answer, http.StatusForbidden, "account_suspended")
 		rig.Equal(t, "calls", c.backend.Calls(), calls)
-		c.Run("account", "set", c.id, "--suspended=false")
-		c.expectJobs("cancelled", jobs...)
-		rig.Equal(t, "used", c.Used(c.key), 0)
+		rig.Equal(t, "holds", c.Metric("scanmeter_holds"), 0)
 	})
 }

@@ -16,36 +16,49 @@ import (
 //   - quota.Settling: the wait ran out, or ctx ended during it.
 //   - quota.Gone or quota.Unknown: the hold had ended, or the log gave no answer in time.
 //
+// waited is how much of the time went on waiting for other holds.
+//
 // options apply to each command that it sends, and ctx's deadline shortens their
 // time. Apart from that, the end of ctx stops only the wait, never a charge.
-func (l *Ledger) Settle(ctx context.Context, command quota.Settle, wait time.Duration, options Options) quota.Result {
+func (l *Ledger) Settle(ctx context.Context, command quota.Settle, wait time.Duration, options Options) (result quota.Result, waited time.Duration) {
 	command.Wait = true
 	call := l.Submit(&command, options.endingBy(ctx))
-	first := call.Result()
-	if first.Outcome != quota.Settling {
-		return first
+	if call.Result().Outcome != quota.Settling {
+		return call.Result(), 0
 	}
 
-	expired := time.After(wait)
+	begun := time.Now()
+	result = awaitOtherHolds(ctx, call, wait)
+	waited = time.Since(begun)
+	switch {
+	case ctx.Err() != nil && (result.Outcome == quota.Done || result.Outcome == quota.Settling):
+		result = l.abandonSettling(call.Result(), &quota.Release{Request: command.Request, Reason: quota.ReasonClientLeft})
+	case result.Outcome == quota.Settling:
+		result = l.abandonSettling(call.Result(), &quota.Release{Request: command.Request, Reason: quota.ReasonUnavailable})
+	case result.Outcome == quota.Done: // the hold covers the cost, so this does not wait again
+		result = l.Submit(&command, options.endingBy(ctx)).Result()
+	}
+	return result, waited
+}
+
+// awaitOtherHolds follows the notices after a result of quota.Settling, and returns
+// the last. That is quota.Settling still, if the wait ran out or ctx ended first.
+func awaitOtherHolds(ctx context.Context, call *Call, wait time.Duration) quota.Result {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
 	for call.Result().Outcome == quota.Settling {
-		call = call.Next()
+		next := call.Next()
 		select {
-		case <-call.Done():
-		case <-expired:
+		case <-next.Done():
 		case <-ctx.Done():
 		}
-		switch {
-		case ctx.Err() != nil:
-			return l.abandonSettling(first, &quota.Release{Request: command.Request, Reason: quota.ReasonClientLeft})
-		case !call.isDone():
-			return l.abandonSettling(first, &quota.Release{Request: command.Request, Reason: quota.ReasonUnavailable})
+		// A notice that is there counts, even if the wait is over too.
+		if !next.isDone() {
+			break
 		}
+		call = next
 	}
-	if call.Result().Outcome != quota.Done {
-		return call.Result()
-	}
-	// The hold covers the cost, so this does not wait again.
-	return l.Submit(&command, options.endingBy(ctx)).Result()
+	return call.Result()
 }
 
 // abandonSettling releases a success that waits, and returns its result with the usage after that.

@@ -37,14 +37,17 @@ func TestSettleWaitsForAnotherNodesHoldAndAlwaysEndsItsOwn(t *testing.T) {
 				s.holder.must(quota.Admitted, hold)
 				s.settler.must(quota.Admitted, own)
 
-				begun, settled := time.Now(), make(chan quota.Result)
+				var waited time.Duration
+				settled := make(chan quota.Result)
 				go func() {
-					settled <- s.settler.Settle(ctx, quota.Settle{Request: own.Request, Cost: 2}, wait, Options{Within: SettleWithin})
+					var result quota.Result
+					result, waited = s.settler.Settle(ctx, quota.Settle{Request: own.Request, Cost: 2}, wait, Options{Within: SettleWithin})
+					settled <- result
 				}()
 				time.Sleep(time.Second) // on the test's own clock, by which the settler is then waiting
 				c.meanwhile(s)
 				equal(t, "outcome", (<-settled).Outcome, c.outcome)
-				equal(t, "it waited to the end", time.Since(begun) >= wait, c.waitsOut)
+				equal(t, "it waited to the end", waited >= wait, c.waitsOut)
 
 				s.settler.reconnect()
 				s.settler.wantReady()

@@ -107,8 +107,6 @@ type Effects struct {
 	Notices []Notice
 	Changed []Page // directory pages that caches must drop
 	Work    bool   // a job became runnable or ended, or a webhook became due
-
-	command int // the one that is being applied, for Notice.Command
 }
 
 // Page numbers a part of the directory.

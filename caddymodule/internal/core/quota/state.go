@@ -116,10 +116,13 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 		author.Batch = entry.Batch
 		author.Results = author.Results[:0]
 		for i, command := range entry.Commands {
-			s.effects.command = i + 1
+			earlierNotices := len(s.effects.Notices)
 			result := command.apply(s, author)
 			result.At = s.now
 			author.Results = append(author.Results, result)
+			for j := earlierNotices; j < len(s.effects.Notices); j++ {
+				s.effects.Notices[j].Command = i + 1
+			}
 		}
 	}
 	return &s.effects, nil

@@ -146,9 +146,10 @@ type content struct {
 
 // notCompared are the fields in which a state may differ from its snapshot.
 var notCompared = []string{
-	"State.effects", // last for one entry
-	"State.reader",  // is given by whoever decodes
-	"books.jobKeys", // is rebuilt with expired keys that the original may have dropped
+	"State.effects",     // last for one entry
+	"State.reader",      // is given by whoever decodes
+	"activity.raisedTo", // only saves work, as TestAStateFromASnapshotGoesOnAsTheOriginalDoes shows
+	"portable.jobKeys",  // is rebuilt with expired keys that the original may have dropped
 	"jobKey.account", "jobKey.key",
 }
 
@@ -231,6 +232,10 @@ func eachState(t *testing.T, visit func(*quota.State)) {
 	visit(r.state)
 	r.append(quota.Entry{Open: 5, Reads: quota.Newest + 1}.Encode())
 	visit(r.state)
+	short, sender := oneNode(t)
+	sender.admit(quota.Admitted, monthly(2))
+	sender.must(quota.Settling, waitingSettle(sender.admit(quota.Admitted, monthly(2)), 2))
+	visit(short.state)
 	restored, n := oneNode(t)
 	n.beginRestore(7, r.state.Snapshot())
 	visit(restored.state)

@@ -158,7 +158,7 @@ func (s *State) advance(a *account) {
 // notify tells the node that waits for a ticket what has become of it.
 func (s *State) notify(t *ticket, result Result) {
 	result.At = s.now
-	s.effects.Notices = append(s.effects.Notices, Notice{Request: t.ID, Result: result, Command: s.effects.command})
+	s.effects.Notices = append(s.effects.Notices, Notice{Request: t.ID, Result: result})
 }
 
 // remove frees a ticket's hold and place. The caller advances its account.

@@ -55,6 +55,9 @@ func (g *Gate) refusalFor(r *Request, who caller, result quota.Result) *refusal.
 	if result.Would != quota.Unknown {
 		g.enforce(r, g.explain(result.Would, result, who.plan.Terms))
 	}
+	if result.Outcome == quota.Settling && r.Context().Err() != nil {
+		return clientLeft
+	}
 	return g.explain(result.Outcome, result, who.plan.Terms)
 }
 
@@ -80,7 +83,10 @@ func (g *Gate) explain(outcome quota.Outcome, result quota.Result, terms *quota.
 			usage.Used, words.Count(usage.Limit, "scan"), usage.Month, usage.Month.End().Format(time.RFC3339)).After(usage.Month.End().Sub(result.At.Time()))
 	case quota.Insufficient:
 		return refusal.New(refusal.InsufficientScans, "The result costs %s and %d %s left, so it was withheld. Nothing was charged. Send a smaller document, or raise your plan.",
-			words.Count(result.Charge.Scans, "scan"), usage.Free(), words.Agree(usage.Free(), "is", "are"))
+			words.Count(result.Charge.Scans, "scan"), usage.Remaining(), words.Agree(usage.Remaining(), "is", "are"))
+	case quota.Settling:
+		return refusal.New(refusal.Unavailable, "The result costs %s, and requests in progress hold too many of the account's remaining %d, so it was withheld. Nothing was charged. Try again shortly.",
+			words.Count(result.Charge.Scans, "scan"), usage.Remaining()).After(time.Second)
 	case quota.QueueFull:
 		return refusal.New(refusal.QueueFull, "The account may have %d running and %d waiting, and has no place left. Try again when a request has ended.",
 			terms.Concurrency, terms.Queue).After(queueRetry)

@@ -56,6 +56,7 @@ type Config struct {
 // Ledger is what the gate needs of the ledger.
 type Ledger interface {
 	Submit(command quota.Command, options ledger.Options) *ledger.Call
+	Settle(ctx context.Context, command quota.Settle, wait time.Duration, options ledger.Options) (result quota.Result, waited time.Duration)
 	Job(id quota.RequestID) (quota.JobView, bool)
 	Ready() error
 }

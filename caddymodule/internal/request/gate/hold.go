@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"context"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
@@ -102,21 +103,27 @@ func (h *hold) release(reason quota.Reason) {
 	}
 }
 
-// charge ends the hold as a success of the given cost. If the ledger's result comes too late,
-// the client is told 503 and the ledger refunds the charge. In shadow mode the client gets
-// the success whatever happens, so a late charge stands.
+// charge ends the hold as a success of the given cost. If other requests hold scans that
+// it needs, it waits for them to end.
+//
+// If the ledger's result comes too late, the client is told 503 and the ledger refunds the
+// charge. In shadow mode the client gets the success whatever happens, so a late charge stands.
 func (h *hold) charge(cost quota.Scans) quota.Result {
+	ctx, wait := h.r.Context(), h.gate.ReserveWait
 	options := ledger.Options{Within: ledger.SettleWithin}
 	if h.r.shadow {
 		options = ledger.Options{Within: shadowPatience, Binding: true}
 	} else if !h.r.Deadline.IsZero() {
-		options.Within = max(1, min(options.Within, time.Until(h.r.Deadline)))
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, h.r.Deadline)
+		defer cancel()
+		wait = min(wait, time.Until(h.r.Deadline)/2) // the rest is for sending the answer
 	}
 	begun := time.Now()
 	h.open = false
-	result := h.gate.Ledger.Submit(&quota.Settle{Request: h.r.Visit.id, Cost: cost}, options).Result()
-	h.gate.Metrics.LedgerWait(time.Since(begun))
-	if result.Outcome == quota.Charged || result.Outcome == quota.Insufficient {
+	result, waited := h.gate.Ledger.Settle(ctx, quota.Settle{Request: h.r.Visit.id, Cost: cost}, wait, options)
+	h.gate.Metrics.LedgerWait(time.Since(begun) - waited)
+	if result.Outcome == quota.Charged || result.Outcome == quota.Insufficient || result.Outcome == quota.Settling {
 		h.show(result.Usage)
 	}
 	return result

@@ -68,6 +68,8 @@ func (g *Gate) keyOf(header http.Header) directory.Secret {
 type caller struct {
 	account quota.AccountID
 	plan    plan.Plan
+	// namedPlan is the plan that applies unless the account's record has one.
+	namedPlan quota.PlanName
 	// admitBy is when the client stops waiting for the key source and the ledger together.
 	admitBy time.Time
 }
@@ -111,13 +113,27 @@ func (g *Gate) identify(r *Request) (caller, *refusal.Refusal) {
 		deadline = time.Now().Add(patience) // the time that another service took does not count against the ledger
 	}
 
-	who := caller{account: identity.Account, admitBy: deadline}
-	r.Visit.report.Account = who.account
-	record, err := g.Accounts.Account(who.account, deadline)
+	r.Visit.report.Account = identity.Account
+	return g.readAccount(r, caller{account: identity.Account, namedPlan: cmp.Or(identity.Plan, g.DefaultPlan), admitBy: deadline})
+}
+
+// rereadAccount finds the caller's plan again after an upload, during
+// which the account may have changed plan or been suspended.
+func (g *Gate) rereadAccount(r *Request, who caller) (caller, *refusal.Refusal) {
+	if r.shadow {
+		return who, nil // nothing would be refused
+	}
+	who.admitBy = time.Now().Add(r.patience())
+	return g.readAccount(r, who)
+}
+
+// readAccount gives the caller its plan, from the account's record. It refuses a suspended account.
+func (g *Gate) readAccount(r *Request, who caller) (caller, *refusal.Refusal) {
+	record, err := g.Accounts.Account(who.account, who.admitBy)
 	if err != nil {
 		return who, refusal.Outage("its key source", err)
 	}
-	who.plan, err = directory.PlanOf(g.Plans, record, cmp.Or(identity.Plan, g.DefaultPlan))
+	who.plan, err = directory.PlanOf(g.Plans, record, who.namedPlan)
 	if err == nil {
 		r.Visit.report.Plan = who.plan.Terms.Plan
 	}

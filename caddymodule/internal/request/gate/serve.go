@@ -70,6 +70,9 @@ func (g *Gate) meter(r *Request, to route.Route) (*refusal.Refusal, error) {
 			return g.refuseOrStream(r, who, body, refused)
 		}
 		files, refused = g.check(r, to, who, body)
+		if refused == nil && readsUpload(to) {
+			who, refused = g.rereadAccount(r, who)
+		}
 		if refused != nil {
 			return refused, nil
 		}

@@ -57,6 +57,12 @@ func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) 
 	if refused != nil {
 		return refused
 	}
+	who, refused = g.rereadAccount(r, who)
+	if refused != nil {
+		return refused
+	}
+	who.plan.Terms = plan.ForJobs(who.plan.Terms)
+	held.who = who
 	submission := &quota.Submission{
 		Route: jobRoute.Name, Path: publicPath(r, jobRoute), Callback: callback, MaxKept: g.JobsKept, MaxBytes: g.JobBytes,
 	}
@@ -78,7 +84,14 @@ func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) 
 		g.JobFiles.DropUpload(r.Visit.id)
 		return refused
 	}
-	if refused := g.refusalFor(r, who, held.passToJob()); refused != nil {
+	accepted := held.passToJob()
+	if accepted.Outcome == quota.Gone { // as it is if the account was suspended while the upload was being stored
+		g.JobFiles.DropUpload(r.Visit.id)
+		if _, refused := g.rereadAccount(r, who); refused != nil {
+			return refused
+		}
+	}
+	if refused := g.refusalFor(r, who, accepted); refused != nil {
 		return refused
 	}
 	job, _ := g.Ledger.Job(r.Visit.id)
