@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 )
 
@@ -86,7 +87,7 @@ func describeChange(c admin.ImportChange) string {
 		parts = append(parts, fmt.Sprintf("move from %s to %s", cmp.Or(plain(c.PlanBefore), "its outside plan"), plain(c.Plan)))
 	}
 	if c.NewKeys > 0 {
-		parts = append(parts, "add "+count(c.NewKeys, "key"))
+		parts = append(parts, "add "+words.Count(c.NewKeys, "key"))
 	}
 	if c.Balance != nil {
 		parts = append(parts, fmt.Sprintf("opening balance %d (was %d)", *c.Balance, c.BalanceBefore))

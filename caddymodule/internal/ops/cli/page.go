@@ -10,8 +10,6 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
-
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 )
 
 // page is output for people. Tabs in it align columns.
@@ -63,6 +61,3 @@ func onOff(on bool) string {
 	}
 	return "off"
 }
-
-// count writes "1 key" or "2 keys".
-func count(n int, noun string) string { return words.Count(n, noun) }
