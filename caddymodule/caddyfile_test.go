@@ -241,11 +241,14 @@ func TestASecondPriceByMatcherDoesNotLoad(t *testing.T) {
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	const dear = "scanmeter /v1/tables {;cost 3;};"
 	for site, refused := range map[string]bool{
-		dear + "scanmeter":                                     true,
-		"scanmeter {;cost 2;};" + dear:                         true,
-		dear + "scanmeter /v1/ocr":                             true,
-		"route {;scanmeter;" + dear + "}":                      true,
-		"@m method PUT;scanmeter @m {;preset tika;};scanmeter": true,
+		dear + "scanmeter":                                                         true,
+		"scanmeter {;cost 2;};" + dear:                                             true,
+		"scanmeter /v1/tables/* {;cost 3;};scanmeter /v1/*":                        true,
+		"scanmeter /one/* {;cost 3;};scanmeter /other/*":                           false,
+		"@paid not path /new;scanmeter @paid {;cost 3;};scanmeter /new {;shadow;}": false,
+		dear + "scanmeter /v1/ocr":                                                 true,
+		"route {;scanmeter;" + dear + "}":                                          true,
+		"@m method PUT;scanmeter @m {;preset tika;};scanmeter":                     true,
 		dear:                                    false,
 		dear + "scanmeter /v1/forms {;cost 3;}": false,
 		"scanmeter /big {;max_request_size 1GB;};scanmeter {;cost 2;}":   false,

@@ -130,7 +130,7 @@ func (r *Routes) compile(ctx caddy.Context, prefix string) (lines route.Lines, e
 	}
 	lines.Public, lines.Free = selector("public", r.Public), selector("free", r.Free)
 	for _, m := range r.Meters {
-		price, err := m.Price.compile()
+		price, err := m.compile()
 		note("meter", err)
 		lines.Meters = append(lines.Meters, route.Meter{Routes: selector("meter", &m.Routes), Price: price})
 	}

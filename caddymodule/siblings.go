@@ -4,6 +4,7 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -13,7 +14,8 @@ var errPriceByMatcher = errors.New("a scanmeter directive with a matcher sets it
 	"Caddy may reorder the two, and a path with a trailing slash misses the matcher. " +
 	`For a second price, write one directive with "meter PATH { … }"; for different backends, put each directive in the handle block of its backend`)
 
-// checkSiblings refuses two scanmeter directives side by side, where a matcher decides which price applies.
+// checkSiblings refuses two scanmeter directives side by side, where a matcher decides which price
+// applies. It allows two for separate folders, and one that enforces beside one in shadow mode.
 //
 // It runs while Caddy provisions the list of routes that h is in. The routes before h's have
 // their handlers by then, and h's is the first that has none.
@@ -29,7 +31,7 @@ func (h *Handler) checkSiblings(ctx caddy.Context) error {
 		}
 		// Only a directive that is last in its route lets a request go on to the next routes.
 		sibling, ok := earlier.Handlers[len(earlier.Handlers)-1].(*Handler)
-		if !ok || sibling.samePrices(h) {
+		if !ok || sibling.samePrices(h) || sibling.Shadow != h.Shadow || separateFolders(earlier, routes[own]) {
 			continue
 		}
 		if len(earlier.MatcherSets) > 0 && sibling.setsPrice() || len(routes[own].MatcherSets) > 0 && h.setsPrice() {
@@ -37,6 +39,26 @@ func (h *Handler) checkSiblings(ctx caddy.Context) error {
 		}
 	}
 	return nil
+}
+
+// separateFolders reports whether two routes match only folders such as /a/* and /b/*, of which neither holds the other.
+func separateFolders(a, b caddyhttp.Route) bool {
+	first, ok := folderOf(a)
+	second, alsoOK := folderOf(b)
+	return ok && alsoOK && !strings.HasPrefix(first, second) && !strings.HasPrefix(second, first)
+}
+
+// folderOf returns /a/ for a route whose only matcher is the path /a/*.
+func folderOf(r caddyhttp.Route) (folder string, ok bool) {
+	if len(r.MatcherSets) != 1 || len(r.MatcherSets[0]) != 1 {
+		return "", false
+	}
+	paths, ok := r.MatcherSets[0][0].(*caddyhttp.MatchPath)
+	if !ok || len(*paths) != 1 {
+		return "", false
+	}
+	folder, ok = strings.CutSuffix((*paths)[0], "/*")
+	return folder + "/", ok && !strings.Contains(folder, "*")
 }
 
 // enclosingRoutes returns the innermost list of routes that ctx is provisioning.
