@@ -84,3 +84,13 @@ func TestShadowModeNotesA402OnlyWhereChargesLeaveTooFew(t *testing.T) {
 	equal(t, "beside a hold", n.must(quota.Charged, waitingSettle(first, 3)).Would, quota.Unknown)
 	equal(t, "after a charge", n.must(quota.Charged, waitingSettle(second, 2)).Would, quota.Insufficient)
 }
+
+func TestAWaitThatItsCallerNeverHeardOfIsUndone(t *testing.T) {
+	r, n := oneNode(t)
+	n.admit(quota.Admitted, monthly(2))
+	large := waitingSettle(n.admit(quota.Admitted, monthly(2)), 2)
+	undo := quota.Undo(large, n.must(quota.Settling, large))
+	equal(t, "there is a command to undo it", undo != nil, true)
+	n.must(quota.Done, undo)
+	equal(t, "held", r.usage(monthly(2)).Held, 1)
+}
