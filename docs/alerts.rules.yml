@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot admit requests."
 
+      - alert: ScanmeterProblem
+        expr: scanmeter_problems > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has found something damaged or failing; `caddy scanmeter status` names it."
+
       - alert: ScanmeterMetricsMissing
         expr: absent(scanmeter_ready)
         for: 5m

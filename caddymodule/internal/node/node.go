@@ -16,6 +16,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/inflight"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
@@ -42,6 +43,8 @@ type Node struct {
 	Answers *spool.Space
 	Metrics *metrics.Metrics
 	Logger  *zap.Logger
+	// Problems is where every part reports what is damaged or failing.
+	Problems *problem.Board
 
 	jobUploads *spool.Space // of running jobs; job_space bounds them
 	publisher  *events.Publisher
@@ -83,6 +86,8 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 			return first
 		}}
 	}))
+	n.Problems = problem.NewBoard(logger)
+	config.Problems = n.Problems
 	store, err := natsstore.Open(config, logger.Named("nats"))
 	if err != nil {
 		return nil, err

@@ -23,6 +23,9 @@ func (n *Node) AwaitReady(within time.Duration) error {
 
 // warnings collects what the node's parts have to report.
 func (n *Node) warnings() (warnings []string) {
+	for _, p := range n.Problems.Open() {
+		warnings = append(warnings, p.String())
+	}
 	if err := n.publisher.Failure(); err != nil {
 		warnings = append(warnings, fmt.Sprintf("usage events are not being published: %v", err))
 	}
@@ -42,7 +45,7 @@ func (n *Node) reading() metrics.Reading {
 	progress := n.Ledger.Status()
 	r := metrics.Reading{
 		Ready: n.Ready() == nil, Totals: progress.Totals, Lag: progress.Lag, Appends: progress.Appends, EventLag: n.Ledger.EventLag(),
-		SpoolBytes: n.spoolBytes(), StorageShare: math.Float64frombits(n.storageShare.Load()),
+		SpoolBytes: n.spoolBytes(), StorageShare: math.Float64frombits(n.storageShare.Load()), Problems: len(n.Problems.Open()),
 	}
 	r.CacheHits, r.CacheMisses = n.Directory.CacheCounts()
 	return r

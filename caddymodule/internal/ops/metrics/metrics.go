@@ -35,6 +35,8 @@ type Reading struct {
 	SpoolBytes  int64
 	// StorageShare is that of the fullest stream, disk or allowance, from 0 to 1.
 	StorageShare float64
+	// Problems counts what the node's parts report as damaged or failing.
+	Problems int
 }
 
 type gauge struct {
@@ -54,6 +56,7 @@ var gauges = []gauge{
 		}
 		return 0
 	}),
+	newGauge("problems", "Things that this node has found damaged or failing. The status command names them.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Problems) }),
 	newGauge("holds", "Open holds, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Holds) }),
 	newGauge("waiting_requests", "Requests that wait for a hold to end, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Waiting) }),
 	newGauge("queue_depth", "Requests and jobs that wait for a place, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Queued) }),

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 )
 
 // DefaultNamespace starts the name of every subject and stream.
@@ -35,6 +37,9 @@ type Config struct {
 	Namespace       string
 	// Replicas is 0 for three on a cluster and one on a single server.
 	Replicas int
+
+	// Problems, if set, is told what is damaged or failing.
+	Problems *problem.Board
 }
 
 // TLS names PEM files. All may be empty.
