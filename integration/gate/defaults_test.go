@@ -28,6 +28,7 @@ func TestTheBackendSeesAnIdempotencyKeyThatIsScopedToTheAccount(t *testing.T) {
 		rig.Equal(t, "a repeat, with another key of the account", seen(one.withNewKey(), "/echo", name, "order-7"), first)
 		rig.Equal(t, "a repeat on a free route", seen(one, "/free/echo", name, "order-7"), first)
 		rig.Equal(t, "a repeat in quotes", seen(one, "/echo", name, `"order-7"`), `"`+first+`"`)
+		rig.Equal(t, "an empty value", seen(one, "/echo", name, ""), "")
 		for what, got := range map[string]string{
 			"another value":   seen(one, "/echo", name, "order-8"),
 			"another account": seen(other, "/echo", name, "order-7"),
@@ -120,6 +121,7 @@ func TestASpareBehindHandleErrorsIsChargedOrNotReached(t *testing.T) {
 	c.post("/missing").is(200).has(used, "2")
 	c.post("/failing?fail").is(200).has(used, "2")
 	c.post("/failing?pages=nonsense").refused(502, "upstream_unreadable")
+	c.post("/failing?status=500").is(500)
 	c.post("/shadow").is(200).has(shadowHeader, "upstream_error", used, "3")
 	c.owes(3)
 }

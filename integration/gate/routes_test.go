@@ -203,3 +203,32 @@ func TestAJobPaysThePriceOfItsRoute(t *testing.T) {
 	c.owes(22)
 	c.post("//edits").refused(400, "invalid_request")
 }
+
+func TestALineOfTheOperatorsOpensNoHoleInAPreset(t *testing.T) {
+	t.Parallel()
+	const converted = `{"status": "success", "document": {"md_content": "text"}}`
+	backend := rig.Serve(t, http.HandlerFunc(serveSay))
+	s := start(t, rig.Config{Site: fmt.Sprintf(`
+		scanmeter {
+			preset docling
+			meter /v1/convert/* {
+				cost 2
+			}
+			free /v1/chunk/*
+			jobs /queued
+		}
+		handle /v1/convert/file {
+			scanmeter {
+				cost 3
+			}
+			reverse_proxy %[1]s
+		}
+		reverse_proxy %[1]s`, backend)})
+	c, query := s.customer(t, "roomy"), strings.TrimPrefix(say(converted), "/say")
+	c.withFiles("/v1/convert/file"+query, 1).is(200).has(used, "3")
+	elsewhere := c.with("Content-Type", "application/json")
+	for _, path := range []string{"/v1/convert/source", "/v1/convert/source/async", "/queued"} {
+		elsewhere.do(rig.Request{Path: path + query, Body: []byte(`{"target": {"kind": "put"}}`)}).refused(422, "invalid_upload")
+	}
+	s.awaitLog(t, "never applies", `"path":"/v1/chunk/*/file"`)
+}

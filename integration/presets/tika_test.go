@@ -48,6 +48,10 @@ func tikaFileLists(text, pages, exception string) []exchange {
 			name: "a zip of a PDF, two texts and a picture", want: charged(5),
 			answer: answer(`[{"Content-Type":"application/zip",CONTENT},{PDF,CONTENT,PAGES:["9","9","9"]},{CONTENT},{CONTENT},{"Content-Type":"image/png"}]`),
 		},
+		{
+			name: "a Word file with pictures that hold no text, in Tika 3's XML", want: charged(1),
+			answer: answer(`[{CONTENT}` + strings.Repeat(`,{"X-TIKA:content":"<html><head></head><body /></html>"}`, 20) + `]`),
+		},
 		{name: "a zip with only names", answer: answer(`[{"Content-Type":"application/zip",CONTENT}]`), want: charged(1)},
 		{name: "a zip of 2,000 texts", answer: answer(`[{}` + strings.Repeat(`,{"Content-Type":"text/plain",CONTENT}`, 2000) + `]`), want: charged(2000)},
 		{name: "an encrypted PDF", answer: answer(`[{PDF,EXCEPTION}]`), want: free},

@@ -71,7 +71,7 @@ func (b *body) readAhead() *refusal.Refusal {
 	unheld, err := b.fill(source)
 	timedOut := alarm.Stop()
 	rest := io.Reader(source)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		rest = http.NoBody
 	}
 	r.Body = struct {
@@ -84,7 +84,7 @@ func (b *body) readAhead() *refusal.Refusal {
 		return refusal.New(refusal.SlowUpload, "The request body did not arrive within %v. Nothing was charged.", b.timeout)
 	case errors.Is(b.partial, spool.ErrTooLarge) || errors.As(err, new(*http.MaxBytesError)):
 		return b.tooLarge()
-	case err == nil || err == io.EOF:
+	case err == nil || errors.Is(err, io.EOF):
 		return nil
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return refusal.Explain(quota.ReasonSlowUpload)

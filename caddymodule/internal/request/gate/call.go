@@ -37,14 +37,17 @@ func (g *Gate) call(r *Request, m *metering, held *hold, body *body) *backend.An
 	if refused != nil {
 		return answer
 	}
-	if failed.Status >= http.StatusInternalServerError {
-		g.Backend.LogFailure(answer.Reason, failed)
-	}
 	answer.Close()
-	return callWith(func(w http.ResponseWriter, request *http.Request) error {
+	handled := callWith(func(w http.ResponseWriter, request *http.Request) error {
 		r.OnError(w, request, failed.Err)
 		return nil
 	})
+	if handled.Reason == "" && handled.Status == failed.Status { // an error page, so the call's own failure stands
+		handled.Reason, handled.Err = answer.Reason, answer.Err
+	} else if failed.Status >= http.StatusInternalServerError {
+		g.Backend.LogFailure(answer.Reason, failed)
+	}
+	return handled
 }
 
 // timeLeft is how long a call to the backend may take, or 0 for no limit.

@@ -86,6 +86,9 @@ func unquote(value string) (text string, quoted bool) {
 // version 4 UUID, which some backends insist on.
 func scopeIdempotencyKey(account quota.AccountID, value string) string {
 	text, quoted := unquote(value)
+	if text == "" { // which is no key, and must not become the same key for every request
+		return value
+	}
 	scoped := uuid.NewHash(sha256.New(), uuid.Nil, []byte(string(account)+"\x00"+text), 4).String()
 	if quoted {
 		return strconv.Quote(scoped)

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
@@ -73,15 +74,17 @@ func (g *Gate) storedHead(r *Request, account quota.AccountID, jobRoute *endpoin
 // next is the handlers that follow the gate.
 func (g *Gate) JobBackend(next backend.Func) jobs.Backend {
 	return func(account quota.AccountID, head *jobs.Head, r *http.Request) *backend.Answer {
-		m := &metering{who: caller{account: account}, judge: backend.Judge{Caller: g.Backend, Rule: g.Routes.MainRule(), Files: head.Files}}
+		m := &metering{who: caller{account: account}, job: true, judge: backend.Judge{Caller: g.Backend, Rule: g.Routes.MainRule(), Files: head.Files}}
+		handlers := next
 		if head.Rule != nil {
-			// It compiled when the job was submitted. If this build cannot read it, the handler's own rule is the best guess.
-			if stored, err := verdict.Compile(*head.Rule); err == nil {
-				m.judge.Rule = stored
+			var err error
+			m.judge.Rule, err = verdict.Compile(*head.Rule)
+			if err != nil { // the job fails, free
+				handlers = func(http.ResponseWriter, *http.Request) error { return fmt.Errorf("the job's stored rule: %w", err) }
 			}
 		}
 		visit := &Visit{dialect: g.Dialect, facts: dialect.Facts{RequestID: r.Header.Get(dialect.RequestIDHeader)}, metering: m}
-		answer := g.Backend.Call(next, backend.Request{
+		answer := g.Backend.Call(handlers, backend.Request{
 			Request: r, Context: context.WithValue(r.Context(), visitKey{}, visit), Account: account, Judge: &m.judge, Timeout: g.Timeout,
 		})
 		m.judge.Decide(answer)

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"errors"
+	"maps"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
@@ -12,7 +13,9 @@ import (
 // metering is what the handler that holds a request's scans shares with any later
 // scanmeter handler on the way to the backend.
 type metering struct {
-	who    caller // it has no plan if the request is a job
+	who caller
+	// job is set when a stored job is being run. Its caller has no plan, which was checked when it was submitted.
+	job    bool
 	shadow bool
 
 	// A later handler may replace the judge, since it knows its backend better.
@@ -27,8 +30,7 @@ var neverCharged, _ = verdict.Compile(verdict.Spec{Success: "false"})
 func (g *Gate) addToMetering(r *Request, to route.Route) (*refusal.Refusal, error) {
 	m := r.Visit.metering
 	uncharged := to.Kind == route.Free || to.Kind == route.Public
-	isJob := m.who.plan.Terms == nil
-	if isJob {
+	if m.job {
 		to.Requires = nil
 	} else if m.shadow && !r.shadow && !uncharged || g.Endpoints.IsJobRequest(r.Request) {
 		refused := refusal.New(refusal.Unavailable, "This route is not set up correctly. Nothing was charged. Contact the service's operator.")
@@ -46,7 +48,7 @@ func (g *Gate) addToMetering(r *Request, to route.Route) (*refusal.Refusal, erro
 	case uncharged:
 		m.judge.Rule = neverCharged
 	case to.Price.Rule != nil && m.judge.Rule != neverCharged:
-		m.judge = backend.Judge{Caller: g.Backend, Rule: to.Price.Rule, Files: files}
+		m.judge = laterJudge(m.judge, backend.Judge{Caller: g.Backend, Rule: to.Price.Rule, Files: files})
 	}
 	body.watch()
 	g.prepare(r, m.who.account)
@@ -58,6 +60,19 @@ func (g *Gate) addToMetering(r *Request, to route.Route) (*refusal.Refusal, erro
 		return refused, nil
 	}
 	return nil, handlersOwn(err)
+}
+
+// laterJudge returns the judge of a request that two handlers have a rule for. The later rule replaces
+// the earlier. But if the earlier one says what a failure is, as a preset does, and the later one does
+// not say what a success is, it only changes what it names. Otherwise a new cost would make successes free.
+func laterJudge(earlier, later backend.Judge) backend.Judge {
+	if earlier.Rule == nil || earlier.Rule.Spec().Failure == "" || later.Rule.Spec().Success != "" {
+		return later
+	}
+	files := verdict.FileCounts{}
+	maps.Copy(files, earlier.Files)
+	maps.Copy(files, later.Files)
+	return backend.Judge{Caller: later.Caller, Rule: later.Rule.Or(earlier.Rule), Files: files}
 }
 
 var errTooLate = errors.New("an earlier scanmeter handler has admitted this request, so this one can neither enforce limits behind its shadow " +

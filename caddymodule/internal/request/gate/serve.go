@@ -45,7 +45,7 @@ func (g *Gate) dispatch(r *Request) (*refusal.Refusal, error) {
 	case endpoint != nil:
 		return g.serveEndpoint(r, endpoint), nil
 	case jobRoute != nil:
-		return g.submit(r, to, jobRoute), nil
+		return g.submit(r, g.Routes.FindJob(r.Request, r.SentPath), jobRoute), nil
 	case to.Kind == route.Public:
 		return g.stream(r, caller{}, nil, metrics.Public)
 	}

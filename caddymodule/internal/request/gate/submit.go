@@ -29,21 +29,18 @@ const (
 // The hold is taken before the upload is stored, so that a refusal stores nothing
 // and no file is ever without its job.
 func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) *refusal.Refusal {
-	if to.Kind != route.Doubtful {
-		to.Kind = route.Metered // the jobs line names the route, and a job is never free
-	}
 	who, refused := g.identify(r)
 	if refused != nil {
 		return refused
 	}
-	who.plan.Terms = plan.ForJobs(who.plan.Terms)
 	body := g.newBody(r, who, bodyLimit(min(g.MaxRequest, g.JobBytes), to))
 	defer body.close()
-	held := g.newHold(r, who)
-	defer held.release(quota.ReasonUpstreamError) // this does nothing unless something panics
 
 	key, badKey := idempotencyKey(r.Header)
-	if answered, refused := g.admitJob(r, held, body, quota.Admit{Key: key}); answered || refused != nil {
+	answered, refused := g.unlessRepeat(r, who, body, func() (quota.Result, *refusal.Refusal) {
+		return g.takeSlot(r, who, &quota.Admit{Key: key})
+	})
+	if answered || refused != nil {
 		return refused
 	}
 	if badKey != nil {
@@ -62,23 +59,31 @@ func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) 
 		return refused
 	}
 	who.plan.Terms = plan.ForJobs(who.plan.Terms)
-	held.who = who
 	submission := &quota.Submission{
 		Route: jobRoute.Name, Path: publicPath(r, jobRoute), Callback: callback, MaxKept: g.JobsKept, MaxBytes: g.JobBytes,
 	}
 	for _, part := range content {
 		submission.Size += int64(len(part))
 	}
-	if answered, refused := g.admitJob(r, held, body, quota.Admit{Key: key, Reserve: to.Price.Reserve, Job: submission}); answered || refused != nil {
+	held := g.newHold(r, who)
+	defer held.release(quota.ReasonUpstreamError) // this does nothing unless something panics
+	answered, refused = g.unlessRepeat(r, who, body, func() (quota.Result, *refusal.Refusal) {
+		return held.take(&quota.Admit{Key: key, Reserve: to.Price.Reserve, Job: submission}, body)
+	})
+	if answered || refused != nil {
 		return refused
 	}
-
 	head := g.storedHead(r, who.account, jobRoute, body, submission.Size)
 	head.Files = files
 	if to.Price.Rule != nil {
 		head.Rule = new(to.Price.Rule.Spec())
 	}
-	if err := g.JobFiles.SaveUpload(r.Context(), r.Visit.id, head, &content, submission.Size); err != nil {
+	return g.storeJob(r, held, head, content, submission.Size)
+}
+
+// storeJob stores the upload of a submission that has its hold, passes the hold to the job, and answers 202.
+func (g *Gate) storeJob(r *Request, held *hold, head jobs.Head, content net.Buffers, size int64) *refusal.Refusal {
+	if err := g.JobFiles.SaveUpload(r.Context(), r.Visit.id, head, &content, size); err != nil {
 		refused := notStored(r, err)
 		held.release(refused.Reason())
 		g.JobFiles.DropUpload(r.Visit.id)
@@ -87,11 +92,11 @@ func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) 
 	accepted := held.passToJob()
 	if accepted.Outcome == quota.Gone { // as it is if the account was suspended while the upload was being stored
 		g.JobFiles.DropUpload(r.Visit.id)
-		if _, refused := g.rereadAccount(r, who); refused != nil {
+		if _, refused := g.rereadAccount(r, held.who); refused != nil {
 			return refused
 		}
 	}
-	if refused := g.refusalFor(r, who, accepted); refused != nil {
+	if refused := g.refusalFor(r, held.who, accepted); refused != nil {
 		return refused
 	}
 	job, _ := g.Ledger.Job(r.Visit.id)
@@ -114,17 +119,11 @@ func idempotencyKey(header http.Header) (key quota.IdempotencyKey, _ *refusal.Re
 	return quota.IdempotencyKey(digest[:]), nil
 }
 
-// admitJob sends a submission's command: first one for the window, then one for the hold.
-// If an earlier job has the same idempotency key, it answers the request with that job.
-func (g *Gate) admitJob(r *Request, held *hold, body *body, command quota.Admit) (answered bool, _ *refusal.Refusal) {
+// unlessRepeat calls admit, which sends the ledger a command with the submission's idempotency
+// key. If an earlier job has the same key, it answers the request with that job.
+func (g *Gate) unlessRepeat(r *Request, who caller, body *body, admit func() (quota.Result, *refusal.Refusal)) (answered bool, _ *refusal.Refusal) {
 	for {
-		var result quota.Result
-		var refused *refusal.Refusal
-		if command.Job == nil {
-			result, refused = g.takeSlot(r, held.who, new(command))
-		} else {
-			result, refused = held.take(new(command), body)
-		}
+		result, refused := admit()
 		if refused != nil || result.Outcome != quota.Repeat {
 			return false, refused
 		}
@@ -137,7 +136,7 @@ func (g *Gate) admitJob(r *Request, held *hold, body *body, command quota.Admit)
 			return false, refused
 		}
 		if earlier != nil {
-			held.show(result.Usage)
+			r.Visit.facts.Standing = who.standing(result.Usage)
 			g.sendAccepted(r, earlier)
 			return true, nil
 		}

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -133,23 +134,45 @@ func (t *Table) Find(r *http.Request, sentPath string) Route {
 	return route
 }
 
+// FindJob is Find for the submission of a job. Its jobs line names it, and it is never free. If its path
+// is none of the preset's, it is rewritten to one of them later, so all the preset's upload lines apply.
+func (t *Table) FindJob(r *http.Request, sentPath string) Route {
+	route := t.Find(r, sentPath)
+	if route.Kind != Doubtful {
+		route.Kind = Metered
+	}
+	if t.Preset.meter(r) == nil {
+		for _, line := range t.Preset.Uploads {
+			route.Uploads = append(route.Uploads, line.Rules)
+		}
+	}
+	return route
+}
+
 // MainRule is the rule of a request that no meter line selects, or nil for the default rule.
 func (t *Table) MainRule() *verdict.Rule { return t.Own.Price.or(t.Preset.Price).Rule }
 
-// Hidden returns the paths of the operator's meter lines that those lines never price, because
-// public, free or an earlier meter line takes them. sample makes a request to try a path with.
-// Named matchers are left out, since they may need more of a request than its path.
+// Hidden returns the paths of meter lines that are not charged as those lines say: the operator's
+// that public, free or an earlier meter line takes, and the preset's that public or free takes.
+// sample makes a request to try a path with. Named matchers are left out, since they
+// may need more of a request than its path.
 func (t *Table) Hidden(sample func(method string, target *url.URL) *http.Request) (paths []string) {
-	public, free := Selector{Patterns: t.Own.Public.Patterns}, Selector{Patterns: t.Own.Free.Patterns}
-	var earlier Selector
-	for _, meter := range t.Own.Meters {
+	uncharged := Selector{Patterns: slices.Concat(t.Own.Public.Patterns, t.Own.Free.Patterns)}
+	note := func(meter Meter, earlier *Selector) {
 		for _, pattern := range meter.Routes.Patterns {
 			r := sample(cmp.Or(pattern.Method, http.MethodPost), &url.URL{Path: pattern.Path})
-			if public.surely(r) || free.surely(r) || earlier.possibly(r) {
+			if uncharged.surely(r) || earlier.possibly(r) {
 				paths = append(paths, pattern.Path)
 			}
 		}
+	}
+	var earlier Selector
+	for _, meter := range t.Own.Meters {
+		note(meter, &earlier)
 		earlier.Patterns = append(earlier.Patterns, meter.Routes.Patterns...)
+	}
+	for _, meter := range t.Preset.Meters {
+		note(meter, new(Selector))
 	}
 	return paths
 }

@@ -5,6 +5,7 @@ import (
 	"mime"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -117,6 +118,10 @@ func isJSONArray(body []byte) bool {
 	return syntax != rawjson.Malformed
 }
 
+// bareBoundary matches a boundary with = in it and no quotes around it. That is against the
+// standard, but some clients write it and backends read it, all in the same way.
+var bareBoundary = regexp.MustCompile(`^(?i:multipart/form-data); ?boundary=([=\w.-]+)$`)
+
 // contentType parses the Content-Type header. media is empty if there is none.
 func contentType(header http.Header) (media string, params map[string]string, rejected *refusal.Refusal) {
 	values := header.Values("Content-Type")
@@ -125,6 +130,9 @@ func contentType(header http.Header) (media string, params map[string]string, re
 	}
 	if len(values) == 0 || values[0] == "" {
 		return "", nil, nil
+	}
+	if bare := bareBoundary.FindStringSubmatch(values[0]); bare != nil {
+		return "multipart/form-data", map[string]string{"boundary": bare[1]}, nil
 	}
 	media, params, err := mime.ParseMediaType(values[0])
 	// Parsers disagree on whether an extended parameter replaces the plain one.

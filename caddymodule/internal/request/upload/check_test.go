@@ -189,6 +189,7 @@ func checkCases(t testing.TB) []checkCase {
 		{"preamble and epilogue", message{multipartType, "MIME follows.\r\n" + one + "bye"}, accepted, ""},
 		{"bare line feeds", message{multipartType, strings.ReplaceAll(one, "\r\n", "\n")}, accepted, ""},
 		{"the boundary's text in a value", parts(id, textPart("note", "a\r\n--frontiers")), accepted, ""},
+		{"a boundary that should be in quotes", message{"multipart/form-data; boundary====17===", strings.ReplaceAll(one, "frontier", "===17===")}, accepted, ""},
 		{"no boundary", message{"multipart/form-data", one}, refusal.InvalidUpload, "needs a boundary"},
 		{"cut off", message{multipartType, one[:len(one)-8]}, refusal.InvalidUpload, "closing boundary"},
 		{"a part after the end", message{multipartType, one + one}, refusal.InvalidUpload, "after the closing"},

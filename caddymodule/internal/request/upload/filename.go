@@ -9,8 +9,8 @@ import (
 )
 
 var (
-	// specialName matches a parameter that is . or .., or starts with a Windows drive.
-	specialName = regexp.MustCompile(`(?i)(=\s*"?|')(\.\.?\s*("|;|$)|[a-z]:)`)
+	// specialName matches a parameter that is . or .., or starts with a Windows drive, also after CHARSET'LANGUAGE'.
+	specialName = regexp.MustCompile(`(?i)=\s*"?([^';]*'[^';]*')?(\.\.?\s*("|;|$)|[a-z]:)`)
 	// extendedName matches filename*=CHARSET'LANGUAGE'NAME, whose name is percent-encoded.
 	extendedName = regexp.MustCompile(`(?i)filename[*0-9]*\*\s*=\s*"?([^';]*)`)
 )
