@@ -138,7 +138,7 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 	begun := time.Now()
 	sent, err := retry(ctx, a.Store.Ledger, storeWithin, func() (*submission, error) {
 		sent, err := a.prepare(ctx)
-		if errors.Is(err, ErrNoFile) || errors.Is(err, errSuspended) || err != nil && a.stopping.Load() {
+		if errors.Is(err, ErrLost) || errors.Is(err, errSuspended) || err != nil && a.stopping.Load() {
 			err = backoff.Permanent(err)
 		}
 		return sent, err
@@ -146,7 +146,7 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 	switch {
 	case errors.Is(err, errSuspended):
 		return quota.Finish{Reason: quota.ReasonCancelled}
-	case errors.Is(err, ErrNoFile):
+	case errors.Is(err, ErrLost):
 		a.log("a job's upload cannot be read", err)
 		return quota.Finish{Reason: quota.ReasonUnavailable}
 	case err != nil:
@@ -223,7 +223,7 @@ func (a *attempt) prepare(ctx context.Context) (*submission, error) {
 	}
 	target, err := url.ParseRequestURI(file.URI)
 	if err != nil {
-		return nil, ErrNoFile
+		return nil, ErrLost
 	}
 	body := a.Spool.NewBuffer(file.Size)
 	if _, err := io.Copy(body, file.Body); err != nil {

@@ -18,14 +18,19 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 )
 
-// ErrNoFile means that a file is not there, or not whole.
-var ErrNoFile = errors.New("the stored file is missing or damaged")
+var (
+	// ErrNoFile means that the store answered, and did not give the whole file. Unless
+	// the error is also ErrLost this may pass, as when the store is short of open files.
+	ErrNoFile = errors.New("the stored file cannot be read")
+	// ErrLost is the ErrNoFile that is known to last.
+	ErrLost = fmt.Errorf("%w: it is missing or damaged", ErrNoFile)
+)
 
 // Files is storage that all nodes share. Names are of letters, digits, - and _, and each is written once.
 type Files interface {
 	// Put may leave a part behind when it fails, which List shows and Delete removes.
 	Put(ctx context.Context, name string, content io.Reader) (size int64, err error)
-	// Open and the reader fail with ErrNoFile.
+	// Open and the reader fail with ErrNoFile or ErrLost.
 	Open(ctx context.Context, name string) (content io.Reader, size int64, err error)
 	Delete(ctx context.Context, name string) error
 	List(ctx context.Context) ([]string, error)
@@ -101,7 +106,7 @@ func open(ctx context.Context, files Files, name string) (*File, error) {
 	}
 	file := &File{Body: body, Size: size - int64(len(line))}
 	if json.Unmarshal(line, &file.Head) != nil {
-		return nil, fmt.Errorf("%s: %w", name, ErrNoFile)
+		return nil, fmt.Errorf("%s: %w", name, ErrLost)
 	}
 	if file.Version != fileVersion {
 		return nil, fmt.Errorf("%s: %w", name, quota.ErrNewer)

@@ -124,7 +124,7 @@ func (m *memory) Open(_ context.Context, name string) (io.Reader, int64, error) 
 	var data []byte
 	err := m.do(func() error {
 		if data = m.files[name]; data == nil {
-			return ErrNoFile
+			return ErrLost
 		}
 		return nil
 	})

@@ -93,7 +93,9 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 		return nil, err
 	}
 	n.Store, n.Logger = store, logger
-	n.Directory, err = directory.New(store.Directory(), func(pages []quota.Page) error { return n.Ledger.Announce(pages) })
+	// The directory and the ledger each need the other, so the directory gets a holder that is filled below.
+	var pageLedger struct{ *ledger.Ledger }
+	n.Directory, err = directory.New(store.Directory(), &pageLedger)
 	if err != nil {
 		store.Close()
 		return nil, err
@@ -111,6 +113,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 			}
 		},
 	})
+	pageLedger.Ledger = n.Ledger
 	n.health = &health.Monitor{Ledger: n.Ledger, Store: store, SpoolBytes: n.spoolBytes, Warnings: n.warnings}
 	n.Metrics = metrics.New(n.reading)
 	n.Receipts = events.NewReceipts(n.Ledger, store.Usage())
@@ -129,8 +132,9 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 		Ledger: n.Ledger, Directory: n.Directory, Logger: logger.Named("webhooks"), Wake: wakeOutbox,
 		Settings: func() outbox.Settings { return n.Settings().Webhooks },
 	}
+	patrolDirectory := func(ctx context.Context) { n.Directory.Patrol(ctx, n.Problems) }
 	n.stopJobs = startLoops(runner.Run)
-	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, n.tendStorage, func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) })
+	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, patrolDirectory, n.tendStorage, func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) })
 	return n, nil
 }
 

@@ -18,22 +18,22 @@ const changeWithin = 10 * time.Second
 // Progress is told how many pages of a bulk change are done. It may be nil.
 type Progress func(done, total int)
 
-// change rewrites each of the pages with edit, and then has every node drop its
-// cached copies. It does so even if some of the pages failed.
+// change rewrites each of the pages with edit, and then announces their revisions, so that
+// every node drops its cached copies. It does so even if some of the pages failed.
 func (d *Directory) change(ctx context.Context, numbers []quota.Page, progress Progress, edit func(quota.Page, *page) error) error {
 	var mu sync.Mutex
-	var touched []quota.Page
+	var touched []quota.PageRevision
 	done := 0
 	err := eachPage(ctx, numbers, func(ctx context.Context, i int) error {
 		ctx, cancel := context.WithTimeout(ctx, changeWithin)
 		defer cancel()
-		wrote, err := d.rewrite(ctx, numbers[i], func(p *page) error { return edit(numbers[i], p) })
+		result, err := d.rewrite(ctx, numbers[i], func(p *page) error { return edit(numbers[i], p) })
 		mu.Lock()
 		defer mu.Unlock()
 		// An unchanged page is announced too, so that repeating a command mends a
 		// crash between its write and its announcement.
-		if wrote || err == nil {
-			touched = append(touched, numbers[i])
+		if result.wrote || err == nil {
+			touched = append(touched, quota.PageRevision{Page: numbers[i], Revision: result.revision})
 		}
 		done++
 		if progress != nil {
@@ -44,7 +44,7 @@ func (d *Directory) change(ctx context.Context, numbers []quota.Page, progress P
 	if len(touched) == 0 {
 		return err
 	}
-	announceErr := d.announce(touched)
+	announceErr := d.ledger.Announce(touched)
 	if err == nil && announceErr != nil {
 		return fmt.Errorf("the change is stored, but may take %v to reach every node: %w", pageTTL, announceErr)
 	}

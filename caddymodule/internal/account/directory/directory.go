@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
@@ -38,6 +39,8 @@ const (
 var (
 	// ErrNotFound means that there is no such account or key.
 	ErrNotFound = errors.New("not found")
+	// ErrUnreachable means that the store or the ledger gave no answer. Asking again may help.
+	ErrUnreachable = errors.New("the store of accounts and keys cannot be reached")
 	// ErrSlow means that a look-up had no answer by its deadline.
 	ErrSlow = errors.New("the key source did not answer in time")
 )
@@ -45,8 +48,13 @@ var (
 // Directory reads and changes the stored accounts and keys, and caches their
 // pages. It is safe for concurrent use.
 type Directory struct {
-	store    Store
-	announce func([]quota.Page) error
+	store  Store
+	ledger Ledger
+
+	patrol problem.Patrol[quota.Page]
+	// surveyed says that the ledger has been told of every stored page. Until then it
+	// cannot prove that a page is absent, and the store's index is asked too.
+	surveyed atomic.Bool
 
 	// generations counts each page's evictions. A cached page is used only if the
 	// count has not moved since its read began, so a slow read cannot put back a
@@ -60,17 +68,15 @@ type Directory struct {
 	hits, misses atomic.Uint64
 }
 
-// New returns a directory on store. The directory calls announce with the pages
-// that it has changed. announce must have every node call Evict with them, and
-// return once this node has.
-func New(store Store, announce func([]quota.Page) error) (*Directory, error) {
+// New returns a directory on store, whose pages ledger vouches for.
+func New(store Store, ledger Ledger) (*Directory, error) {
 	pages, err := ristretto.NewCache(&ristretto.Config[uint64, *page]{
 		NumCounters: 10 * pageCount, MaxCost: pageCacheSize, BufferItems: 64,
 	})
 	if err != nil {
 		return nil, err
 	}
-	d := &Directory{store: store, announce: announce, pages: pages}
+	d := &Directory{store: store, ledger: ledger, pages: pages}
 	if err := d.openVerification(); err != nil {
 		pages.Close()
 		return nil, err
@@ -126,14 +132,16 @@ func (d *Directory) cached(number quota.Page, deadline time.Time) (*page, error)
 }
 
 // readWithRetries reads a page, and tries again until ctx ends: NATS loses requests
-// while it elects a leader.
+// while it elects a leader, and a read error may pass. A page that is known to be damaged gets one try.
 func (d *Directory) readWithRetries(ctx context.Context, number quota.Page, known *page) (*page, error) {
 	var lastErr error // says more than the context's error, which Retry would return
 	p, _ := backoff.Retry(ctx, func() (p *page, _ error) {
-		attempt, cancel := context.WithTimeout(ctx, readWithin)
-		defer cancel()
-		p, lastErr = d.read(attempt, number, known)
-		if errors.Is(lastErr, errUnreadable) {
+		var err error
+		p, err = d.readOnce(ctx, number, known)
+		if ctx.Err() == nil || err == nil || lastErr == nil { // a try that ctx cut short says the least
+			lastErr = err
+		}
+		if errors.Is(err, quota.ErrNewer) || errors.Is(err, ErrDamaged) && d.patrol.IsDamaged(number) {
 			return nil, backoff.Permanent(lastErr)
 		}
 		return p, lastErr

@@ -2,6 +2,8 @@ package directory
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -10,12 +12,15 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
-// memoryStore is shared by the directories of several nodes.
+// memoryStore is the Store and the Ledger that are shared by the directories of several nodes.
 type memoryStore struct {
-	mu        sync.Mutex
-	data      map[quota.Page][]byte
-	revisions map[quota.Page]Revision
-	nodes     []*Directory
+	mu          sync.Mutex
+	data        map[quota.Page][]byte
+	sequences   map[quota.Page]Sequence
+	recorded    map[quota.Page]quota.Revision
+	unreadable  map[quota.Page]bool // pages that are listed, and not found
+	announceErr error
+	nodes       []*Directory
 
 	reads, writes atomic.Int64
 	// afterRead, if set, runs between a read's effect and its return, and can fail it.
@@ -23,42 +28,77 @@ type memoryStore struct {
 }
 
 func newStore() *memoryStore {
-	return &memoryStore{data: map[quota.Page][]byte{}, revisions: map[quota.Page]Revision{}}
+	return &memoryStore{
+		data: map[quota.Page][]byte{}, sequences: map[quota.Page]Sequence{},
+		recorded: map[quota.Page]quota.Revision{}, unreadable: map[quota.Page]bool{},
+	}
 }
 
-func (s *memoryStore) Get(ctx context.Context, page quota.Page) ([]byte, Revision, error) {
+func (s *memoryStore) Get(ctx context.Context, page quota.Page) ([]byte, Sequence, error) {
 	s.reads.Add(1)
 	s.mu.Lock()
-	data, revision := s.data[page], s.revisions[page]
+	data, sequence := s.data[page], s.sequences[page]
+	if s.unreadable[page] {
+		data, sequence = nil, 0
+	}
 	s.mu.Unlock()
 	if hook := s.afterRead.Load(); hook != nil {
 		if err := (*hook)(ctx); err != nil {
 			return nil, 0, err
 		}
 	}
-	return data, revision, nil
+	return data, sequence, nil
 }
 
-func (s *memoryStore) Put(_ context.Context, page quota.Page, data []byte, at Revision) error {
+func (s *memoryStore) Put(_ context.Context, page quota.Page, data []byte, at Sequence) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.revisions[page] != at {
+	if at != AnySequence && s.sequences[page] != at {
 		return ErrStale
 	}
 	s.writes.Add(1)
-	s.data[page], s.revisions[page] = data, at+1
+	s.data[page], s.sequences[page], s.unreadable[page] = data, s.sequences[page]+1, false
 	return nil
 }
+
+func (s *memoryStore) Has(ctx context.Context, page quota.Page) (bool, error) {
+	pages, err := s.List(ctx)
+	return slices.Contains(pages, page), err
+}
+
+func (s *memoryStore) List(context.Context) ([]quota.Page, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.data)), nil
+}
+
+func (s *memoryStore) Announce(pages []quota.PageRevision) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.announceErr != nil {
+		return s.announceErr
+	}
+	for _, stored := range pages {
+		s.recorded[stored.Page] = max(s.recorded[stored.Page], stored.Revision)
+		for _, d := range s.nodes {
+			d.Evict([]quota.Page{stored.Page})
+		}
+	}
+	return nil
+}
+
+func (s *memoryStore) Revision(page quota.Page) (quota.Revision, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.recorded[page], nil
+}
+
+func (s *memoryStore) Ready() error { return nil }
 
 // node adds a directory whose changes evict on all of them.
 func (s *memoryStore) node(t *testing.T) *Directory {
 	t.Helper()
-	d, err := New(s, func(pages []quota.Page) error {
-		for _, other := range s.nodes {
-			other.Evict(pages)
-		}
-		return nil
-	})
+	d, err := New(s, s)
 	must(t, err)
 	t.Cleanup(d.Close)
 	s.nodes = append(s.nodes, d)

@@ -23,26 +23,52 @@ const (
 	pageVersion  = 1
 )
 
-// ErrStale means that a page has changed since it was read.
-var ErrStale = errors.New("the page has changed")
+var (
+	// ErrStale means that a page has changed since it was read.
+	ErrStale = errors.New("the page has changed")
+	// ErrDamaged means that a page is lost, lacks a write, or is stored and cannot be read.
+	// The last may pass, as when the store is short of open files.
+	ErrDamaged = errors.New("cannot be read")
+)
 
-// Revision tells one stored value of a page from another. It is 0 for a page that was never written.
-type Revision uint64
+// Sequence is the store's own number for one stored value of a page. It is 0 where there is none.
+type Sequence uint64
+
+// AnySequence makes [Store.Put] replace whatever is stored.
+const AnySequence = ^Sequence(0)
 
 // Store keeps the pages. A read reflects every write that ended before it began.
 type Store interface {
-	Get(ctx context.Context, page quota.Page) ([]byte, Revision, error)
-	// Put fails with ErrStale unless the page is still at the given revision.
-	Put(ctx context.Context, page quota.Page, data []byte, at Revision) error
+	// Get returns the sequence 0 for a page that it does not find. That proves nothing:
+	// the page may also be lost, or unreadable.
+	Get(ctx context.Context, page quota.Page) ([]byte, Sequence, error)
+	// Has and List answer from the store's index, so they include pages that cannot be read.
+	Has(ctx context.Context, page quota.Page) (bool, error)
+	List(ctx context.Context) ([]quota.Page, error)
+	// Put fails with ErrStale unless the page is still at the given sequence.
+	Put(ctx context.Context, page quota.Page, data []byte, at Sequence) error
+}
+
+// Ledger records the revision that each page should have.
+type Ledger interface {
+	// Announce records revisions, has every node call [Directory.Evict] with their pages, and returns once this node has.
+	Announce([]quota.PageRevision) error
+	// Revision is the highest that was announced for a page.
+	Revision(quota.Page) (quota.Revision, error)
+	// Ready returns nil while the node follows the log.
+	Ready() error
 }
 
 // page is one stored value, in JSON. It holds either accounts or keys.
 type page struct {
-	Version  int                          `json:"version"`
+	Version int `json:"version"`
+	// Revision rises by one with each write. It is kept here because the store reuses its
+	// sequences after a loss. A page that was stored without one has its sequence for a revision.
+	Revision quota.Revision               `json:"revision,omitempty"`
 	Accounts map[quota.AccountID]*Account `json:"accounts,omitempty"`
 	Keys     map[KeyHash]*Key             `json:"keys,omitempty"`
 
-	revision   Revision
+	sequence   Sequence
 	size       int    // of the stored value, in bytes
 	generation uint64 // see Directory.generations
 	read       time.Time
@@ -64,28 +90,61 @@ func pageRange(from, to int) []quota.Page {
 	return pages
 }
 
-// errUnreadable marks a fault of a stored page, which reading again will not mend.
-var errUnreadable = errors.New("cannot be read")
-
-// read fetches a page from the store. known is an earlier copy, or nil. If the
-// page has not changed since, its records are reused and nothing is decoded.
+// read fetches a page from the store, and fails with ErrDamaged if it finds less than should
+// be there. known is an earlier copy, or nil. If the page has not changed since, its records
+// are reused and nothing is decoded.
 func (d *Directory) read(ctx context.Context, number quota.Page, known *page) (*page, error) {
-	data, revision, err := d.store.Get(ctx, number)
+	// A page is written before it is announced, so these two are read before the page is.
+	surveyed := d.surveyed.Load()
+	recorded, err := d.ledger.Revision(number)
 	if err != nil {
-		return nil, fmt.Errorf("reading the directory: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
-	if known != nil && known.revision == revision {
+	data, sequence, err := d.store.Get(ctx, number)
+	listed := false
+	if err == nil && sequence == 0 && recorded == 0 && !surveyed {
+		listed, err = d.store.Has(ctx, number)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	p, err := decodePage(data, sequence, known)
+	switch {
+	case errors.Is(err, quota.ErrNewer):
+		return nil, fmt.Errorf("page %d of the directory cannot be read: %w", number, err)
+	case err != nil:
+	case sequence == 0 && (listed || recorded > 0):
+		err = errors.New("it was stored, and NATS does not find it")
+	case p.Revision < recorded:
+		err = fmt.Errorf("it is at revision %d, and revision %d was stored", p.Revision, recorded)
+	default:
+		return p, nil
+	}
+	d.patrol.Doubt(number)
+	return nil, fmt.Errorf("page %d of the directory %w: %w", number, ErrDamaged, err)
+}
+
+// readOnce is read, with readWithin for its time.
+func (d *Directory) readOnce(ctx context.Context, number quota.Page, known *page) (*page, error) {
+	ctx, cancel := context.WithTimeout(ctx, readWithin)
+	defer cancel()
+	return d.read(ctx, number, known)
+}
+
+func decodePage(data []byte, sequence Sequence, known *page) (*page, error) {
+	if known != nil && known.sequence == sequence {
 		return new(*known), nil
 	}
-	p := &page{Version: pageVersion, revision: revision, size: len(data)}
-	if revision != 0 {
-		err = json.Unmarshal(data, p)
+	p := &page{Version: pageVersion, Revision: quota.Revision(sequence), sequence: sequence, size: len(data)}
+	if sequence == 0 {
+		return p, nil
 	}
+	err := json.Unmarshal(data, p)
 	if p.Version > pageVersion {
-		err = quota.ErrNewer
+		return nil, quota.ErrNewer
 	}
 	if err != nil {
-		return nil, fmt.Errorf("page %d of the directory %w: %w", number, errUnreadable, err)
+		return nil, err
 	}
 	for hash, key := range p.Keys {
 		key.Hash = hash
@@ -93,26 +152,34 @@ func (d *Directory) read(ctx context.Context, number quota.Page, known *page) (*
 	return p, nil
 }
 
+// rewritten is what rewriting a page came to.
+type rewritten struct {
+	// revision is one that the store is known to have reached.
+	revision quota.Revision
+	// wrote says that the page was written, or may have been.
+	wrote bool
+}
+
 // rewrite changes one page, starting over if another node changed it meanwhile.
-// It reports whether it wrote, or may have.
-func (d *Directory) rewrite(ctx context.Context, number quota.Page, change func(*page) error) (bool, error) {
-	return backoff.Retry(ctx, func() (bool, error) {
-		wrote, err := d.rewriteOnce(ctx, number, change)
+func (d *Directory) rewrite(ctx context.Context, number quota.Page, change func(*page) error) (rewritten, error) {
+	return backoff.Retry(ctx, func() (rewritten, error) {
+		result, err := d.rewriteOnce(ctx, number, change)
 		if errors.Is(err, ErrStale) {
-			return false, err
+			return rewritten{}, err
 		}
-		return wrote, backoff.Permanent(err)
+		return result, backoff.Permanent(err)
 	}, backoff.WithBackOff(&backoff.ZeroBackOff{}))
 }
 
-func (d *Directory) rewriteOnce(ctx context.Context, number quota.Page, change func(*page) error) (bool, error) {
-	p, err := d.read(ctx, number, nil)
+// rewriteOnce writes nothing over a damaged page: that would hide what it lacks.
+func (d *Directory) rewriteOnce(ctx context.Context, number quota.Page, change func(*page) error) (rewritten, error) {
+	p, err := d.readWithRetries(ctx, number, nil)
 	if err != nil {
-		return false, err
+		return rewritten{}, err
 	}
 	before, err := json.Marshal(p)
 	if err != nil {
-		return false, err
+		return rewritten{}, err
 	}
 	if p.Accounts == nil {
 		p.Accounts = map[quota.AccountID]*Account{}
@@ -121,14 +188,25 @@ func (d *Directory) rewriteOnce(ctx context.Context, number quota.Page, change f
 		p.Keys = map[KeyHash]*Key{}
 	}
 	if err := change(p); err != nil {
-		return false, err
+		return rewritten{}, err
 	}
 	after, err := json.Marshal(p)
 	if err != nil || bytes.Equal(after, before) {
-		return false, err
+		return rewritten{revision: p.Revision}, err
 	}
-	if err := d.store.Put(ctx, number, after, p.revision); err != nil {
-		return true, fmt.Errorf("writing the directory: %w", err)
+	return d.writeNext(ctx, number, p)
+}
+
+// writeNext stores a page as the revision after its own.
+func (d *Directory) writeNext(ctx context.Context, number quota.Page, p *page) (rewritten, error) {
+	next := *p
+	next.Revision++
+	data, err := json.Marshal(&next)
+	if err != nil {
+		return rewritten{}, err
 	}
-	return true, nil
+	if err := d.store.Put(ctx, number, data, p.sequence); err != nil {
+		return rewritten{revision: p.Revision, wrote: true}, fmt.Errorf("writing the directory: %w", err)
+	}
+	return rewritten{revision: next.Revision, wrote: true}, nil
 }

@@ -40,12 +40,11 @@ func TestRepeatingAChangeAnnouncesItAgain(t *testing.T) {
 	_, err := resolve(there, secret)
 	must(t, err)
 
-	crashing, err := New(store, func([]quota.Page) error { return errors.New("crashed") })
-	must(t, err)
-	defer crashing.Close()
-	if _, err := crashing.RevokeKey(t.Context(), key.Hash.ID()); err == nil {
+	store.announceErr = errors.New("crashed")
+	if _, err := here.RevokeKey(t.Context(), key.Hash.ID()); err == nil {
 		t.Fatal("the lost announcement was not reported")
 	}
+	store.announceErr = nil
 	_, err = here.RevokeKey(t.Context(), key.Hash.ID())
 	must(t, err)
 	if _, err := resolve(there, secret); !errors.Is(err, ErrUnauthorized) {

@@ -93,7 +93,7 @@ func TestLostEchoesDelayResultsButChangeNone(t *testing.T) {
 		other.wantUsed(50)
 
 		// An idle node learns of changes too.
-		equal(t, "announcing", other.Announce([]quota.Page{7}), nil)
+		equal(t, "announcing", other.Announce([]quota.PageRevision{{Page: 7, Revision: 1}}), nil)
 		eventually(t, func() bool { return len(deaf.changed) > 0 && slices.Equal(<-deaf.changed, []quota.Page{7}) }, deaf.readiness)
 	})
 }

@@ -152,15 +152,6 @@ func (l *Ledger) Barrier() error {
 	return err
 }
 
-// Announce makes every node drop its cached copy of the given directory pages.
-func (l *Ledger) Announce(pages []quota.Page) error {
-	call := l.Submit(&quota.Announce{Pages: pages}, Options{Within: SettleWithin, Binding: true})
-	if call.Result().Outcome == quota.Unknown {
-		return ErrUnknown
-	}
-	return nil
-}
-
 // sendAndUnlock unlocks the ledger, and wakes sendLoop if the replica has something to send.
 func (l *Ledger) sendAndUnlock() {
 	due := l.replica.Due()

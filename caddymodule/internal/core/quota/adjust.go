@@ -113,15 +113,3 @@ func (c *SetMaintenance) apply(s *State, _ *NodeState) Result {
 	s.maintenance = c.On
 	return Result{Outcome: Done}
 }
-
-// Announce tells every node that pages of the directory have changed. With no pages
-// it serves as a barrier: when its author has the result, it has also applied every
-// entry that any node had applied before the Announce was sent.
-type Announce struct {
-	Pages []Page `cbor:"1,keyasint,omitempty"`
-}
-
-func (c *Announce) apply(s *State, _ *NodeState) Result {
-	s.effects.Changed = append(s.effects.Changed, c.Pages...)
-	return Result{Outcome: Done}
-}

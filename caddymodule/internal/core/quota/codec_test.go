@@ -44,7 +44,7 @@ func everyCommand() []quota.Command {
 		&quota.Dispatch{Delivery: 2, Attempt: 1},
 		&quota.Dispatched{Delivery: 2, Attempt: 1, Retry: true},
 		&quota.Published{Through: 1},
-		&quota.Announce{Pages: []quota.Page{0, 65535}},
+		&quota.Announce{Pages: []quota.Page{0, 65535}, Stored: []quota.PageRevision{{Page: 7, Revision: 2}}},
 		&quota.Pin{For: time.Minute},
 		&quota.Restore{Step: quota.RestoreData, Epoch: 77, Data: []byte("piece")},
 		&quota.SetMaintenance{On: true},

@@ -123,7 +123,7 @@ func (g *generator) anything(t *rapid.T) quota.Command {
 			&quota.Dispatch{Delivery: delivery.ID, Attempt: delivery.Attempts + 1},
 			&quota.Dispatched{Delivery: delivery.ID, Attempt: delivery.Attempts, Retry: true},
 			&quota.CancelJobs{Account: job.Account},
-			&quota.Published{Through: g.state.LastEvent() / 2}, &quota.Pin{For: time.Minute}, &quota.Announce{Pages: []quota.Page{3}})
+			&quota.Published{Through: g.state.LastEvent() / 2}, &quota.Pin{For: time.Minute}, &quota.Announce{Stored: []quota.PageRevision{{Page: 3, Revision: quota.Revision(g.state.LastEvent())}}})
 	}
 	return g.metering(t)
 }

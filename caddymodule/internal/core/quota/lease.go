@@ -56,8 +56,10 @@ func (s *State) LastBatch(nonce Nonce) (LastBatch, bool) {
 
 // NeedsTicks reports whether leases matter now, so that every node should
 // write about once a second: the living to renew, and all to age the dead.
-// They matter while requests are open, and while a newer version waits to become active.
-func (s *State) NeedsTicks() bool { return len(s.tickets) > 0 || s.Offered() > s.version }
+// They matter while requests are open, while a restore runs, and while a newer version waits to become active.
+func (s *State) NeedsTicks() bool {
+	return len(s.tickets) > 0 || s.RestoreRunning() || s.Offered() > s.version
+}
 
 // renew extends the lease of the entry's author, if the ledger knows it. A node
 // that cannot follow the active version never learns what its entries did, so they do nothing.
@@ -125,8 +127,11 @@ func (s *State) lapseLeases() {
 	}
 }
 
-// dispossess ends the requests of owners that are gone, and offers their jobs to other nodes.
+// dispossess ends the requests of owners that are gone, and offers their jobs and their restore to other nodes.
 func (s *State) dispossess(gone func(Incarnation) bool) {
+	if gone(s.restore.owner) {
+		s.restore.owner = 0
+	}
 	lost := slices.DeleteFunc(s.ticketsInOrder(), func(t *ticket) bool { return t.Owner == 0 || !gone(t.Owner) })
 	for _, t := range lost {
 		if t.isAcceptedJob() {

@@ -13,7 +13,8 @@ func (s *State) load(m *Image) bool {
 	s.version, s.askedAt, s.seq, s.weight = m.Version, m.AskedAt, m.Seq, m.Weight
 	s.now, s.elapsed, s.leaseTime, s.nextSweep = m.Now, m.Elapsed, m.LeaseTime, m.NextSweep
 	s.history, s.maintenance, s.pinnedUntil = m.History, m.Maintenance, m.PinnedUntil
-	s.restore = restoring{epoch: m.RestoreEpoch, snapshot: m.RestoreData}
+	s.restore = restoring{epoch: m.RestoreEpoch, owner: m.RestoreOwner, snapshot: m.RestoreData}
+	maps.Copy(s.pages, m.Pages)
 	s.epoch, s.serial, s.lastEvent, s.pending = m.Epoch, m.Serial, m.LastEvent, m.Pending
 	maps.Copy(s.runTimes, m.RunTimes)
 

@@ -18,12 +18,16 @@ func (s *State) Pinned() bool { return s.elapsed < s.pinnedUntil }
 
 // restoring collects a backup's snapshot, which comes through the log in pieces.
 type restoring struct {
-	epoch    Nonce // 0 unless a restore is unfinished
+	epoch    Nonce       // 0 unless a restore is unfinished
+	owner    Incarnation // the node that works on it, or 0 once it was interrupted
 	snapshot []byte
 }
 
 // Restoring reports whether a restore has begun and not finished. Nothing is admitted meanwhile.
 func (s *State) Restoring() bool { return s.restore.epoch != 0 }
+
+// RestoreRunning reports whether a live node is working on a restore.
+func (s *State) RestoreRunning() bool { return s.restore.owner != 0 }
 
 // Unused reports whether the ledger has never held or counted anything.
 func (s *State) Unused() bool { return s.lastEvent == 0 && len(s.tickets) == 0 }
@@ -33,12 +37,14 @@ type RestoreStep uint8
 
 // The steps of a restore.
 const (
-	// RestoreBegin needs an unused ledger. It replaces an unfinished restore.
+	// RestoreBegin needs an unused ledger. It replaces a restore that was interrupted, and not one that is running.
 	RestoreBegin RestoreStep = iota
 	// RestoreData adds the next piece of the snapshot.
 	RestoreData
 	// RestoreCommit adopts the snapshot's books.
 	RestoreCommit
+	// RestoreAbandon says that the restore was interrupted. The loss of its node says the same.
+	RestoreAbandon
 )
 
 // Restore is one step of bringing a backup's snapshot into this log. The snapshot's
@@ -50,14 +56,18 @@ type Restore struct {
 	Data  []byte `cbor:"3,keyasint,omitempty"`
 }
 
-func (c *Restore) apply(s *State, _ *NodeState) Result {
+func (c *Restore) apply(s *State, author *NodeState) Result {
 	switch {
 	case c.Epoch == 0:
 		return Result{Outcome: Conflict}
-	case c.Step == RestoreBegin && s.Unused():
+	case c.Step == RestoreBegin && s.Unused() && !s.RestoreRunning():
 		s.restore = restoring{epoch: c.Epoch}
+		s.ownRestore(author)
+	case c.Step == RestoreAbandon && c.Epoch == s.restore.epoch:
+		s.restore.owner = 0
 	case c.Step == RestoreData && c.Epoch == s.restore.epoch:
 		s.restore.snapshot = append(s.restore.snapshot, c.Data...)
+		s.ownRestore(author) // its lease may have lapsed meanwhile
 	case c.Step == RestoreCommit && c.Epoch == s.restore.epoch:
 		from, err := s.reader.DecodeSnapshot(s.restore.snapshot)
 		// A node that is too old for the snapshot gets the error, and a newer one must decide the same.
@@ -69,6 +79,13 @@ func (c *Restore) apply(s *State, _ *NodeState) Result {
 		return Result{Outcome: Conflict}
 	}
 	return Result{Outcome: Done}
+}
+
+// ownRestore keeps other restores out for as long as the author lives.
+func (s *State) ownRestore(author *NodeState) {
+	if !s.underVersion1() {
+		s.restore.owner = author.ID
+	}
 }
 
 // adopt takes over another log's books. No node of that log is here, so its

@@ -82,6 +82,7 @@ func TestARestoreNeedsAnUnusedLedgerAndAWholeSnapshot(t *testing.T) {
 	torn := n.beginRestore(1, snapshot[:len(snapshot)-1])
 	n.must(quota.Conflict, torn)
 	equal(t, "restoring", r.state.Restoring(), true)
+	n.must(quota.Done, &quota.Restore{Step: quota.RestoreAbandon, Epoch: 1})
 	whole := n.beginRestore(2, snapshot)
 	n.must(quota.Conflict, &quota.Restore{Step: quota.RestoreData, Epoch: 1, Data: []byte("late")})
 	n.must(quota.Done, whole)
@@ -97,4 +98,40 @@ func TestAPinLastsItsTimeOrUntilItIsEnded(t *testing.T) {
 		end()
 		equal(t, "pinned", r.state.Pinned(), false)
 	}
+}
+
+func TestASecondRestoreIsRefusedUntilTheFirstIsInterrupted(t *testing.T) {
+	for name, interrupt := range map[string]func(r *rig, first, second *node){
+		"it gives up":     func(_ *rig, first, _ *node) { first.batch(&quota.Restore{Step: quota.RestoreAbandon, Epoch: 1}) },
+		"its node leaves": func(_ *rig, first, _ *node) { first.batch(&quota.Close{}) },
+		"its node dies":   func(r *rig, _, second *node) { r.live(quota.Lease+time.Second, second) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, first := oneNode(t)
+			second, begin := r.open(), &quota.Restore{Step: quota.RestoreBegin, Epoch: 2}
+			first.beginRestore(1, []byte("piece"))
+			equal(t, "nodes tick", r.state.NeedsTicks(), true)
+			r.live(2*quota.Lease, first, second)
+			first.must(quota.Conflict, begin)
+			second.must(quota.Conflict, begin)
+			second.must(quota.Conflict, &quota.Restore{Step: quota.RestoreAbandon, Epoch: 2})
+			interrupt(r, first, second)
+			equal(t, "restoring, and needing ticks", [2]bool{r.state.Restoring(), r.state.NeedsTicks()}, [2]bool{true, false})
+			second.must(quota.Done, begin)
+		})
+	}
+}
+
+func TestAPagesRevisionOnlyRisesAndStaysWithItsLog(t *testing.T) {
+	announce := func(page quota.Page, revision quota.Revision) *quota.Announce {
+		return &quota.Announce{Stored: []quota.PageRevision{{Page: page, Revision: revision}}}
+	}
+	old, o := oneNode(t)
+	o.batch(announce(1, 9), announce(1, 8))
+	equal(t, "after a late announcement", old.state.Revision(1), 9)
+
+	r, n := oneNode(t)
+	commit := n.beginRestore(1, old.state.Snapshot())
+	n.batch(announce(2, 1), commit)
+	equal(t, "after a restore", [2]quota.Revision{r.state.Revision(1), r.state.Revision(2)}, [2]quota.Revision{0, 1})
 }

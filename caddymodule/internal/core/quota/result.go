@@ -109,9 +109,6 @@ type Effects struct {
 	Work    bool   // a job became runnable or ended, or a webhook became due
 }
 
-// Page numbers a part of the directory.
-type Page uint16
-
 // Reason says why a hold was released, or a refund or grant made. An
 // operator's reasons are free text.
 type Reason string

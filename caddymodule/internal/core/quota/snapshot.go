@@ -38,6 +38,9 @@ type Image struct {
 	Deliveries []Delivery              `cbor:"22,keyasint,omitempty"` // by id
 	LastEvent  EventNumber             `cbor:"23,keyasint,omitzero"`
 	Pending    []Event                 `cbor:"24,keyasint,omitempty"`
+
+	Pages        map[Page]Revision `cbor:"25,keyasint,omitempty"`
+	RestoreOwner Incarnation       `cbor:"26,keyasint,omitzero"`
 }
 
 // Image copies the state. That is several times quicker than encoding it, and
@@ -48,7 +51,8 @@ func (s *State) Image() *Image {
 		Version: s.version, AskedAt: s.askedAt, Seq: s.seq, Weight: s.weight,
 		Now: s.now, Elapsed: s.elapsed, LeaseTime: s.leaseTime, NextSweep: s.nextSweep,
 		History: s.history, Maintenance: s.maintenance, PinnedUntil: s.pinnedUntil,
-		RestoreEpoch: s.restore.epoch, RestoreData: slices.Clone(s.restore.snapshot),
+		RestoreEpoch: s.restore.epoch, RestoreData: slices.Clone(s.restore.snapshot), RestoreOwner: s.restore.owner,
+		Pages: maps.Clone(s.pages),
 		Epoch: s.epoch, Serial: s.serial, RunTimes: maps.Clone(s.runTimes),
 		LastEvent: s.lastEvent, Pending: s.Unpublished(),
 

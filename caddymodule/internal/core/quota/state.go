@@ -35,6 +35,7 @@ type State struct {
 	maintenance  bool
 	pinnedUntil  time.Duration // see Pin
 	restore      restoring
+	pages        map[Page]Revision // of the directory beside this log, so a backup does not carry them to another
 
 	portable
 	effects Effects
@@ -66,7 +67,7 @@ func New() *State { return Reader{}.New() }
 
 // New returns the state before the first entry.
 func (r Reader) New() *State {
-	return &State{reader: r, portable: portable{
+	return &State{reader: r, pages: map[Page]Revision{}, portable: portable{
 		accounts:   map[AccountID]*account{},
 		tickets:    map[RequestID]*ticket{},
 		jobs:       map[RequestID]*Job{},

@@ -4,11 +4,12 @@ import "time"
 
 // underVersion1 reports whether the entry that is being applied belongs to a log of
 // version 1. No node writes such entries, but an upgraded store replays them, and
-// they must come to the same totals. Three rules are different there:
+// they must come to the same totals. Four rules are different there:
 //
 //   - An [Admit] raises no other request.
 //   - A window forgets all that is older than the shortest span that it was last used with.
 //   - A percentage alert fires once in a period, whatever the plan.
+//   - A [Restore] may replace one that is still running.
 func (s *State) underVersion1() bool { return s.version == 1 }
 
 // countUnderVersion1 is [WindowState.count] by the rule of version 1.

@@ -3,9 +3,11 @@ package admin
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/backup"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
@@ -20,9 +22,8 @@ const (
 	MaxRestore = 256 << 30
 )
 
-// restoring is a lock that lets one restore run at a time. A restore that is run again
-// after an interruption thus waits until the first has stopped.
-var restoring = make(chan struct{}, 1)
+// stopWithin is how long a restore waits for an earlier one, which may have been interrupted a moment ago, to stop.
+const stopWithin = 2 * time.Second
 
 func (s *Service) backupParts() backup.Parts {
 	return backup.Parts{Ledger: s.Ledger, Directory: s.Directory, Store: s.Store}
@@ -60,19 +61,18 @@ func (c Client) Backup(ctx context.Context, out io.Writer, progress func(Step)) 
 }
 
 func restore(ctx context.Context, x *exchange, report *reporter[None]) (backup.Summary, error) {
-	select {
-	case restoring <- struct{}{}:
-		defer func() { <-restoring }()
-	case <-ctx.Done():
-		return backup.Summary{}, ctx.Err()
-	}
 	if err := x.service.barrier(); err != nil {
 		return backup.Summary{}, err
 	}
-	if err := x.service.backupParts().CheckEmpty(ctx); errors.Is(err, backup.ErrNotEmpty) {
-		return backup.Summary{}, conflict("nothing was changed: %w", err)
-	} else if err != nil {
-		return backup.Summary{}, err
+	_, err := backoff.Retry(ctx, func() (None, error) {
+		err := x.service.backupParts().CheckEmpty(ctx)
+		if !errors.Is(err, backup.ErrRunning) {
+			err = backoff.Permanent(err)
+		}
+		return None{}, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(stopWithin/20)), backoff.WithMaxElapsedTime(stopWithin))
+	if err != nil {
+		return backup.Summary{}, refusedRestore(err)
 	}
 	// The node keeps its own copy, so that what it restores is what it has verified.
 	held := spool.NewSpace("", MaxRestore).NewBuffer(MaxRestore)
@@ -87,10 +87,15 @@ func restore(ctx context.Context, x *exchange, report *reporter[None]) (backup.S
 		return backup.Summary{}, err
 	}
 	summary, err := x.service.backupParts().Restore(ctx, held.Reader(), x.service.Plans.Set, during("restoring "))
-	if errors.Is(err, backup.ErrNotEmpty) {
-		err = fmt.Errorf("nothing was changed: %w", err)
+	return summary, refusedRestore(err)
+}
+
+// refusedRestore adds to the error of a restore that was refused that it changed nothing.
+func refusedRestore(err error) error {
+	if errors.Is(err, backup.ErrNotEmpty) || errors.Is(err, backup.ErrRunning) {
+		return conflict("nothing was changed: %w", err)
 	}
-	return summary, err
+	return err
 }
 
 // Restore sends a backup to a node whose store is empty.

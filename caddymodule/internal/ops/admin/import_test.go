@@ -101,10 +101,7 @@ func startImportRig(t *testing.T, month string) *importRig {
 		"starter": {Terms: &quota.Terms{Plan: "starter", Included: 100}},
 		"trial":   {Terms: &quota.Terms{Plan: "trial", Included: 100, Once: true}},
 	}}}
-	r.service.Directory, err = directory.New(store.Directory(), func(pages []quota.Page) error {
-		r.service.Directory.Evict(pages)
-		return nil
-	})
+	r.service.Directory, err = directory.New(store.Directory(), evicting{l, r.service})
 	r.must(err)
 	t.Cleanup(r.service.Directory.Close)
 	r.awaitMonth(month)
@@ -167,4 +164,15 @@ func TestAnImportStopsWhenItsMonthEnds(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	r.expectImported("acme", "2027-02", 0)
+}
+
+// evicting is a ledger that tells the service's directory of the pages that are announced.
+type evicting struct {
+	*ledger.Ledger
+	service *Service
+}
+
+func (e evicting) Announce(pages []quota.PageRevision) error {
+	defer e.service.Directory.Evict(nil)
+	return e.Ledger.Announce(pages)
 }

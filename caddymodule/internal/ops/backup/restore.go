@@ -23,12 +23,18 @@ var (
 	// ErrNotEmpty means that a store has accounts or usage of its own.
 	ErrNotEmpty = errors.New("a restore needs a store with no accounts or usage, such as a new data_dir or namespace")
 
+	// ErrRunning means that another restore is running, on this node or another.
+	ErrRunning = fmt.Errorf("another restore is running on this store; if its node has died, try again in %v", quota.Lease)
+
 	errReplaced = errors.New("another restore has taken this one's place")
 )
 
-// CheckEmpty fails with ErrNotEmpty unless the store is unused, or holds only an unfinished restore.
-// The caller first brings the ledger up to date.
+// CheckEmpty fails with ErrNotEmpty unless the store is unused, or holds only an interrupted restore.
+// While a restore is running it fails with ErrRunning. The caller first brings the ledger up to date.
 func (p Parts) CheckEmpty(ctx context.Context) error {
+	if p.Ledger.RestoreRunning() {
+		return ErrRunning
+	}
 	if p.Ledger.Restoring() {
 		return nil
 	}
@@ -61,8 +67,10 @@ func (p Parts) Restore(ctx context.Context, verified io.Reader, plans plan.Set, 
 		return Summary{}, err
 	}
 	r := &restore{Parts: p, ctx: ctx, epoch: ledger.NewNonce()}
+	// Unless this attempt has committed or never began, this lets the next one in.
+	defer p.Ledger.Submit(&quota.Restore{Step: quota.RestoreAbandon, Epoch: r.epoch}, ledger.Options{})
 	if err := r.step(quota.RestoreBegin, nil); errors.Is(err, errReplaced) {
-		return Summary{}, fmt.Errorf("this store has usage; %w", ErrNotEmpty)
+		return Summary{}, cmp.Or(p.CheckEmpty(ctx), ErrRunning)
 	} else if err != nil {
 		return Summary{}, unfinished(err)
 	}

@@ -104,7 +104,7 @@ func showJob(w http.ResponseWriter, _ *Call, job *quota.JobView) *refusal.Refusa
 }
 
 func (s *Set) cancel(w http.ResponseWriter, c *Call, job *quota.JobView) *refusal.Refusal {
-	result, err := s.Ledger.Do(&quota.Cancel{Account: job.Account, Job: job.ID}, ledger.AdmitWithin)
+	result, err := s.Ledger.Do(&quota.Cancel{Account: job.Account, Job: job.ID}, ledger.SettleWithin)
 	now, kept := s.Ledger.Job(job.ID)
 	switch {
 	case err != nil:

@@ -95,7 +95,7 @@ func startAt(t *testing.T, now string, terms quota.Terms) *timedGate {
 		Answers: spool.NewSpace("", 1<<20), Metrics: metrics.New(nil),
 	}
 	t.Cleanup(g.node.Ledger.Close)
-	g.node.Directory, err = directory.New(store.Directory(), g.node.Ledger.Announce)
+	g.node.Directory, err = directory.New(store.Directory(), g.node.Ledger)
 	g.must(err)
 	t.Cleanup(g.node.Directory.Close)
 	g.must(g.node.AwaitReady(time.Minute))

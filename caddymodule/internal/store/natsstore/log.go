@@ -19,9 +19,6 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
 )
 
-// historyKey is where the directory's bucket keeps the log's name.
-const historyKey = "history"
-
 // Log returns the store as the ledger's log.
 func (s *Store) Log() ledger.Log { return log{s, objects{s, roleSnapshots}} }
 
@@ -133,20 +130,4 @@ func (l log) LoadSnapshot(ctx context.Context, seq uint64) (snapshot []byte, err
 
 func (l log) DeleteSnapshot(ctx context.Context, seq uint64) error {
 	return l.snapshots.Delete(ctx, snapshotName(seq))
-}
-
-func (l log) History(ctx context.Context) (quota.Nonce, error) {
-	value, _, err := l.get(ctx, historyKey)
-	if err != nil || value == nil {
-		return 0, err
-	}
-	history, err := strconv.ParseUint(string(value), 16, 64)
-	return quota.Nonce(history), err
-}
-
-func (l log) ClaimHistory(ctx context.Context, history quota.Nonce) error {
-	if err := l.put(ctx, historyKey, []byte(history.String()), 0); !isConflict(err) {
-		return err
-	}
-	return nil
 }

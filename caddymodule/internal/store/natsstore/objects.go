@@ -94,17 +94,30 @@ func fill(source io.Reader, chunk []byte) (n int, err error) {
 
 func (o objects) Open(ctx context.Context, name string) (io.Reader, int64, error) {
 	meta, err := o.next(ctx, o.role, o.meta(name), 1)
-	if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		err = o.notFound(ctx, name, o.meta(name), 1)
+	}
+	if err != nil {
 		return nil, 0, err
 	}
 	var info jetstream.ObjectInfo
-	if err == nil {
-		err = json.Unmarshal(meta.Data, &info)
-	}
-	if err != nil {
-		return nil, 0, fmt.Errorf("%s: %w", name, jobs.ErrNoFile)
+	if json.Unmarshal(meta.Data, &info) != nil {
+		return nil, 0, fmt.Errorf("%s: %w", name, jobs.ErrLost)
 	}
 	return &objectReader{ctx: ctx, objects: o, info: info, digest: sha256.New()}, int64(info.Size), nil
+}
+
+// notFound returns the error for an object of which NATS did not find a message. The
+// object is lost only if the stream has fewer messages on the subject than it should.
+func (o objects) notFound(ctx context.Context, name, subject string, should uint32) error {
+	counts, err := o.index(ctx, o.role, subject)
+	switch {
+	case err != nil:
+		return err
+	case counts[subject] < uint64(should):
+		return fmt.Errorf("%s: %w", name, jobs.ErrLost)
+	}
+	return fmt.Errorf("%s: %w", name, jobs.ErrNoFile)
 }
 
 // objectReader reads an object, one chunk at a time.
@@ -135,15 +148,17 @@ func (r *objectReader) Read(p []byte) (int, error) {
 // fetch gets the next chunk. It checks the digest before it gives out the last one,
 // so a damaged object never reads as whole.
 func (r *objectReader) fetch() error {
-	m, err := r.objects.next(r.ctx, r.objects.role, r.objects.chunks(r.info.Name), r.seq+1)
-	if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+	subject := r.objects.chunks(r.info.Name)
+	m, err := r.objects.next(r.ctx, r.objects.role, subject, r.seq+1)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		err = r.objects.notFound(r.ctx, r.info.Name, subject, r.info.Chunks)
+	}
+	if err != nil {
 		return err
 	}
-	if err == nil {
-		r.digest.Write(m.Data)
-	}
-	if err != nil || r.fetched+1 == r.info.Chunks && jetstream.GetObjectDigestValue(r.digest) != r.info.Digest {
-		return fmt.Errorf("%s: %w", r.info.Name, jobs.ErrNoFile)
+	r.digest.Write(m.Data)
+	if r.fetched+1 == r.info.Chunks && jetstream.GetObjectDigestValue(r.digest) != r.info.Digest {
+		return fmt.Errorf("%s: %w", r.info.Name, jobs.ErrLost)
 	}
 	r.fetched, r.seq, r.chunk = r.fetched+1, m.Sequence, m.Data
 	return nil
@@ -167,12 +182,12 @@ func (o objects) Space(ctx context.Context) (used, limit int64, err error) {
 }
 
 func (o objects) List(ctx context.Context) ([]string, error) {
-	info, err := o.info(ctx, o.role, jetstream.WithSubjectFilter(o.chunks(">")))
+	counts, err := o.index(ctx, o.role, o.chunks(">"))
 	if err != nil {
 		return nil, err
 	}
 	var names []string
-	for subject := range info.State.Subjects {
+	for subject := range counts {
 		names = append(names, strings.TrimPrefix(subject, o.chunks("")))
 	}
 	return names, nil

@@ -1,0 +1,44 @@
+package ledger
+
+import (
+	"errors"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// Announce records the revisions of directory pages, and makes every node drop its cached copies of them.
+func (l *Ledger) Announce(pages []quota.PageRevision) error {
+	call := l.Submit(&quota.Announce{Stored: pages}, Options{Within: SettleWithin, Binding: true})
+	if call.Result().Outcome == quota.Unknown {
+		return ErrUnknown
+	}
+	return nil
+}
+
+// Revision is the highest that was announced for a directory page. It fails until
+// this node has caught up with the log once, because until then it could say too little.
+func (l *Ledger) Revision(page quota.Page) (quota.Revision, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.claimed {
+		return 0, errors.New("the node has not joined the log")
+	}
+	return l.replica.State().Revision(page), nil
+}
+
+// RestoreRunning reports whether a live node is working on a restore.
+func (l *Ledger) RestoreRunning() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.replica.State().RestoreRunning()
+}
+
+// Jobs returns all jobs, in no order.
+func (l *Ledger) Jobs() []quota.Job {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.replica.State().Jobs()
+}
+
+// History names the log. It is 0 before the first entry.
+func (l *Ledger) History() quota.Nonce { return l.position().history }
