@@ -138,6 +138,9 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 	begun := time.Now()
 	sent, err := retry(ctx, a.Store.Ledger, storeWithin, func() (*submission, error) {
 		sent, err := a.prepare(ctx)
+		if errors.Is(err, ErrNoFile) {
+			a.Store.patrol.Doubt(uploadName(a.job.ID))
+		}
 		if errors.Is(err, ErrLost) || errors.Is(err, errSuspended) || err != nil && a.stopping.Load() {
 			err = backoff.Permanent(err)
 		}
@@ -146,8 +149,9 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 	switch {
 	case errors.Is(err, errSuspended):
 		return quota.Finish{Reason: quota.ReasonCancelled}
-	case errors.Is(err, ErrLost):
+	case errors.Is(err, ErrLost) && a.Store.Ledger.Attempting(a.job.ID, int(a.number.Load())): // else it was deleted with its job
 		a.log("a job's upload cannot be read", err)
+		a.Store.reportLostUpload(a.job.ID)
 		return quota.Finish{Reason: quota.ReasonUnavailable}
 	case err != nil:
 		if ctx.Err() == nil {

@@ -30,7 +30,7 @@ type Status struct {
 	Error     *Failure     `json:"error,omitempty"`
 }
 
-// Failure says why a job failed.
+// Failure says why a job failed, or that its result cannot be read.
 type Failure struct {
 	Code    refusal.Code `json:"code"`
 	Message string       `json:"message"`

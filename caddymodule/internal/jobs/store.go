@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
-	"github.com/google/uuid"
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
@@ -35,6 +34,11 @@ type Store struct {
 	Files  Files
 	Ledger *ledger.Ledger
 	Logger *zap.Logger
+	// Problems is told of files that cannot be read.
+	Problems *problem.Board
+
+	patrol problem.Patrol[string]
+	lost   lostUploads
 }
 
 // SaveUpload stores the request of a job that has its hold. The last eighth of the space is
@@ -76,16 +80,18 @@ func (s *Store) saveResult(ctx context.Context, name string, head Head, body *sp
 	if err != nil || !repeat {
 		return size, err
 	}
-	file, err := open(ctx, s.Files, name)
-	if err == nil {
-		_, err = io.Copy(io.Discard, file.Body)
-	}
-	return size, err
+	return size, Verify(ctx, s.Files, name)
 }
 
-// OpenResult returns the answer of a job that has one.
+// OpenResult returns the answer of a job that has one. It reads the file through first,
+// since an answer that has begun can no longer become an error.
 func (s *Store) OpenResult(ctx context.Context, job *quota.Job) (*File, error) {
-	return open(ctx, s.Files, resultName(job.ID, job.Attempt))
+	name := resultName(job.ID, job.Attempt)
+	if err := Verify(ctx, s.Files, name); err != nil {
+		s.patrol.Doubt(name)
+		return nil, err
+	}
+	return open(ctx, s.Files, name)
 }
 
 // DropUpload deletes a job's upload if the ledger is done with it. If that fails, a later sweep deletes it.
@@ -98,8 +104,7 @@ func (s *Store) garbage(name string) bool {
 	if s.Ledger.Restoring() {
 		return false
 	}
-	prefix, _, _ := strings.Cut(name, "_")
-	id, _ := uuid.Parse(prefix)
+	id := JobOf(name)
 	job, kept := s.Ledger.Job(id)
 	beingWritten := kept && job.Status == quota.JobProcessing && name == resultName(id, job.Attempt)
 	if beingWritten || kept && name == FileOf(&job.Job) {
@@ -157,6 +162,7 @@ func (s *Store) Run(ctx context.Context) {
 			return
 		case <-time.After(pause):
 		}
+		s.forgetLostUploads()
 		// With no limit on its time, Retry fails only once ctx has ended.
 		_, _ = backoff.Retry(ctx, sweepIfReady, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(0))
 	}

@@ -117,7 +117,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	n.health = &health.Monitor{Ledger: n.Ledger, Store: store, SpoolBytes: n.spoolBytes, Warnings: n.warnings}
 	n.Metrics = metrics.New(n.reading)
 	n.Receipts = events.NewReceipts(n.Ledger, store.Usage())
-	n.Jobs = &jobs.Store{Files: store.JobFiles(), Ledger: n.Ledger, Logger: logger.Named("jobs")}
+	n.Jobs = &jobs.Store{Files: store.JobFiles(), Ledger: n.Ledger, Logger: logger.Named("jobs"), Problems: n.Problems}
 	n.publisher = &events.Publisher{Ledger: n.Ledger, Stream: store.Usage(), Logger: logger.Named("events")}
 	n.inFlight = &inflight.Updater{
 		Ledger: n.Ledger, Directory: n.Directory, Sweep: n.Jobs.Sweep, Logger: logger,
@@ -134,7 +134,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	}
 	patrolDirectory := func(ctx context.Context) { n.Directory.Patrol(ctx, n.Problems) }
 	n.stopJobs = startLoops(runner.Run)
-	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, patrolDirectory, n.tendStorage, func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) })
+	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, n.Jobs.Patrol, patrolDirectory, n.tendStorage, func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) })
 	return n, nil
 }
 

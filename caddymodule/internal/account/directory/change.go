@@ -18,16 +18,23 @@ const changeWithin = 10 * time.Second
 // Progress is told how many pages of a bulk change are done. It may be nil.
 type Progress func(done, total int)
 
-// change rewrites each of the pages with edit, and then announces their revisions, so that
-// every node drops its cached copies. It does so even if some of the pages failed.
+// change rewrites each of the pages with edit.
 func (d *Directory) change(ctx context.Context, numbers []quota.Page, progress Progress, edit func(quota.Page, *page) error) error {
+	return d.announcing(ctx, numbers, progress, func(ctx context.Context, number quota.Page) (rewritten, error) {
+		return d.rewrite(ctx, number, func(p *page) error { return edit(number, p) })
+	})
+}
+
+// announcing calls write for each of the pages, and then announces their revisions, so that
+// every node drops its cached copies. It does so even if some of the pages failed.
+func (d *Directory) announcing(ctx context.Context, numbers []quota.Page, progress Progress, write func(context.Context, quota.Page) (rewritten, error)) error {
 	var mu sync.Mutex
 	var touched []quota.PageRevision
 	done := 0
 	err := eachPage(ctx, numbers, func(ctx context.Context, i int) error {
 		ctx, cancel := context.WithTimeout(ctx, changeWithin)
 		defer cancel()
-		result, err := d.rewrite(ctx, numbers[i], func(p *page) error { return edit(numbers[i], p) })
+		result, err := write(ctx, numbers[i])
 		mu.Lock()
 		defer mu.Unlock()
 		// An unchanged page is announced too, so that repeating a command mends a
@@ -159,21 +166,27 @@ func (d *Directory) RevokeKey(ctx context.Context, id KeyID) (key *Key, err erro
 
 // Replace makes the given records the whole directory.
 func (d *Directory) Replace(ctx context.Context, accounts []*Account, keys []*Key, progress Progress) error {
-	var wanted [pageCount]page
-	for i := range wanted {
-		wanted[i] = page{Accounts: map[quota.AccountID]*Account{}, Keys: map[KeyHash]*Key{}}
+	if slices.Contains(accounts, nil) {
+		return errors.New("an account's record is empty")
 	}
-	for _, account := range accounts {
-		if account == nil {
-			return errors.New("an account's record is empty")
-		}
-		wanted[accountPage(account.ID)].Accounts[account.ID] = account
-	}
-	for _, key := range keys {
-		wanted[keyPage(key.Hash)].Keys[key.Hash] = key
-	}
+	wanted := distribute(accounts, keys)
 	return d.change(ctx, pageRange(0, pageCount), progress, func(number quota.Page, p *page) error {
 		p.Accounts, p.Keys = wanted[number].Accounts, wanted[number].Keys
 		return nil
 	})
+}
+
+// distribute returns every page, holding those of the records that belong on it.
+func distribute(accounts []*Account, keys []*Key) []*page {
+	pages := make([]*page, pageCount)
+	for i := range pages {
+		pages[i] = &page{Version: pageVersion, Accounts: map[quota.AccountID]*Account{}, Keys: map[KeyHash]*Key{}}
+	}
+	for _, account := range accounts {
+		pages[account.Page()].Accounts[account.ID] = account
+	}
+	for _, key := range keys {
+		pages[key.Page()].Keys[key.Hash] = key
+	}
+	return pages
 }

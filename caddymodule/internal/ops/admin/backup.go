@@ -16,6 +16,7 @@ import (
 const (
 	routeBackup  = "backup"
 	routeRestore = "restore"
+	routeRepair  = "repair"
 	// errorTrailer is the HTTP trailer that says why a backup broke off.
 	errorTrailer = "Scanmeter-Error"
 	// MaxRestore is the size of the largest file that can be restored.
@@ -29,15 +30,22 @@ func (s *Service) backupParts() backup.Parts {
 	return backup.Parts{Ledger: s.Ledger, Directory: s.Directory, Store: s.Store}
 }
 
+// BackupOrder asks for a backup.
+type BackupOrder struct {
+	// Partial saves what can be read and lists the rest, where a whole backup would fail.
+	Partial bool `json:"partial,omitempty"`
+}
+
 func takeBackup(x *exchange) error {
-	if _, err := receive[None](x); err != nil {
+	order, err := receive[BackupOrder](x)
+	if err != nil {
 		return err
 	}
 	if err := x.service.catchUp(); err != nil {
 		return err
 	}
 	x.w.Header().Set("Content-Type", "application/gzip")
-	err := x.service.backupParts().Take(x.request.Context(), x)
+	err = x.service.backupParts().Take(x.request.Context(), x, order.Partial)
 	if err != nil {
 		x.w.Header().Set(http.TrailerPrefix+errorTrailer, err.Error())
 	}
@@ -45,8 +53,8 @@ func takeBackup(x *exchange) error {
 }
 
 // Backup copies a node's backup to out, and verifies it on the way. After an error, out holds no backup.
-func (c Client) Backup(ctx context.Context, out io.Writer, progress func(Step)) (backup.Summary, error) {
-	response, err := c.postJSON(ctx, routeBackup, None{})
+func (c Client) Backup(ctx context.Context, order BackupOrder, out io.Writer, progress func(Step)) (backup.Summary, error) {
+	response, err := c.postJSON(ctx, routeBackup, order)
 	if err != nil {
 		return backup.Summary{}, err
 	}
@@ -74,25 +82,37 @@ func restore(ctx context.Context, x *exchange, report *reporter[None]) (backup.S
 	if err != nil {
 		return backup.Summary{}, refusedRestore(err)
 	}
-	// The node keeps its own copy, so that what it restores is what it has verified.
-	held := spool.NewSpace("", MaxRestore).NewBuffer(MaxRestore)
+	held := newHeldBackup()
 	defer held.Close()
-	during := func(verb string) backup.Progress {
-		return func(stage string) func(done, total int) { return report.during(verb + stage) }
-	}
-	if _, err := backup.Verify(io.TeeReader(x, held), during("verifying ")); err != nil {
-		return backup.Summary{}, invalid("nothing was changed: %w", err)
+	if err := receiveBackup(x, held, report); err != nil {
+		return backup.Summary{}, err
 	}
 	if err := x.service.barrier(); err != nil {
 		return backup.Summary{}, err
 	}
-	summary, err := x.service.backupParts().Restore(ctx, held.Reader(), x.service.Plans.Set, during("restoring "))
+	summary, err := x.service.backupParts().Restore(ctx, held.Reader(), x.service.Plans.Set, stages(report, "restoring "))
 	return summary, refusedRestore(err)
+}
+
+// newHeldBackup returns room for a backup. The node keeps its own copy, so that what it uses is what it has verified.
+func newHeldBackup() *spool.Buffer { return spool.NewSpace("", MaxRestore).NewBuffer(MaxRestore) }
+
+// receiveBackup copies the request's body to held, and verifies it on the way.
+func receiveBackup(x *exchange, held io.Writer, report *reporter[None]) error {
+	if _, err := backup.Verify(io.TeeReader(x, held), stages(report, "verifying ")); err != nil {
+		return invalid("nothing was changed: %w", err)
+	}
+	return nil
+}
+
+// stages reports progress with a verb before the name of each stage.
+func stages(report *reporter[None], verb string) backup.Progress {
+	return func(stage string) func(done, total int) { return report.during(verb + stage) }
 }
 
 // refusedRestore adds to the error of a restore that was refused that it changed nothing.
 func refusedRestore(err error) error {
-	if errors.Is(err, backup.ErrNotEmpty) || errors.Is(err, backup.ErrRunning) {
+	if errors.Is(err, backup.ErrNotEmpty) || errors.Is(err, backup.ErrRunning) || errors.Is(err, backup.ErrOtherStore) {
 		return conflict("nothing was changed: %w", err)
 	}
 	return err
@@ -106,4 +126,27 @@ func (c Client) Restore(ctx context.Context, file io.Reader, progress func(Step)
 	}
 	summary, err := follow[None, backup.Summary](ctx, response, progress, nil)
 	return summary, unsure(err, "run it again: that finishes a restore that was interrupted, and is refused after one that was not")
+}
+
+func repair(ctx context.Context, x *exchange, report *reporter[None]) (backup.Repaired, error) {
+	held := newHeldBackup()
+	defer held.Close()
+	if err := receiveBackup(x, held, report); err != nil {
+		return backup.Repaired{}, err
+	}
+	if err := x.service.catchUp(); err != nil {
+		return backup.Repaired{}, err
+	}
+	repaired, err := x.service.backupParts().Repair(ctx, func() io.Reader { return held.Reader() }, stages(report, "searching "))
+	return repaired, refusedRestore(err)
+}
+
+// Repair sends a backup to a node, which takes from it what its store cannot read.
+func (c Client) Repair(ctx context.Context, file io.Reader, progress func(Step)) (backup.Repaired, error) {
+	response, err := c.post(ctx, routeRepair, file)
+	if err != nil {
+		return backup.Repaired{}, err
+	}
+	repaired, err := follow[None, backup.Repaired](ctx, response, progress, nil)
+	return repaired, unsure(err, "run it again: it changes only what is still damaged")
 }

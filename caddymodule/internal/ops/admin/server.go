@@ -36,6 +36,7 @@ var handlers = map[string]func(*exchange) error{
 	routeImportDryRun:  task(importer(true)),
 	routeBackup:        takeBackup,
 	routeRestore:       task(restore),
+	routeRepair:        task(repair),
 }
 
 // Handler serves the routes.

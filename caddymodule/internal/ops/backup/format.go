@@ -66,6 +66,19 @@ type Summary struct {
 	JobFiles  int               `json:"job_files"`
 	// Warnings name what the operator should know, though the operation succeeded.
 	Warnings []string `json:"warnings"`
+	// Lacks names what could not be read. Only a partial backup has any.
+	Lacks []string `json:"lacks,omitempty"`
+}
+
+// maxListed bounds a list of what is lost, so that a summary stays within maxRecords.
+const maxListed = 10_000
+
+// bounded cuts a list of sentences at maxListed, and says how many are left out.
+func bounded(list []string) []string {
+	if len(list) <= maxListed {
+		return list
+	}
+	return append(list[:maxListed], fmt.Sprintf("and %d more", len(list)-maxListed))
 }
 
 // ending is the last member.

@@ -69,12 +69,16 @@ type reader struct {
 	files     int
 }
 
+func newReader(to sink, progress Progress) *reader {
+	return &reader{digest: sha256.New(), to: to, progress: progress}
+}
+
 func damaged(cause error) error { return fmt.Errorf("%w (%w)", ErrDamaged, cause) }
 
 // read hands a backup's parts to the sink, and returns its ledger's snapshot.
 func read(source io.Reader, to sink, progress Progress) (snapshot []byte, summary Summary, err error) {
 	input := &watched{Reader: source}
-	r := &reader{digest: sha256.New(), to: to, progress: progress}
+	r := newReader(to, progress)
 	err = r.open(input)
 	if err == nil {
 		summary, err = r.members()

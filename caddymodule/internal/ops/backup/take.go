@@ -11,18 +11,38 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
 const (
 	// pinFor is how long one pin lasts: long enough that its renewal can wait for NATS to elect a leader.
 	pinFor     = 45 * time.Second
 	renewEvery = 10 * time.Second
+
+	partialAdvice = `; "status" names the step that recovers, and "backup --partial" saves the rest`
 )
 
-// Take writes a backup while the node goes on serving. After an error, what it wrote does not pass [Verify].
-func (p Parts) Take(ctx context.Context, out io.Writer) error {
+// taking is one backup that is being written.
+type taking struct {
+	Parts
+	partial bool
+	w       *writer
+	summary Summary
+}
+
+// lacks is told of something that cannot be read. It fails a whole backup, and is listed in a partial one.
+func (t *taking) lacks(what string) error {
+	if !t.partial {
+		return fmt.Errorf("%s%s", what, partialAdvice)
+	}
+	t.summary.Lacks = append(t.summary.Lacks, what)
+	return nil
+}
+
+// Take writes a backup while the node goes on serving. It fails if anything cannot be read, unless
+// partial is set: then the summary lists that. After an error, what it wrote does not pass [Verify].
+func (p Parts) Take(ctx context.Context, out io.Writer, partial bool) error {
 	pinned, unpin, err := pin(ctx, p.Ledger)
 	if err != nil {
 		return err
@@ -33,22 +53,24 @@ func (p Parts) Take(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return fmt.Errorf("the ledger's snapshot: %w", err)
 	}
-	summary := Summary{Taken: state.Now().Time(), LastEvent: state.LastEvent(), Jobs: len(state.Jobs()), Warnings: []string{}}
-	w, err := newWriter(out, summary.Taken, snapshot)
+	t := &taking{Parts: p, partial: partial}
+	t.summary = Summary{Taken: state.Now().Time(), LastEvent: state.LastEvent(), Jobs: len(state.Jobs()), Warnings: []string{}}
+	t.w, err = newWriter(out, t.summary.Taken, snapshot)
 	if err != nil {
 		return err
 	}
-	if err := takeFiles(pinned, w, p.Store.JobFiles(), filesOf(state.Jobs()), &summary); err != nil {
+	if err := t.takeFiles(pinned, filesOf(state.Jobs())); err != nil {
 		return fmt.Errorf("copying jobs' files: %w", err)
 	}
 	unpin()
-	if err := p.takeDirectory(ctx, w, &summary); err != nil {
+	if err := t.takeDirectory(ctx); err != nil {
 		return fmt.Errorf("copying accounts and keys: %w", err)
 	}
-	if err := p.takeEvents(ctx, w, state, &summary); err != nil {
+	if err := t.takeEvents(ctx, state); err != nil {
 		return fmt.Errorf("copying usage events: %w", err)
 	}
-	return w.finish(summary)
+	t.summary.Lacks = bounded(t.summary.Lacks)
+	return t.w.finish(t.summary)
 }
 
 // pin keeps jobs' files from being deleted for as long as the context that it returns lasts.
@@ -81,7 +103,7 @@ func pin(ctx context.Context, l *ledger.Ledger) (pinned context.Context, unpin f
 // being stored: no client knows of it, and a restore releases it.
 func filesOf(all []quota.Job) (names []string) {
 	for i := range all {
-		if name := jobs.FileOf(&all[i]); name != "" && all[i].Status != quota.JobStoring {
+		if name := jobs.StoredFile(&all[i]); name != "" {
 			names = append(names, name)
 		}
 	}
@@ -89,85 +111,60 @@ func filesOf(all []quota.Job) (names []string) {
 	return names
 }
 
-func takeFiles(ctx context.Context, w *writer, files jobs.Files, names []string, summary *Summary) error {
+func (t *taking) takeFiles(ctx context.Context, names []string) error {
 	for _, name := range names {
-		content, size, err := files.Open(ctx, name)
-		if errors.Is(err, jobs.ErrNoFile) {
-			continue // one lost file is no reason to have no backup; the summary warns of it
-		}
-		if err == nil {
-			err = w.add(jobsName+"/"+name, size, content)
-		}
+		err := t.takeFile(ctx, name)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if err != nil {
 			return err
 		}
-		summary.JobFiles++
-	}
-	if lost := len(names) - summary.JobFiles; lost > 0 {
-		summary.Warnings = append(summary.Warnings, fmt.Sprintf("the store had lost the upload or result of %d of its jobs before the backup", lost))
 	}
 	return nil
 }
 
-// takeDirectory copies the accounts and keys. It reads the keys first: a new key is listed in
-// its account before it is stored, so every key in the copy is listed in its account there.
-func (p Parts) takeDirectory(ctx context.Context, w *writer, summary *Summary) error {
-	keys, err := p.Directory.AllKeys(ctx)
-	if err != nil {
-		return err
+func (t *taking) takeFile(ctx context.Context, name string) error {
+	files := t.Store.JobFiles()
+	unreadable := fmt.Sprintf("the upload or result of job %s cannot be read", jobs.JobOf(name))
+	if t.partial {
+		// A member cannot be taken back once it has begun, so the file is read through first.
+		err := jobs.Verify(ctx, files, name)
+		if errors.Is(err, jobs.ErrNoFile) {
+			return t.lacks(unreadable)
+		} else if err != nil {
+			return err
+		}
 	}
-	if err := p.Ledger.Barrier(); err != nil {
-		return err
+	content, size, err := files.Open(ctx, name)
+	if err == nil {
+		err = t.w.add(jobsName+"/"+name, size, content)
 	}
-	accounts, err := p.Directory.AllAccounts(ctx)
-	if err != nil {
-		return err
+	if errors.Is(err, jobs.ErrNoFile) {
+		return errors.New(unreadable + partialAdvice)
 	}
-	records := make([]keyRecord, len(keys))
-	for i, key := range keys {
-		records[i] = keyRecord{Hash: key.Hash, Key: *key}
-	}
-	summary.Accounts, summary.Keys = len(accounts), len(keys)
-	if err := addRecords(w, accountsName, accounts); err != nil {
-		return err
-	}
-	return addRecords(w, keysName, records)
+	t.summary.JobFiles++
+	return err
 }
 
-// takeEvents copies the usage events up to the last one of state, which is the backup's own copy of the ledger.
-func (p Parts) takeEvents(ctx context.Context, w *writer, state *quota.State, summary *Summary) error {
-	if err := events.AwaitPublished(ctx, p.Ledger, state.LastEvent()); err != nil {
-		return err
-	}
-	stream := p.Store.Usage()
-	_, end, err := stream.Bounds(ctx)
+func (t *taking) takeDirectory(ctx context.Context) error {
+	found, err := t.Directory.Salvage(ctx)
 	if err != nil {
 		return err
 	}
-	packed, members := newPacker(state, w.addMessage), w.members
-	var previous uint64
-	err = events.Walk(ctx, stream, events.AnyShard, 1, func(m *events.Message) (bool, error) {
-		if previous != 0 && m.Seq != previous+1 {
-			// Messages are missing. If retention dropped them while we read, the copy would have a
-			// gap, so it starts again from here. That works only while nothing has been written.
-			first, _, err := stream.Bounds(ctx)
-			switch {
-			case err != nil:
-				return false, err
-			case first >= m.Seq && w.members > members:
-				return false, errors.New("they were dropped faster than they were read; try again")
-			case first >= m.Seq:
-				packed = newPacker(state, w.addMessage)
-			}
+	if len(found.Damaged) > 0 {
+		what := fmt.Sprintf("%s of the directory cannot be read (%s)", words.Count(len(found.Damaged), "page"), words.Some(found.Damaged))
+		if err := t.lacks(what); err != nil {
+			return err
 		}
-		previous = m.Seq
-		return m.Seq < end, packed.add(m)
-	})
-	if err != nil {
+		t.summary.Lacks = append(t.summary.Lacks, found.Complete()...)
+	}
+	records := make([]keyRecord, len(found.Keys))
+	for i, key := range found.Keys {
+		records[i] = keyRecord{Hash: key.Hash, Key: *key}
+	}
+	t.summary.Accounts, t.summary.Keys = len(found.Accounts), len(found.Keys)
+	if err := addRecords(t.w, accountsName, found.Accounts); err != nil {
 		return err
 	}
-	summary.Events = packed.count
-	return packed.flush()
+	return addRecords(t.w, keysName, records)
 }

@@ -11,14 +11,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/backup"
 )
 
 func backupCommand() *cobra.Command {
-	return online("backup FILE", "Copies accounts, keys, usage, events and jobs out of a running node", func(s *session) error {
+	var order admin.BackupOrder
+	cmd := online("backup FILE [--partial]", "Copies accounts, keys, usage, events and jobs out of a running node", func(s *session) error {
 		var summary backup.Summary
 		err := replaceFile(s.args[0], func(out io.Writer) (err error) {
-			summary, err = s.client.Backup(s.ctx, out, s.progress(0))
+			summary, err = s.client.Backup(s.ctx, order, out, s.progress(0))
 			return err
 		})
 		if err != nil && s.ctx.Err() != nil {
@@ -29,6 +31,8 @@ func backupCommand() *cobra.Command {
 		}
 		return show(s, summary, printBackup("Wrote and verified "+plain(s.args[0])))
 	})
+	cmd.Flags().BoolVar(&order.Partial, "partial", false, "If something cannot be read, save the rest and list what is lacking")
+	return cmd
 }
 
 // replaceFile has write fill a temporary file, which only its owner can read, and renames
@@ -64,24 +68,44 @@ func replaceFile(path string, write func(io.Writer) error) error {
 }
 
 func restoreCommand() *cobra.Command {
-	return online("restore FILE", "Copies a backup into a store that has no accounts or usage", func(s *session) error {
+	var repair bool
+	cmd := online("restore FILE [--repair]", "Copies a backup into a store that has no accounts or usage", func(s *session) error {
 		file, err := s.openInput(s.args[0])
 		if err != nil {
 			return err
 		}
 		defer file.Close()
+		if repair {
+			repaired, err := s.client.Repair(s.ctx, file, s.progress(0))
+			if err != nil {
+				return err
+			}
+			return show(s, repaired, printRepair)
+		}
 		summary, err := s.client.Restore(s.ctx, file, s.progress(0))
 		if err != nil {
 			return err
 		}
 		return show(s, summary, printBackup("Restored "+plain(s.args[0])))
 	})
+	cmd.Flags().BoolVar(&repair, "repair", false, "In a store that is in use, put back only the accounts, keys and jobs' files that cannot be read")
+	return cmd
+}
+
+func printRepair(p *page, r backup.Repaired) {
+	p.line("Repaired %s of the directory\naccounts\t%d\nkeys\t%d\njobs' files\t%d", words.Count(r.Pages, "page"), r.Accounts, r.Keys, r.JobFiles)
+	for _, warning := range r.Warnings {
+		p.line("warning\t%s", plain(warning))
+	}
 }
 
 func printBackup(headline string) func(*page, backup.Summary) {
 	return func(p *page, b backup.Summary) {
 		p.line("%s\ntaken\t%s\naccounts\t%d\nkeys\t%d", headline, moment(b.Taken), b.Accounts, b.Keys)
 		p.line("usage events\t%d\njobs\t%d, with %s", b.Events, b.Jobs, words.Count(b.JobFiles, "file"))
+		for _, lacking := range b.Lacks {
+			p.line("partial\t%s", plain(lacking))
+		}
 		for _, warning := range b.Warnings {
 			p.line("warning\t%s", plain(warning))
 		}

@@ -49,6 +49,7 @@ type Ledger interface {
 
 // JobFiles is what they need of the store of jobs' files.
 type JobFiles interface {
+	IsDamaged(*quota.Job) bool
 	OpenResult(ctx context.Context, job *quota.Job) (*jobs.File, error)
 	DropUpload(id quota.RequestID)
 }

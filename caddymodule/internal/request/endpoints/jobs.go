@@ -61,7 +61,7 @@ func (s *Set) jobCall(r *http.Request) *Endpoint {
 		id, action, _ := strings.Cut(rest, "/")
 		switch {
 		case reads(r) && action == "":
-			return s.onJob(quota.Polls, jobRoute, id, showJob)
+			return s.onJob(quota.Polls, jobRoute, id, s.showJob)
 		case reads(r) && action == "result":
 			return s.onJob(quota.Polls, jobRoute, id, s.sendResult)
 		case r.Method == http.MethodDelete && action == "":
@@ -88,18 +88,28 @@ func (s *Set) onJob(lane quota.Lane, jobRoute JobRoute, idText string, answer fu
 // SendAccepted answers a submission with its job's status, and where to ask again.
 func SendAccepted(w http.ResponseWriter, job *quota.JobView) {
 	w.Header().Set("Location", jobs.Location(&job.Job))
-	sendStatus(w, http.StatusAccepted, job)
+	sendStatus(w, http.StatusAccepted, job, jobs.StatusOf(job))
 }
 
-func sendStatus(w http.ResponseWriter, status int, job *quota.JobView) {
+func sendStatus(w http.ResponseWriter, status int, job *quota.JobView, body jobs.Status) {
 	if wait := jobs.PollIn(job); wait > 0 {
 		dialect.SetRetryAfter(w.Header(), wait)
 	}
-	dialect.WriteJSON(w, status, jobs.StatusOf(job))
+	dialect.WriteJSON(w, status, body)
 }
 
-func showJob(w http.ResponseWriter, _ *Call, job *quota.JobView) *refusal.Refusal {
-	sendStatus(w, http.StatusOK, job)
+// unreadableResult is the answer for a result that the ledger says exists, and that the store does not give.
+func unreadableResult() *refusal.Refusal {
+	return refusal.New(refusal.Unavailable, "The job's result is stored, but cannot be read. Try again later, or ask the service's operator.")
+}
+
+func (s *Set) showJob(w http.ResponseWriter, _ *Call, job *quota.JobView) *refusal.Refusal {
+	body := jobs.StatusOf(job)
+	if body.Error == nil && job.HasResult && s.JobFiles.IsDamaged(&job.Job) {
+		why := unreadableResult()
+		body.Error = &jobs.Failure{Code: why.Code(), Message: why.Detail}
+	}
+	sendStatus(w, http.StatusOK, job, body)
 	return nil
 }
 
@@ -115,7 +125,7 @@ func (s *Set) cancel(w http.ResponseWriter, c *Call, job *quota.JobView) *refusa
 		return refusal.New(refusal.Conflict, "The job is %s. Only a queued job can be cancelled.", jobs.StatusOf(&now).Stage)
 	}
 	s.JobFiles.DropUpload(job.ID)
-	return showJob(w, c, &now)
+	return s.showJob(w, c, &now)
 }
 
 func (s *Set) sendResult(w http.ResponseWriter, c *Call, job *quota.JobView) *refusal.Refusal {
@@ -127,7 +137,7 @@ func (s *Set) sendResult(w http.ResponseWriter, c *Call, job *quota.JobView) *re
 	}
 	file, err := s.JobFiles.OpenResult(c.Context(), &job.Job)
 	if errors.Is(err, jobs.ErrNoFile) {
-		return refusal.New(refusal.NotFound, "The job's result is no longer stored.")
+		return unreadableResult()
 	} else if err != nil {
 		return refusal.Outage("its store for jobs", err)
 	}

@@ -1,0 +1,140 @@
+package directory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+)
+
+// Salvage is what can be read of a directory that may be damaged.
+type Salvage struct {
+	Accounts []*Account
+	Keys     []*Key
+	// Damaged are the pages that cannot be read, in order.
+	Damaged []quota.Page
+}
+
+// Page returns the page that holds the account's record.
+func (a *Account) Page() quota.Page { return accountPage(a.ID) }
+
+// Page returns the page that holds the key.
+func (k *Key) Page() quota.Page { return keyPage(k.Hash) }
+
+// Salvage reads every page, and goes on past those that are damaged. It reads the keys
+// first: a key is listed in its account before it is stored, so no key is newer than its account's record.
+func (d *Directory) Salvage(ctx context.Context) (*Salvage, error) {
+	var pages [pageCount]*page
+	for _, numbers := range [][]quota.Page{pageRange(pagesPerKind, pageCount), pageRange(0, pagesPerKind)} {
+		err := eachPage(ctx, numbers, func(ctx context.Context, i int) error {
+			p, err := d.readOnce(ctx, numbers[i], nil)
+			if errors.Is(err, ErrUnreachable) {
+				p, err = d.cached(numbers[i], Soon())
+			}
+			pages[numbers[i]] = p
+			if errors.Is(err, ErrDamaged) {
+				return nil
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	s := new(Salvage)
+	for number, p := range pages {
+		if p == nil {
+			s.Damaged = append(s.Damaged, quota.Page(number))
+			continue
+		}
+		for _, account := range p.Accounts {
+			s.Accounts = append(s.Accounts, account)
+		}
+		for _, key := range p.Keys {
+			s.Keys = append(s.Keys, key)
+		}
+	}
+	return s, nil
+}
+
+// IsDamaged reports whether a page is among those that could not be read.
+func (s *Salvage) IsDamaged(page quota.Page) bool {
+	_, found := slices.BinarySearch(s.Damaged, page)
+	return found
+}
+
+// Complete makes the accounts agree with the keys again, and returns a sentence for each
+// record that is known to be lost. A key whose account is lost gets a suspended account, since
+// nobody knows its plan or whether it was suspended. A key that is lost is known by its account's list.
+func (s *Salvage) Complete() (lost []string) {
+	places := map[quota.AccountID]int{}
+	for i, account := range s.Accounts {
+		places[account.ID] = i
+	}
+	present := map[KeyID]bool{}
+	for _, key := range s.Keys {
+		present[key.Hash.ID()] = true
+		if !s.IsDamaged(accountPage(key.Account)) {
+			continue
+		}
+		if _, known := places[key.Account]; !known {
+			places[key.Account] = len(s.Accounts)
+			s.Accounts = append(s.Accounts, &Account{ID: key.Account, Suspended: true, Created: time.Now().UTC().Truncate(time.Second)})
+			lost = append(lost, fmt.Sprintf(`the settings of account %q are lost, so it is suspended and has no plan; "account set" mends that`, key.Account))
+		}
+		s.Accounts[places[key.Account]].ListKey(key.Hash)
+	}
+	for _, account := range s.Accounts {
+		for _, id := range account.Keys {
+			if prefix, err := id.prefix(); err == nil && !present[id] && s.IsDamaged(keyPage(prefix)) {
+				lost = append(lost, fmt.Sprintf("key %s of account %q is lost; create or import it again", id, account.ID))
+			}
+		}
+	}
+	slices.Sort(lost)
+	return lost
+}
+
+// Repair writes the salvage's damaged pages anew, with those of its records that belong
+// on them. The caller has added these. No other page changes, and neither does one that
+// has become readable meanwhile.
+func (d *Directory) Repair(ctx context.Context, s *Salvage) error {
+	wanted := distribute(s.Accounts, s.Keys)
+	return d.announcing(ctx, s.Damaged, nil, func(ctx context.Context, number quota.Page) (rewritten, error) {
+		p := wanted[number]
+		// The page's place is noted before it is found damaged, so that a write in between is not overwritten.
+		var err error
+		p.sequence, err = d.sequenceToReplace(ctx, number)
+		if err != nil {
+			return rewritten{}, err
+		}
+		if _, err := d.readWithRetries(ctx, number, nil); !errors.Is(err, ErrDamaged) {
+			return rewritten{}, err
+		}
+		p.Revision, err = d.ledger.Revision(number)
+		if err != nil {
+			return rewritten{}, err
+		}
+		result, err := d.writeNext(ctx, number, p)
+		if err == nil {
+			d.patrol.Acquit(number)
+		}
+		return result, err
+	})
+}
+
+// sequenceToReplace returns what Put must be given to write over a damaged page.
+func (d *Directory) sequenceToReplace(ctx context.Context, number quota.Page) (Sequence, error) {
+	_, sequence, err := d.store.Get(ctx, number)
+	if err != nil || sequence != 0 {
+		return sequence, err
+	}
+	listed, err := d.store.Has(ctx, number)
+	if listed {
+		return AnySequence, err
+	}
+	return 0, err
+}
