@@ -55,6 +55,13 @@ spec:
           restartPolicy: Always
           # On loopback only, or other pods can go around the meter.
           args: [--listen, "127.0.0.1:9000"]
+          # The pod is ready only while this probe passes too. The kubelet cannot reach loopback, so it
+          # asks through Scanmeter's public route. A startupProbe would keep Scanmeter from ever starting.
+          readinessProbe:
+            httpGet: {path: /health, port: 8080}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 4
       containers:
         - name: scanmeter
           image: scanmeter

@@ -172,7 +172,6 @@ func TestDeploymentsThatStartTogetherShareAClusterAndNothingElse(t *testing.T) {
 	rig.Contains(t, "the log", first.Log(), "not connected to NATS")
 	rig.Equal(t, "a public route", acme.get(first, "/health").Status, http.StatusOK)
 	rig.Equal(t, "readiness", acme.get(first, "/readyz").Status, http.StatusServiceUnavailable)
-	wantUnavailable(t, first)
 
 	nats.Start()
 	for _, n := range nodes {

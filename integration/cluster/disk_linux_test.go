@@ -20,7 +20,7 @@ func fillDisk(t *testing.T, store *rig.Process, n *rig.Node) (delivered int64) {
 		delivered++
 	}
 	rig.Equal(t, "the first refusal", answer.Code(), "service_unavailable")
-	wantUnavailable(t, n)
+	wantUnavailable(t, n, atOnce)
 	return delivered
 }
 

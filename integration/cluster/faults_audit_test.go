@@ -128,8 +128,8 @@ func (a *audit) checkBars() {
 		}
 		// A tight account's request may also wait for a hold to end.
 		if r.plan == "" && !a.met(r, func(f *fault) bool { return f.stops }) {
-			if slowest = max(slowest, decided.Sub(r.sent)); decided.Sub(r.sent) > answerWithin {
-				a.t.Errorf("%v was neither forwarded nor answered within %v", r, answerWithin)
+			if slowest = max(slowest, decided.Sub(r.sent)); decided.Sub(r.sent) > outageWait+atOnce {
+				a.t.Errorf("%v was neither forwarded nor answered within %v", r, outageWait+atOnce)
 			}
 		}
 	}

@@ -87,24 +87,30 @@ type world struct {
 	faults []*fault
 }
 
-func newWorld(t *testing.T) *world {
-	w := &world{t: t, random: rand.New(rand.NewPCG(*faultSeed, 0)), nats: newNATS(t, size, "")}
+// relayRoutes puts a relay on every link between the servers, and returns those to and from each.
+func relayRoutes(t *testing.T, nats *rig.NATS) (relays [size][]*relay) {
 	var listen [size]string
 	for i := range listen {
 		listen[i] = rig.Address(t)
 	}
 	// Servers pass on each other's advertised address. This one is dead, so no route avoids the relays.
 	nowhere := rig.Address(t)
-	for i, s := range w.nats.Servers {
+	for i, s := range nats.Servers {
 		routes := []string{"nats://" + listen[i]}
 		for j := range size {
 			if j != i {
 				r := newRelay(t, listen[j])
-				w.routes[i], w.routes[j], routes = append(w.routes[i], r), append(w.routes[j], r), append(routes, "nats://"+r.address)
+				relays[i], relays[j], routes = append(relays[i], r), append(relays[j], r), append(routes, "nats://"+r.address)
 			}
 		}
 		configure(t, s, "", fmt.Sprintf("cluster { name: test, no_advertise: true, advertise: %q, listen: %s, routes: [%s] }", nowhere, listen[i], strings.Join(routes, ", ")))
 	}
+	return relays
+}
+
+func newWorld(t *testing.T) *world {
+	w := &world{t: t, random: rand.New(rand.NewPCG(*faultSeed, 0)), nats: newNATS(t, size, "")}
+	w.routes = relayRoutes(t, w.nats)
 	w.load = newLoad(t)
 	for i := range size {
 		store := "nats"
@@ -122,7 +128,7 @@ func newWorld(t *testing.T) *world {
 	for _, n := range w.nodes {
 		n.AwaitReady()
 	}
-	w.awaitReplicas()
+	awaitReplicas(w.t, w.js)
 	return w
 }
 
@@ -165,7 +171,7 @@ func (w *world) strike(f *fault) {
 	if f.served.IsZero() {
 		f.served = w.load.awaitService(time.Now())
 	}
-	w.awaitReplicas()
+	awaitReplicas(w.t, w.js)
 	f.over = time.Now()
 }
 
@@ -187,12 +193,12 @@ func (w *world) pickNode(f *fault, restarts bool) *rig.Node {
 func (w *world) leader() *rig.NATSServer { return w.nats.Leader(w.js, logStream) }
 
 // awaitReplicas keeps the next fault from meeting a cluster that has lost its spare server.
-func (w *world) awaitReplicas() {
-	rig.Eventually(w.t, 2*patience, "every stream has three current replicas", func() bool {
-		ctx, cancel := context.WithTimeout(w.t.Context(), 2*time.Second)
+func awaitReplicas(t *testing.T, js jetstream.JetStream) {
+	rig.Eventually(t, 2*patience, "every stream has three current replicas", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
-		for _, name := range []string{logStream, "scanmeter_usage", "KV_scanmeter_directory", "OBJ_scanmeter_snapshots"} {
-			stream, err := w.js.Stream(ctx, name)
+		for _, name := range []string{logStream, "scanmeter_usage", "KV_scanmeter_directory", "OBJ_scanmeter_snapshots", "OBJ_scanmeter_jobs"} {
+			stream, err := js.Stream(ctx, name)
 			if err != nil {
 				return false
 			}

@@ -28,8 +28,10 @@ var (
 )
 
 const (
-	// answerWithin is the most that a new request takes while the ledger is unreachable.
-	answerWithin = 4 * time.Second
+	// outageWait is how much of an outage new requests wait out.
+	outageWait = 15 * time.Second
+	// atOnce is the most that an answer takes which waits for nothing, on a busy machine.
+	atOnce = 2 * time.Second
 	// patience bounds a wait that says nothing of the product.
 	patience = time.Minute
 )

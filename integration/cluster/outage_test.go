@@ -14,7 +14,8 @@ import (
 )
 
 // wantUnavailable sends new requests at once, of an account that the node knows and of others.
-func wantUnavailable(t *testing.T, n *rig.Node) {
+// Each must get 503 within the given time.
+func wantUnavailable(t *testing.T, n *rig.Node, within time.Duration) {
 	t.Helper()
 	requests := []rig.Request{
 		acme.request(http.MethodPost, "/extract"), acme.request(http.MethodGet, "/v1/quota"), acme.request(http.MethodGet, "/v1/receipts/order-1"),
@@ -23,13 +24,13 @@ func wantUnavailable(t *testing.T, n *rig.Node) {
 	rig.Parallel(len(requests), len(requests), func(i int) {
 		begun := time.Now()
 		answer := n.Do(requests[i])
-		if took := time.Since(begun); answer.Code() != "service_unavailable" || answer.Header.Get("Retry-After") == "" || took > answerWithin {
+		if took := time.Since(begun); answer.Code() != "service_unavailable" || answer.Header.Get("Retry-After") == "" || took > within {
 			t.Errorf("%s: got %d %s after %v", requests[i].Path, answer.Status, answer.Body, took)
 		}
 	})
 }
 
-func TestWhileNATSIsStoppedNewRequestsGet503AndRunningOnesOutlastIt(t *testing.T) {
+func TestWhileNATSIsStoppedRunningRequestsOutlastIt(t *testing.T) {
 	t.Parallel()
 	nats, backend := startNATS(t, 1, ""), rig.NewBackend(t)
 	n := rig.Start(t, config(nats.Store(), backend))
@@ -39,8 +40,7 @@ func TestWhileNATSIsStoppedNewRequestsGet503AndRunningOnesOutlastIt(t *testing.T
 
 	nats.Servers[0].Stop()
 	backend.Release("a")
-	wantUnavailable(t, n)
-	rig.Equal(t, "readiness", acme.get(n, "/readyz").Status, http.StatusServiceUnavailable)
+	awaitOutage(t, n)
 	rig.Equal(t, "a success was delivered before its charge", len(running), 0)
 	nats.Start()
 
@@ -49,6 +49,25 @@ func TestWhileNATSIsStoppedNewRequestsGet503AndRunningOnesOutlastIt(t *testing.T
 	rig.Equal(t, "standing", acme.standing(t, n), standing{used: 2})
 	rig.Equal(t, "backend calls", backend.Calls(), 2)
 	n.Run("audit")
+}
+
+func TestOnceNATSHasBeenStoppedForFifteenSecondsNewRequestsGet503AtOnce(t *testing.T) {
+	t.Parallel()
+	nats, backend := startNATS(t, 1, ""), rig.NewBackend(t)
+	n := rig.Start(t, config(nats.Store(), backend))
+	acme.post(n, "/extract")
+	nats.Servers[0].Stop()
+	awaitOutage(t, n)
+	time.Sleep(outageWait / 2) // a request waits for the rest of the outage's first 15 s, and not for 15 s of its own
+	wantUnavailable(t, n, outageWait/2+atOnce)
+	wantUnavailable(t, n, atOnce)
+
+	nats.Start()
+	n.AwaitReady()
+	rig.Equal(t, "status", acme.post(n, "/extract").Status, http.StatusOK)
+	awaitQuiet(t, n)
+	rig.Equal(t, "standing", acme.standing(t, n), standing{used: 2})
+	rig.Equal(t, "backend calls", backend.Calls(), 2)
 }
 
 func TestWhileNATSIsPausedNewRequestsGet503AndALateChargeIsRefunded(t *testing.T) {
@@ -64,9 +83,8 @@ func TestWhileNATSIsPausedNewRequestsGet503AndALateChargeIsRefunded(t *testing.T
 	nats.Servers[0].Pause()
 	rig.Eventually(t, patience, "the signal has taken effect", func() bool { return bystander.FlushTimeout(100*time.Millisecond) != nil })
 	backend.Release("a")
-	for len(running) == 0 {
-		wantUnavailable(t, n)
-	}
+	wantUnavailable(t, n, outageWait+atOnce)
+	wantUnavailable(t, n, atOnce)
 	rig.Equal(t, "the running request", (<-running).Code(), "service_unavailable")
 	nats.Servers[0].Resume()
 
@@ -132,7 +150,7 @@ func TestExhaustedStorageIsWarnedOfRefusesFreeAndRecoversWithRoom(t *testing.T) 
 		}
 	}
 
-	wantUnavailable(t, n)
+	wantUnavailable(t, n, outageWait+atOnce)
 	awaitStatus(t, n, "it says why it is not ready", func(s status) bool { return strings.Contains(s.Problem, "resource limits exceeded") })
 	allow("1GB")
 	server.Signal(syscall.SIGHUP)
@@ -155,7 +173,7 @@ func TestADeletedLogStopsRunningAndStartingNodes(t *testing.T) {
 			return strings.Contains(alarms, reason)
 		})
 		n.AwaitListening()
-		wantUnavailable(t, n)
+		wantUnavailable(t, n, atOnce)
 		rig.Contains(t, "the problem", statusOf(n).Problem, reason, "restore a backup")
 	}
 	js := nats.JetStream()

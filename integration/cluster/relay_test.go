@@ -20,9 +20,10 @@ const (
 // relay carries TCP connections to one address on loopback. While a way is cut
 // its bytes wait, as on a network that drops packets, and arrive late afterwards.
 type relay struct {
-	address, target string
+	address string
 
 	mu      sync.Mutex
+	target  string
 	changed *sync.Cond
 	blocked direction
 	conns   map[net.Conn]bool
@@ -59,6 +60,13 @@ func (r *relay) cut(ways direction) {
 	r.changed.Broadcast()
 }
 
+// retarget sends new connections elsewhere, as a load balancer may.
+func (r *relay) retarget(target string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.target = target
+}
+
 // reset closes every connection, and loses what was on its way.
 func (r *relay) reset() {
 	r.mu.Lock()
@@ -70,7 +78,10 @@ func (r *relay) reset() {
 
 func (r *relay) carry(client net.Conn) {
 	defer client.Close()
-	server, err := net.Dial("tcp", r.target)
+	r.mu.Lock()
+	target := r.target
+	r.mu.Unlock()
+	server, err := net.Dial("tcp", target)
 	if err != nil {
 		return
 	}

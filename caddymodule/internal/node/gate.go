@@ -39,7 +39,7 @@ func (n *Node) NewGate(handler GateSettings, settings *Settings) *gate.Gate {
 		ready = func() error { return nil }
 	}
 	return gate.New(config, gate.Parts{
-		Resolver: resolver, Accounts: n.Directory, Ledger: n.Ledger, JobFiles: n.Jobs, Uploads: n.Uploads, Metrics: n.Metrics,
+		Resolver: resolver, Accounts: n.Directory, Ledger: n.Ledger, JobFiles: n.Jobs, Uploads: n.Uploads, Waiters: &n.waiters, Metrics: n.Metrics,
 		Backend: backend.NewCaller(handler.Backend, n.Answers, n.Metrics.Backend(handler.Position), config.Logger),
 		Endpoints: &endpoints.Set{
 			Config: handler.Endpoints, Webhooks: settings.Webhooks.Policy, Ready: ready,

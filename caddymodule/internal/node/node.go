@@ -22,6 +22,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/health"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/gate"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/format1"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
@@ -50,6 +51,7 @@ type Node struct {
 	publisher  *events.Publisher
 	health     *health.Monitor
 	inFlight   *inflight.Updater
+	waiters    gate.Waiters
 	configured chan struct{} // signalled when a configuration has become the only one in use
 	stopJobs   func()
 	stopRest   func()

@@ -19,6 +19,9 @@ type Call struct {
 	next     *Call
 }
 
+// longAgo is a deadline that has always passed.
+const longAgo time.Duration = -1
+
 // Options say how long a caller waits, and what happens after.
 type Options struct {
 	// Within bounds the wait; 0 does not. After it the result is quota.Unknown,
@@ -35,6 +38,9 @@ func newCall(command quota.Command) *Call {
 
 // Done is closed once the call has its result.
 func (c *Call) Done() <-chan struct{} { return c.done }
+
+// IsDone reports whether the call has its result.
+func (c *Call) IsDone() bool { return isClosed(c.done) }
 
 // Result waits for the result.
 func (c *Call) Result() quota.Result {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -17,7 +18,7 @@ import (
 )
 
 const (
-	// AdmitWithin is how long the ledger gets to admit a request.
+	// AdmitWithin is how long a sound log takes to answer, at most. A longer silence is an [Outage].
 	AdmitWithin = 3 * time.Second
 	// SettleWithin is how long it gets to settle one: long enough for an election.
 	SettleWithin = 15 * time.Second
@@ -69,6 +70,8 @@ type Ledger struct {
 	leave          context.CancelFunc
 	snapshotsTaken chan struct{}
 
+	outage atomic.Pointer[Outage] // the present one or the next; replaced under mu
+
 	mu      sync.Mutex
 	replica *Replica
 	follower
@@ -98,6 +101,7 @@ func Start(config Config) *Ledger {
 		replica:  NewReplica(NewNonce, config.Sole),
 		follower: follower{early: map[uint64]quota.Record{}, unreachable: errors.New("the node is starting")},
 	}
+	l.outage.Store(newOutage())
 	l.replica.Name = processName()
 	l.replica.Load(config.Reader.New(), l.now())
 	config.Log.Follow(l.onStored, l.onInterrupted)
@@ -130,6 +134,14 @@ func (l *Ledger) Submit(command quota.Command, options Options) *Call {
 	l.mu.Lock()
 	defer l.sendAndUnlock()
 	return l.replica.Submit(command, options, l.now())
+}
+
+// TakeBack is for a caller that will not use a call's result, whether or not that has come.
+// The command is withdrawn or undone, as if its time had run out.
+func (l *Ledger) TakeBack(call *Call) {
+	l.mu.Lock()
+	defer l.sendAndUnlock()
+	l.replica.TakeBack(call, l.now())
 }
 
 // Do waits for a command's result. Its error says why there was none in time;
@@ -213,6 +225,7 @@ func (l *Ledger) stepLoop(ctx context.Context) {
 		}
 		l.mu.Lock()
 		l.replica.Expire(l.now())
+		l.trackOutage()
 		l.mu.Unlock()
 		signal(l.sendNow) // for ticks and repeats
 	}
@@ -241,6 +254,10 @@ func (l *Ledger) repeatLoop(ctx context.Context) {
 func (l *Ledger) Ready() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.ready()
+}
+
+func (l *Ledger) ready() error {
 	stalled := l.replica.Stalled(l.now()) > AdmitWithin
 	switch {
 	case l.replica.Closed():

@@ -213,6 +213,16 @@ func (r *Replica) Expire(now time.Duration) {
 	}
 }
 
+// TakeBack gives up on one call at once. If its result has come, the command is undone.
+func (r *Replica) TakeBack(call *Call, now time.Duration) {
+	if !call.resolved {
+		call.deadline = longAgo
+		r.Expire(now)
+	} else if undo := quota.Undo(call.command, call.result); undo != nil && !r.closed {
+		r.queue = append(r.queue, newCall(undo))
+	}
+}
+
 // withdraw replaces a command that its caller gave up on, and that has not been
 // applied, by what must still be sent. That may be nil.
 func (c *Call) withdraw() {

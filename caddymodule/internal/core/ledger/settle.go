@@ -53,7 +53,7 @@ func awaitOtherHolds(ctx context.Context, call *Call, wait time.Duration) quota.
 		case <-ctx.Done():
 		}
 		// A notice that is there counts, even if the wait is over too.
-		if !next.isDone() {
+		if !next.IsDone() {
 			break
 		}
 		call = next
@@ -77,13 +77,4 @@ func (o Options) endingBy(ctx context.Context) Options {
 		o.Within = left
 	}
 	return o
-}
-
-func (c *Call) isDone() bool {
-	select {
-	case <-c.done:
-		return true
-	default:
-		return false
-	}
 }

@@ -13,8 +13,8 @@ import (
 )
 
 // takeSlot sends a command that counts the request in one of the account's windows, and holds no scans.
-func (g *Gate) takeSlot(r *Request, who caller, command *quota.Admit) (quota.Result, *refusal.Refusal) {
-	call, refused := g.sendAdmit(r, who, command)
+func (g *Gate) takeSlot(r *Request, who caller, command *quota.Admit, body *body) (quota.Result, *refusal.Refusal) {
+	call, refused := g.sendAdmit(r, who, command, body)
 	if refused != nil {
 		return quota.Result{}, refused
 	}
@@ -23,22 +23,23 @@ func (g *Gate) takeSlot(r *Request, who caller, command *quota.Admit) (quota.Res
 
 // sendAdmit completes a command for this request, and waits for the ledger's first result.
 // The command takes a window slot unless the request has one.
-func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit) (*ledger.Call, *refusal.Refusal) {
+func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit, body *body) (*ledger.Call, *refusal.Refusal) {
 	v, begun := r.Visit, time.Now()
 	command.Request, command.Account, command.Terms, command.Shadow = v.id, who.account, who.plan.Terms, r.shadow
-	within := max(1, who.admitBy.Sub(begun))
 	if v.hasSlot {
-		command.Lane, within = quota.Counted, r.patience()
+		command.Lane, who.admitBy = quota.Counted, r.admitBy()
 	}
+	send := g.submitAndWait
 	if r.shadow {
-		if err := g.Ledger.Ready(); err != nil {
-			return nil, refusal.Outage("its ledger", err)
-		}
+		send = g.submitInShadow
 	}
-	call := g.Ledger.Submit(command, ledger.Options{Within: within})
-	result := call.Result()
+	call, refused := send(r, who, command, body)
 	g.Metrics.LedgerWait(time.Since(begun))
+	if refused != nil {
+		return nil, refused
+	}
 
+	result := call.Result()
 	v.hasSlot = true
 	if result.Outcome != quota.Maintenance {
 		v.facts.Private = true
@@ -46,6 +47,16 @@ func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit) (*ledger.
 	if result.Window.Limit > 0 {
 		v.facts.Window, v.facts.WindowAt = result.Window, result.At
 	}
+	return call, nil
+}
+
+// submitInShadow is submitAndWait for shadow mode, which waits out no outage.
+func (g *Gate) submitInShadow(r *Request, who caller, command *quota.Admit, _ *body) (*ledger.Call, *refusal.Refusal) {
+	if err := g.Ledger.Ready(); err != nil {
+		return nil, refusal.Outage("its ledger", err)
+	}
+	call := g.Ledger.Submit(command, ledger.Options{Within: max(1, time.Until(who.admitBy))})
+	<-call.Done()
 	return call, nil
 }
 
@@ -96,7 +107,13 @@ func (g *Gate) explain(outcome quota.Outcome, result quota.Result, terms *quota.
 	case quota.Crowded:
 		return refusal.New(refusal.Unavailable, "Requests in progress hold all remaining scans, and %d more wait for them. Nothing was charged. Try again shortly.", quota.MaxWaiters)
 	}
-	return refusal.Outage("its ledger", cmp.Or(g.Ledger.Ready(), fmt.Errorf("the outcome of a request was: %v", outcome)))
+	return g.ledgerFailed(fmt.Errorf("the outcome of a request was: %v", outcome))
+}
+
+// ledgerFailed is the refusal for a request that the ledger did not decide. It logs
+// why the ledger is not ready, or else the given error.
+func (g *Gate) ledgerFailed(err error) *refusal.Refusal {
+	return refusal.Outage("its ledger", cmp.Or(g.Ledger.Ready(), err))
 }
 
 // all gives "the 1 scan" or "all 2 scans".

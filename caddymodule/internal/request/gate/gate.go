@@ -58,7 +58,9 @@ type Ledger interface {
 	Submit(command quota.Command, options ledger.Options) *ledger.Call
 	Settle(ctx context.Context, command quota.Settle, wait time.Duration, options ledger.Options) (result quota.Result, waited time.Duration)
 	Job(id quota.RequestID) (quota.JobView, bool)
+	TakeBack(call *ledger.Call)
 	Ready() error
+	Outage() *ledger.Outage
 }
 
 // Accounts finds an account's record, which is nil if it has none.
@@ -82,6 +84,7 @@ type Parts struct {
 	Endpoints *endpoints.Set
 	// Uploads is the room for request bodies that are read before the call.
 	Uploads *spool.Space
+	Waiters *Waiters
 	Metrics *metrics.Metrics
 }
 

@@ -24,7 +24,7 @@ func (g *Gate) newHold(r *Request, who caller) *hold { return &hold{gate: g, r: 
 // take sends command, and waits as long as it must for scans and for a place to run.
 func (h *hold) take(command *quota.Admit, body *body) (quota.Result, *refusal.Refusal) {
 	command.ClientID = h.r.Visit.clientID
-	call, refused := h.gate.sendAdmit(h.r, h.who, command)
+	call, refused := h.gate.sendAdmit(h.r, h.who, command, body)
 	if refused != nil {
 		return quota.Result{}, refused
 	}
@@ -92,7 +92,11 @@ func (h *hold) abandon(reason quota.Reason) *ledger.Call {
 		return nil
 	}
 	h.open = false
-	return h.gate.Ledger.Submit(&quota.Release{Request: h.r.Visit.id, Reason: reason}, ledger.Options{Within: h.r.patience()})
+	options := ledger.Options{Within: ledger.AdmitWithin}
+	if h.r.shadow {
+		options.Within = shadowPatience
+	}
+	return h.gate.Ledger.Submit(&quota.Release{Request: h.r.Visit.id, Reason: reason}, options)
 }
 
 // release is abandon, but it waits, so that the client's next request finds the hold ended on any node.

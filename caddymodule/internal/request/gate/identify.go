@@ -78,12 +78,16 @@ func (c caller) standing(usage quota.Usage) standing.Standing {
 	return standing.Of(c.account, c.plan.Terms, usage)
 }
 
-// patience is how long one step of a request may wait for the ledger.
-func (r *Request) patience() time.Duration {
+// admitBy is when a request that begins to wait for admission now has waited long enough.
+func (r *Request) admitBy() time.Time {
 	if r.shadow {
-		return shadowPatience
+		return time.Now().Add(shadowPatience)
 	}
-	return ledger.AdmitWithin
+	by := time.Now().Add(ledger.OutageWait)
+	if !r.Deadline.IsZero() {
+		by = earlier(by, r.Deadline) // after which the client could not be told
+	}
+	return by
 }
 
 var (
@@ -95,26 +99,25 @@ var (
 // identify checks the key, and finds the account and its plan. It refuses a suspended account.
 func (g *Gate) identify(r *Request) (caller, *refusal.Refusal) {
 	r.Visit.report = Report{}
-	patience := r.patience()
-	if r.shadow && g.Ledger.Ready() != nil {
-		patience = 0 // nothing can be counted, so only the caches are worth asking
-	}
-	deadline := time.Now().Add(patience)
-	identity, err := g.Resolver.Resolve(directory.Credential{Key: r.Visit.key, Asserted: r.Asserted}, deadline)
+	who := caller{account: nobody, admitBy: r.admitBy()}
+	identity, err := lookUp(g, r, who, func(deadline time.Time) (directory.Identity, error) {
+		return g.Resolver.Resolve(directory.Credential{Key: r.Visit.key, Asserted: r.Asserted}, deadline)
+	})
 	switch {
 	case errors.Is(err, directory.ErrUnauthorized) && g.Asserted:
 		return caller{}, unidentified
 	case errors.Is(err, directory.ErrUnauthorized):
 		return caller{}, unauthorized
 	case err != nil:
-		return caller{}, refusal.Outage("its key source", err)
+		return caller{}, lookUpFailed(r, err)
 	}
-	if _, elsewhere := g.Resolver.(directory.Verifier); elsewhere {
-		deadline = time.Now().Add(patience) // the time that another service took does not count against the ledger
+	if _, elsewhere := g.Resolver.(directory.Verifier); elsewhere && r.shadow {
+		who.admitBy = r.admitBy() // the time that another service took must not keep the request from being counted
 	}
 
 	r.Visit.report.Account = identity.Account
-	return g.readAccount(r, caller{account: identity.Account, namedPlan: cmp.Or(identity.Plan, g.DefaultPlan), admitBy: deadline})
+	who.account, who.namedPlan = identity.Account, cmp.Or(identity.Plan, g.DefaultPlan)
+	return g.readAccount(r, who)
 }
 
 // rereadAccount finds the caller's plan again after an upload, during
@@ -123,15 +126,17 @@ func (g *Gate) rereadAccount(r *Request, who caller) (caller, *refusal.Refusal) 
 	if r.shadow {
 		return who, nil // nothing would be refused
 	}
-	who.admitBy = time.Now().Add(r.patience())
+	who.admitBy = r.admitBy()
 	return g.readAccount(r, who)
 }
 
 // readAccount gives the caller its plan, from the account's record. It refuses a suspended account.
 func (g *Gate) readAccount(r *Request, who caller) (caller, *refusal.Refusal) {
-	record, err := g.Accounts.Account(who.account, who.admitBy)
+	record, err := lookUp(g, r, who, func(deadline time.Time) (*directory.Account, error) {
+		return g.Accounts.Account(who.account, deadline)
+	})
 	if err != nil {
-		return who, refusal.Outage("its key source", err)
+		return who, lookUpFailed(r, err)
 	}
 	who.plan, err = directory.PlanOf(g.Plans, record, who.namedPlan)
 	if err == nil {

@@ -66,7 +66,7 @@ func (g *Gate) meter(r *Request, to route.Route) (*refusal.Refusal, error) {
 	// nothing to read, and take their slot below, in the same ledger command as their hold.
 	var files verdict.FileCounts
 	if to.Kind == route.Free || readsUpload(to) || checkHead(r, to, who, body.limit) != nil {
-		if _, refused := g.takeSlot(r, who, &quota.Admit{}); refused != nil {
+		if _, refused := g.takeSlot(r, who, &quota.Admit{}, body); refused != nil {
 			return g.refuseOrStream(r, who, body, refused)
 		}
 		files, refused = g.check(r, to, who, body)
@@ -132,7 +132,7 @@ func (g *Gate) serveEndpoint(r *Request, endpoint *endpoints.Endpoint) *refusal.
 		if refused != nil {
 			return refused
 		}
-		result, refused := g.takeSlot(r, who, &quota.Admit{Lane: endpoint.Lane})
+		result, refused := g.takeSlot(r, who, &quota.Admit{Lane: endpoint.Lane}, nil)
 		if refused != nil {
 			return refused
 		}

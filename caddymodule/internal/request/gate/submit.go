@@ -38,7 +38,7 @@ func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) 
 
 	key, badKey := idempotencyKey(r.Header)
 	answered, refused := g.unlessRepeat(r, who, body, func() (quota.Result, *refusal.Refusal) {
-		return g.takeSlot(r, who, &quota.Admit{Key: key})
+		return g.takeSlot(r, who, &quota.Admit{Key: key}, body)
 	})
 	if answered || refused != nil {
 		return refused
