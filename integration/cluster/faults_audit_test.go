@@ -142,6 +142,10 @@ func (a *audit) checkBars() {
 			a.t.Errorf("service resumed %v after the stream leader was killed", f.served.Sub(f.struck))
 		}
 		for _, r := range a.records {
+			// A tight account's request may also get 503 because others hold its last scans.
+			if f.oneServer && f.touches(r) && r.plan == "" && r.status != http.StatusOK {
+				a.t.Errorf("%s: %v got an error", f.name, r)
+			}
 			if f.harmless && f.touches(r) && !r.wantsFail && !r.forwarded.IsZero() && r.forwarded.Before(f.struck) {
 				if inFlight[f.name]++; !r.delivered {
 					a.t.Errorf("%s: %v was in flight and not delivered", f.name, r)

@@ -17,9 +17,22 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 7, "how many faults TestThePromiseHoldsUnderFaults strikes")
-	faultSeed  = flag.Uint64("seed", 1, "the seed of its faults and clients")
+	faultCount = flag.Int("faults", 0, "how many faults the two TestThePromise tests strike together; 0 is a short run")
+	faultSeed  = flag.Uint64("seed", 1, "the seed of their faults and clients")
 )
+
+// faultCounts is how many faults strike processes and links, one replica's storage, and an embedded store.
+type faultCounts struct{ processes, replicas, embedded int }
+
+// plannedFaults shares out -faults. A fault of a cluster waits for elections, so it takes several times
+// as long as one of an embedded store. With these shares all three parts end at about the same time.
+func plannedFaults() faultCounts {
+	if *faultCount == 0 {
+		return faultCounts{processes: 7, replicas: 2, embedded: len(storageKinds)}
+	}
+	eighth := max(1, *faultCount/8)
+	return faultCounts{processes: eighth, replicas: eighth, embedded: max(0, *faultCount-2*eighth)}
+}
 
 const (
 	size = 3
@@ -40,6 +53,8 @@ type kind struct {
 	harmless bool
 	// stops says that the node itself cannot answer meanwhile, and kills that it loses what it owes.
 	stops, kills bool
+	// oneServer kinds take one server of three away, which must give no client an error.
+	oneServer bool
 }
 
 const leaderKilled = "stream leader killed"
@@ -48,14 +63,14 @@ const leaderKilled = "stream leader killed"
 var kinds = []kind{
 	{name: "node killed", strike: (*world).killNode, stops: true, kills: true},
 	{name: "node reloaded", strike: (*world).reloadNode, harmless: true},
-	{name: leaderKilled, strike: (*world).killLeader, harmless: true},
+	{name: leaderKilled, strike: (*world).killLeader, harmless: true, oneServer: true},
 	{name: "node hears nothing from NATS", strike: func(w *world, f *fault) { w.cutNode(f, homeward) }},
 	{name: "node paused", strike: (*world).pauseNode, stops: true},
-	{name: "stream leader paused", strike: (*world).pauseLeader},
+	{name: "stream leader paused", strike: (*world).pauseLeader, oneServer: true},
 	{name: "node's links reset", strike: (*world).resetNode, harmless: true},
 	{name: "node cut off", strike: func(w *world, f *fault) { w.cutNode(f, bothWays) }},
 	{name: "node stopped with SIGTERM", strike: (*world).stopNode, harmless: true, stops: true},
-	{name: "stream leader cut off from its peers", strike: (*world).isolateLeader},
+	{name: "stream leader cut off from its peers", strike: (*world).isolateLeader, oneServer: true},
 	{name: "all of NATS killed", strike: (*world).killNATS},
 	{name: "all of NATS paused", strike: (*world).pauseNATS},
 }
@@ -139,7 +154,7 @@ func TestThePromiseHoldsUnderFaults(t *testing.T) {
 	defer stop()
 	var memory []footprint
 	deck := slices.Clone(kinds)
-	for i := range *faultCount {
+	for i := range plannedFaults().processes {
 		f := &fault{kind: new(deck[i%len(deck)]), node: -1, lasts: time.Second + time.Duration(w.random.Int64N(int64(4*time.Second)))}
 		if i >= len(deck) && w.random.IntN(3) == 0 {
 			f.lasts = pastTheLease
@@ -197,19 +212,32 @@ func awaitReplicas(t *testing.T, js jetstream.JetStream) {
 	rig.Eventually(t, 2*patience, "every stream has three current replicas", func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
-		for _, name := range []string{logStream, "scanmeter_usage", "KV_scanmeter_directory", "OBJ_scanmeter_snapshots", "OBJ_scanmeter_jobs"} {
-			stream, err := js.Stream(ctx, name)
-			if err != nil {
-				return false
-			}
-			group := stream.CachedInfo().Cluster
-			if group.Leader == "" || len(group.Replicas) != size-1 || slices.ContainsFunc(group.Replicas, func(p *jetstream.PeerInfo) bool { return !p.Current || p.Offline }) {
+		for _, name := range allStreams {
+			stream, err := js.Stream(ctx, string(name))
+			if err != nil || currentReplicas(stream) != size {
 				time.Sleep(100 * time.Millisecond)
 				return false
 			}
 		}
 		return true
 	})
+}
+
+var allStreams = []rig.Stream{rig.LogStream, rig.SnapshotsStream, rig.DirectoryStream, rig.UsageStream, rig.JobsStream}
+
+// currentReplicas counts a stream's leader and those that are up to date with it.
+func currentReplicas(stream jetstream.Stream) int {
+	group := stream.CachedInfo().Cluster
+	if group.Leader == "" {
+		return 0
+	}
+	count := 1
+	for _, peer := range group.Replicas {
+		if peer.Current && !peer.Offline {
+			count++
+		}
+	}
+	return count
 }
 
 func cut(relays []*relay, ways direction) {

@@ -154,6 +154,9 @@ type status struct {
 	} `json:"nats"`
 }
 
+// sound reports whether "status --check" passes.
+func (s status) sound() bool { return s.Ready && len(s.Warnings) == 0 }
+
 func (s status) warns(of string) bool {
 	return slices.ContainsFunc(s.Warnings, func(warning string) bool { return strings.Contains(warning, of) })
 }
