@@ -112,9 +112,7 @@ func (f *tally) add(tr *trial) {
 	f.slowest[name] = max(f.slowest[name], tr.recovery)
 	f.trials++
 	f.requests += tr.requests.Load()
-	for _, a := range tr.accounts {
-		f.delivered += a.delivered.Load()
-	}
+	f.delivered += tr.delivered()
 	tr.t.Logf("%s (%s): %s", name, tr.target, tr.outcome)
 }
 

@@ -46,6 +46,7 @@ type trial struct {
 	accounts    []*trialAccount
 	revokedKey  string
 	backupFile  string
+	published   int64 // events that were on the usage stream before the fault
 	requests    atomic.Int64
 
 	target    string // what exactly was struck
@@ -78,6 +79,7 @@ func newTrial(t *testing.T, kind storageKind, servers int, random *mathrand.Rand
 	}
 	tr.store = filepath.Join(parent, "store")
 	settings := keyedConfig("data_dir "+tr.store, rig.NewBackend(t))
+	settings.App += "plan ample {\nscans 1000000\n}"
 	settings.Handler += "\npublic /health"
 	if servers > 0 {
 		tr.startCluster(servers)
@@ -146,7 +148,7 @@ func (tr *trial) fillStore() {
 	table := []byte("account,plan,key\n")
 	for i := range trialAccounts {
 		tr.accounts = append(tr.accounts, &trialAccount{key: rand.Text()})
-		table = fmt.Appendf(table, "account-%d,open,%s\n", i, tr.accounts[i].key)
+		table = fmt.Appendf(table, "account-%d,ample,%s\n", i, tr.accounts[i].key)
 	}
 	tr.node.Run("import", writeFile(tr.t, table))
 	created := rig.RunJSON[struct{ ID, Key string }](tr.node, "key", "create", "account-0")
@@ -169,6 +171,15 @@ func (tr *trial) fillStore() {
 		}
 	}
 	rig.Eventually(tr.t, patience, "the events are published", func() bool { return tr.node.Metric("scanmeter_events_unpublished") == 0 })
+	tr.published = tr.delivered()
+}
+
+// delivered counts the successes of all accounts.
+func (tr *trial) delivered() (sum int64) {
+	for _, a := range tr.accounts {
+		sum += a.delivered.Load()
+	}
+	return sum
 }
 
 // runJob submits a job, waits for its result and returns its path.
@@ -274,11 +285,6 @@ func (tr *trial) tryBackup() bool {
 	if err := os.WriteFile(tr.backupFile, []byte(earlier), 0o600); err != nil {
 		tr.t.Errorf("%v", err)
 	}
-	var charges int64
-	for _, a := range tr.accounts {
-		charges += a.delivered.Load()
-	}
-	charges -= int64(tr.node.Metric("scanmeter_events_unpublished")) // those are inside the ledger
 	output, err := tr.node.Try("backup", tr.backupFile, "--json")
 	if err != nil {
 		kept, _ := os.ReadFile(tr.backupFile)
@@ -289,8 +295,8 @@ func (tr *trial) tryBackup() bool {
 		Accounts, Keys, Events int64
 		JobFiles               int64 `json:"job_files"`
 	}
-	if json.Unmarshal([]byte(output), &got) != nil || got.Accounts != trialAccounts || got.Keys != trialAccounts+1 || got.JobFiles < trialAccounts || got.Events < charges {
-		tr.t.Errorf("a backup of %d charges succeeded and is not whole: %s", charges, output)
+	if json.Unmarshal([]byte(output), &got) != nil || got.Accounts != trialAccounts || got.Keys != trialAccounts+1 || got.JobFiles < trialAccounts || got.Events < tr.published {
+		tr.t.Errorf("a backup succeeded and is not whole; the stream has had %d events or more: %s", tr.published, output)
 	}
 	return true
 }
@@ -351,6 +357,7 @@ func (tr *trial) judgeDamage(logged int) outcome {
 	}
 	rig.Equal(tr.t, "the log has an error", says(`"level":"error"`), true)
 	if s.Ready {
+		tr.wantExactUsage()
 		return partRefused
 	}
 	return allRefused
