@@ -29,7 +29,7 @@ func TestAnEmbeddedStoreThatCannotWriteRefusesFreeAndRecoversAtARestart(t *testi
 	n := rig.Start(t, config("", rig.NewBackend(t)))
 	delivered := fillDisk(t, n.Process, n)
 	awaitStatus(t, n, "it says why, and what to do", func(s status) bool {
-		return strings.Contains(s.Problem, "file too large") && strings.Contains(s.Problem, "restart this node")
+		return strings.Contains(s.Problem, "file too large") && strings.Contains(strings.Join(s.Warnings, ""), "make room")
 	})
 	n.Kill()
 	n.Start()

@@ -47,6 +47,7 @@ type Node struct {
 	// Problems is where every part reports what is damaged or failing.
 	Problems *problem.Board
 
+	spool      *spool.Folder
 	jobUploads *spool.Space // of running jobs; job_space bounds them
 	publisher  *events.Publisher
 	health     *health.Monitor
@@ -77,7 +78,7 @@ func startLoops(loops ...func(context.Context)) (stop func()) {
 
 // Open starts a node. It does not wait for an unreachable NATS: the node joins the log when it can.
 func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
-	n := &Node{Uploads: spool.NewSpace("", 0), Answers: spool.NewSpace("", 0), jobUploads: spool.NewSpace("", math.MaxInt64)}
+	n := &Node{}
 	n.settings.Store(&Settings{})
 	n.configured = make(chan struct{}, 1)
 	logger = logger.WithOptions(zap.WrapCore(func(first zapcore.Core) zapcore.Core {
@@ -95,6 +96,8 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 		return nil, err
 	}
 	n.Store, n.Logger = store, logger
+	n.spool = &spool.Folder{Guard: store.Guard(), Problems: n.Problems}
+	n.Uploads, n.Answers, n.jobUploads = n.spool.NewSpace(0), n.spool.NewSpace(0), n.spool.NewSpace(math.MaxInt64)
 	// The directory and the ledger each need the other, so the directory gets a holder that is filled below.
 	var pageLedger struct{ *ledger.Ledger }
 	n.Directory, err = directory.New(store.Directory(), &pageLedger)
@@ -136,7 +139,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	}
 	patrolDirectory := func(ctx context.Context) { n.Directory.Patrol(ctx, n.Problems) }
 	n.stopJobs = startLoops(runner.Run)
-	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, n.Jobs.Patrol, patrolDirectory, n.tendStorage, func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) })
+	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, n.spool.Watch, n.Jobs.Patrol, patrolDirectory, n.tendStorage, func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) })
 	return n, nil
 }
 
@@ -144,7 +147,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 func (n *Node) Admin() *admin.Service {
 	settings := n.Settings()
 	return &admin.Service{
-		Ledger: n.Ledger, Directory: n.Directory, Receipts: n.Receipts, Store: n.Store, Health: n.health,
+		Ledger: n.Ledger, Directory: n.Directory, Receipts: n.Receipts, Store: n.Store, Health: n.health, Spool: n.spool,
 		InFlight: n.inFlight, Plans: settings.plans(), Retention: settings.Limits.Retention,
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/backup"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/health"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
@@ -30,6 +31,7 @@ type Service struct {
 	Store     Store
 	Health    *health.Monitor
 	InFlight  *inflight.Updater
+	Spool     *spool.Folder
 
 	Plans standing.Plans
 	// Retention is the age at which usage events are dropped.

@@ -24,7 +24,7 @@ type watch struct {
 
 	unchargedInARow atomic.Int64
 	// Each of these limits how often one log line appears.
-	noMember, longRun, unreadable, noAnswer, serverError rate.Sometimes
+	noMember, longRun, unreadable, noAnswer, serverError, noRoom rate.Sometimes
 }
 
 func newWatch(health *metrics.Backend, logger *zap.Logger) *watch {
@@ -32,7 +32,7 @@ func newWatch(health *metrics.Backend, logger *zap.Logger) *watch {
 		health: health, logger: logger,
 		noMember: rate.Sometimes{Interval: time.Minute}, longRun: rate.Sometimes{Interval: time.Minute},
 		unreadable: rate.Sometimes{Interval: time.Second}, noAnswer: rate.Sometimes{Interval: time.Second},
-		serverError: rate.Sometimes{Interval: time.Second},
+		serverError: rate.Sometimes{Interval: time.Second}, noRoom: rate.Sometimes{Interval: time.Second},
 	}
 }
 
@@ -45,7 +45,9 @@ func (w *watch) countCall(a *Answer) {
 	}
 	switch {
 	case a.Reason == quota.ReasonUnavailable && !handlerFailed: // this node had no room for the answer
-		w.logNoAnswer(a.Reason, a.cause())
+		w.noRoom.Do(func() {
+			w.logger.Error("this node could not hold an answer back, so it was withheld and not charged", zap.Error(a.cause()))
+		})
 	case a.Reason == quota.ReasonUnavailable, a.Reason == quota.ReasonUpstreamError, a.Reason == quota.ReasonTimeout:
 		w.health.NoAnswer()
 		w.logNoAnswer(a.Reason, a.cause())

@@ -76,8 +76,10 @@ func (b *Buffer) store(p []byte) error {
 		}
 	}
 	if b.file != nil {
-		_, err := b.file.WriteAt(p, b.size)
-		return err
+		return b.space.folder.write(int64(len(p)), size, func() error {
+			_, err := b.file.WriteAt(p, b.size)
+			return err
+		})
 	}
 	b.block.data = append(b.block.data, p...)
 	return nil
@@ -89,11 +91,14 @@ func (b *Buffer) grow(size int64) error {
 	if larger != nil {
 		larger.data = append(larger.data, b.inMemory()...)
 	} else {
-		f, err := createFile(b.space.dir, b.inMemory())
+		folder := b.space.folder
+		err := folder.write(b.size, size, func() (err error) {
+			b.file, err = createFile(folder.path(), b.inMemory())
+			return err
+		})
 		if err != nil {
 			return err
 		}
-		b.file = f
 	}
 	if b.block != nil {
 		b.space.releaseBlock(b.block)

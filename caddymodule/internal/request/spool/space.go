@@ -31,7 +31,7 @@ const (
 
 // Space is the room that a set of buffers share. It is safe for concurrent use.
 type Space struct {
-	dir    string
+	folder *Folder
 	limit  atomic.Int64
 	used   gauge // bytes written to open buffers, in memory or on disk
 	memory gauge // capacity of the blocks that count towards MemoryBudget
@@ -45,10 +45,10 @@ type Owner string
 
 // NewSpace returns a space that holds at most limit bytes, in memory and on
 // disk together. Its files go in dir, or in os.TempDir() if dir is empty.
+// It keeps no room for the ledger, so a node takes its spaces from its Folder.
 func NewSpace(dir string, limit int64) *Space {
-	s := &Space{dir: dir, shares: map[Owner]int64{}}
-	s.limit.Store(limit)
-	return s
+	folder := &Folder{Path: dir}
+	return folder.NewSpace(limit)
 }
 
 // SetLimit changes the cap. What is already held stays, even if it is over.

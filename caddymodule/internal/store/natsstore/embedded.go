@@ -3,8 +3,10 @@ package natsstore
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,97 +14,279 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
 	"go.uber.org/zap"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/disk"
 )
 
-const embeddedReadyWithin = time.Minute
+const (
+	embeddedReadyWithin = time.Minute
+	lockFile            = "scanmeter.lock"
+)
+
+var errStreamNotOpened = errors.New("NATS could not open a stream")
 
 // embedded is a nats-server that opens no port and syncs every write.
+//
+// After one failed write NATS takes nothing more on that stream, and it does not notice
+// that its files are deleted. There is one remedy for both: the server is stopped, and started
+// again as soon as that can work. Every start first inspects the files, and reports what they lack.
 type embedded struct {
-	server *server.Server
-	log    *serverLog
-	lock   *flock.Flock
+	dir      string
+	streams  [roles]streamDir
+	logger   *zap.Logger
+	problems *problem.Board
+	guard    *disk.Guard
+	witness  witness
+
+	server       atomic.Pointer[server.Server] // nil while it is stopped
+	failure      atomic.Pointer[error]         // why it must be started again, or has not started
+	readFailures atomic.Int64
+
+	logMu    sync.Mutex
+	logBlock int // the newest block that the log is known to have had
+
+	// Only the goroutine that starts and watches the server uses the rest.
+	lock     *flock.Flock
+	ownFiles map[string]os.FileInfo // the lock and the witness, as they were opened
+	owed     [roles]int64           // for a stream that lost files while it ran, the bytes that it had
+	// newestBlocks has the newest block that each stream has been seen with since the start.
+	newestBlocks [roles]int
+	notes        map[string]bool // the paths of the notes on the board
 }
 
-func startEmbedded(dir string, logger *zap.Logger) (*embedded, error) {
+func (s *Store) startEmbedded() (*embedded, error) {
+	dir := s.config.DataDir
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("data_dir: %w", err)
 	}
-	// NATS does not lock its store, and two servers would ruin it.
-	lock := flock.New(filepath.Join(dir, "scanmeter.lock"))
-	locked, err := lock.TryLock()
+	e := &embedded{
+		dir: dir, logger: s.logger, problems: s.config.Problems, guard: disk.NewGuard(dir),
+		lock: flock.New(filepath.Join(dir, lockFile)), notes: map[string]bool{},
+	}
+	for r := range roles {
+		e.streams[r] = newStreamDir(dir, s.layout(r).Name)
+	}
+	if err := e.start(); err != nil {
+		e.close()
+		return nil, err
+	}
+	e.reportNotes()
+	return e, nil
+}
+
+// InProcessConn connects to the server that is running now.
+func (e *embedded) InProcessConn() (net.Conn, error) {
+	if running := e.server.Load(); running != nil {
+		return running.InProcessConn()
+	}
+	return nil, errors.New("the embedded server is stopped")
+}
+
+// start starts the server on all of its streams.
+func (e *embedded) start() error {
+	if err := e.openOwnFiles(); err != nil {
+		return err
+	}
+	// When NATS meets an unsound block it cuts that block, and gives up on the stream
+	// until its next start. So it gets one more try for as long as it makes such progress.
+	unsoundBefore := 0
+	for try := 0; ; try++ {
+		found, unsound, err := e.inspectAll(try > 0)
+		if err == nil {
+			err = e.run(found)
+		}
+		if err == nil {
+			return nil
+		}
+		progress := try < 2 || unsound < unsoundBefore
+		if !errors.Is(err, errStreamNotOpened) || !progress {
+			return fmt.Errorf("starting the embedded NATS server in %s: %w", e.dir, err)
+		}
+		unsoundBefore = unsound
+	}
+}
+
+// openOwnFiles takes the lock and opens the witness, unless it has them already.
+// NATS does not lock its store, and two servers would ruin it.
+func (e *embedded) openOwnFiles() error {
+	if e.ownFiles != nil && e.checkOwnFiles() == nil {
+		return nil
+	}
+	_ = e.lock.Unlock() // closing its file releases it in any case
+	locked, err := e.lock.TryLock()
 	if err != nil {
-		return nil, fmt.Errorf("locking data_dir %s: %w", dir, err)
+		return fmt.Errorf("locking data_dir %s: %w", e.dir, err)
 	}
 	if !locked {
-		return nil, fmt.Errorf("data_dir %s is in use by another process; give each node its own, or let them share an external NATS", dir)
+		return fmt.Errorf("data_dir %s is in use by another process; give each node its own, or let them share an external NATS", e.dir)
 	}
+	err = e.witness.open(e.dir)
+	if errors.Is(err, errWitnessDamaged) {
+		err = e.note(witnessFile, witnessFile+" was damaged, so it is unknown whether the streams have lost their last messages")
+	}
+	if err != nil {
+		return fmt.Errorf("data_dir: %w", err)
+	}
+	opened := map[string]os.FileInfo{}
+	for _, name := range []string{lockFile, witnessFile} {
+		path := filepath.Join(e.dir, name)
+		opened[path], err = os.Stat(path)
+		if err != nil {
+			return fmt.Errorf("data_dir: %w", err)
+		}
+	}
+	e.ownFiles = opened
+	return nil
+}
+
+// checkOwnFiles fails if the lock or the witness is not the file that was opened.
+func (e *embedded) checkOwnFiles() error {
+	for path, opened := range e.ownFiles {
+		now, err := os.Stat(path)
+		if err != nil || !os.SameFile(now, opened) {
+			return fmt.Errorf("%s has been deleted or replaced", path)
+		}
+	}
+	return nil
+}
+
+// inspectAll inspects every stream, and counts the unsound blocks. It notes what a stream
+// has lost, and accepts that. The log's end stays on record: checkLogEnd refuses a shorter log.
+func (e *embedded) inspectAll(thorough bool) (found [roles]inspection, unsound int, err error) {
+	for r := range roles {
+		found[r], err = e.inspect(r, thorough)
+		if err != nil {
+			return found, 0, err
+		}
+		unsound += found[r].unsound
+		stream, reached := e.streams[r].stream(), e.witness.reached(r)
+		switch {
+		case r == roleLog:
+			err = e.witness.reset(r, reached) // this writes the file, if it is new
+		case found[r].highest < reached:
+			what := fmt.Sprintf("stream %s has lost messages: it had reached number %d, and its files end at %d", stream, reached, found[r].highest)
+			err = e.note(fmt.Sprintf("%s-end-%d", stream, reached), what)
+			if err == nil {
+				err = e.witness.reset(r, found[r].highest)
+			}
+		case found[r].size < e.owed[r]:
+			err = e.note(fmt.Sprintf("%s-files-%d", stream, reached), fmt.Sprintf("stream %s has lost messages: a file of it was deleted or cut", stream))
+		}
+		if err != nil {
+			return found, 0, err
+		}
+		e.owed[r] = 0
+	}
+	return found, unsound, nil
+}
+
+// run starts a server, and lets clients connect once it has opened every stream that was found.
+func (e *embedded) run(found [roles]inspection) error {
 	ns, err := server.NewServer(&server.Options{
 		ServerName: "scanmeter", NoSigs: true, DontListen: true,
-		JetStream: true, StoreDir: dir, SyncAlways: true,
+		JetStream: true, StoreDir: e.dir, SyncAlways: true,
 		// By default the streams' caps must fit into what is free at each start,
 		// so a filling disk would keep a store from opening.
 		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 20,
 	})
 	if err != nil {
-		return nil, errors.Join(err, lock.Unlock())
+		return err
 	}
-	log := &serverLog{SugaredLogger: logger.Sugar()}
-	e := &embedded{server: ns, log: log, lock: lock}
-	ns.SetLogger(log, false, false)
+	e.failure.Store(nil)
+	ns.SetLogger(serverLog{SugaredLogger: e.logger.Sugar(), fail: e.fail, readFailures: &e.readFailures}, false, false)
 	ns.Start()
-	err = log.fatal()
+	err = e.failed()
 	if err == nil && !ns.ReadyForConnections(embeddedReadyWithin) {
 		err = errors.New("it did not become ready")
 	}
-	if err != nil {
-		e.stop()
-		return nil, fmt.Errorf("starting the embedded NATS server in %s: %w", dir, err)
+	for r, dir := range e.streams {
+		if err == nil && found[r].hasSettings && ns.Healthz(&server.HealthzOptions{Account: server.DEFAULT_GLOBAL_ACCOUNT, Stream: dir.stream()}).Error != "" {
+			err = fmt.Errorf("%w, %s; the lines that it has logged say why", errStreamNotOpened, dir.stream())
+		}
 	}
-	return e, nil
+	if err != nil {
+		shutDown(ns)
+		return err
+	}
+	e.logMu.Lock()
+	defer e.logMu.Unlock()
+	for r, dir := range e.streams {
+		indexes, _, _ := dir.blocks() // without them, the first look finds out
+		e.newestBlocks[r] = slices.Max(append(indexes, 0))
+	}
+	e.logBlock = e.newestBlocks[roleLog]
+	e.server.Store(ns)
+	return nil
 }
 
-func (e *embedded) stop() {
-	e.server.Shutdown()
-	e.server.WaitForShutdown()
-	_ = e.lock.Unlock() // closing its file releases it in any case
+// fail asks for a restart. The first cause is kept.
+func (e *embedded) fail(cause error) { e.failure.CompareAndSwap(nil, &cause) }
+
+// failed returns why the server must be started again, or nil.
+func (e *embedded) failed() error {
+	if cause := e.failure.Load(); cause != nil {
+		return *cause
+	}
+	return nil
 }
 
-// explain adds the cause of a failed write. After one the server does not
-// answer, and takes nothing more on that stream until it is restarted.
-func (e *embedded) explain(err error) error {
-	if last := e.log.lastError.Load(); last != nil {
-		return fmt.Errorf("%w; the embedded server reported %q; make room on the disk or mend it, then restart this node", err, *last)
+// confirm is called for a stored entry before the ledger sees it. It checks that the entry
+// went into a file that still exists, and records it in the witness. It syncs nothing.
+func (e *embedded) confirm(seq uint64) error {
+	err := e.checkLogBlock()
+	if err == nil {
+		err = e.witness.advance(roleLog, seq)
+	}
+	if err != nil {
+		e.fail(err)
 	}
 	return err
 }
 
-// serverLog is the server's logger, which is also the only way that it reports a failed start or write.
-type serverLog struct {
-	*zap.SugaredLogger
-	lastError atomic.Pointer[string]
-
-	mu  sync.Mutex
-	err error
+// checkLogBlock fails if the block that the log writes to is gone. NATS removes a block only once there is a newer one.
+func (e *embedded) checkLogBlock() error {
+	e.logMu.Lock()
+	defer e.logMu.Unlock()
+	dir := e.streams[roleLog]
+	if !missing(dir.block(e.logBlock)) && missing(dir.block(e.logBlock+1)) {
+		return nil
+	}
+	indexes, _, err := dir.blocks()
+	switch {
+	case err != nil: // being out of descriptors is no loss
+		return nil
+	case len(indexes) == 0 || indexes[0] < e.logBlock:
+		return fmt.Errorf("%w: its newest file in %s has been deleted", ledger.ErrLost, dir)
+	}
+	e.logBlock = indexes[0]
+	return nil
 }
 
-func (l *serverLog) Errorf(format string, args ...any) {
-	l.lastError.Store(new(fmt.Sprintf(format, args...)))
-	l.SugaredLogger.Errorf(format, args...)
+// checkLogEnd fails if the log ends before an entry that the witness had recorded.
+func (e *embedded) checkLogEnd(end, reached uint64) error {
+	if end >= reached {
+		return nil
+	}
+	return fmt.Errorf("%w after entry %d: it had reached entry %d, says %s (to go on without the charges in between, stop this node and delete that file)",
+		ledger.ErrLost, end, reached, filepath.Join(e.dir, witnessFile))
 }
 
-func (l *serverLog) Noticef(format string, args ...any) { l.Debugf(format, args...) }
-
-func (l *serverLog) Tracef(string, ...any) {}
-
-func (l *serverLog) Fatalf(format string, args ...any) {
-	l.Errorf(format, args...)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.err = errors.Join(l.err, fmt.Errorf(format, args...))
+func shutDown(ns *server.Server) {
+	ns.Shutdown()
+	ns.WaitForShutdown()
 }
 
-func (l *serverLog) fatal() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.err
+// stop stops the server, if it runs, and keeps the lock.
+func (e *embedded) stop() {
+	if running := e.server.Swap(nil); running != nil {
+		shutDown(running)
+	}
+}
+
+func (e *embedded) close() {
+	e.stop()
+	e.witness.close()
+	_ = e.lock.Unlock() // closing its file releases it in any case
 }

@@ -5,6 +5,8 @@ import (
 	"strconv"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/disk"
 )
 
 // Health is the store as an operator needs to see it.
@@ -52,7 +54,8 @@ func (s *Store) Health(ctx context.Context) (Health, error) {
 		Server: s.conn.ConnectedServerName(), Version: s.conn.ConnectedServerVersion(),
 	}
 	if h.Embedded {
-		h.Storage = diskFill(s.config.DataDir)
+		usage, _ := disk.Measure(s.config.DataDir)
+		h.Storage = Fill{Bytes: usage.Used, Limit: usage.Used + usage.Free}
 	}
 	if _, err := s.ready(ctx); err != nil {
 		return h, err

@@ -2,10 +2,12 @@ package natsstore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -37,10 +39,23 @@ func (l log) Append(ctx context.Context, entry []byte) error {
 		return err
 	}
 	_, err := l.js.Publish(ctx, l.subject("log"), entry, jetstream.WithRetryAttempts(0))
-	if err != nil && l.embedded != nil {
-		return l.embedded.explain(err)
+	switch {
+	case err == nil:
+		return nil
+	case l.embedded != nil:
+		return cmp.Or(l.embedded.failed(), err)
+	case !answered(err):
+		return fmt.Errorf("%w; %s", err, deadStreamRemedy)
 	}
 	return err
+}
+
+// confirm fails if the ledger must not count on an entry that NATS has stored.
+func (l log) confirm(seq uint64) error {
+	if l.embedded == nil {
+		return nil
+	}
+	return l.embedded.confirm(seq)
 }
 
 func (l log) Follow(stored func(quota.Record), interrupted func()) {
@@ -48,7 +63,10 @@ func (l log) Follow(stored func(quota.Record), interrupted func()) {
 	_, err := l.conn.Subscribe(l.subject("stored"), func(m *nats.Msg) {
 		seq, badSeq := strconv.ParseUint(m.Header.Get(jetstream.SequenceHeader), 10, 64)
 		at, badTime := time.Parse(time.RFC3339Nano, m.Header.Get(jetstream.TimeStampHeaer))
-		if badSeq == nil && badTime == nil {
+		if badSeq != nil || badTime != nil {
+			return
+		}
+		if err := l.confirm(seq); err == nil { // else the ledger's next look at the log is told why
 			stored(quota.Record{Seq: seq, Time: quota.At(at), Data: m.Data})
 		}
 	})
@@ -69,6 +87,28 @@ func toRecord(m *jetstream.RawStreamMsg, err error) (quota.Record, error) {
 }
 
 func (l log) Last(ctx context.Context) (quota.Record, error) {
+	if l.embedded == nil {
+		return l.last(ctx)
+	}
+	if err := l.embedded.failed(); errors.Is(err, ledger.ErrLost) {
+		return quota.Record{}, err
+	}
+	reached := l.embedded.witness.reached(roleLog) // before the read, since the log may grow meanwhile
+	last, err := l.last(ctx)
+	if err != nil {
+		if errors.Is(err, ledger.ErrMissing) {
+			return last, cmp.Or(l.embedded.checkLogEnd(0, reached), err)
+		}
+		return last, cmp.Or(l.embedded.failed(), err)
+	}
+	if err := l.embedded.checkLogEnd(last.Seq, reached); err != nil {
+		return last, err
+	}
+	return last, l.confirm(last.Seq)
+}
+
+// last returns the newest entry that NATS has.
+func (l log) last(ctx context.Context) (quota.Record, error) {
 	all, err := l.ready(ctx)
 	if err != nil {
 		return quota.Record{}, err
@@ -81,7 +121,18 @@ func (l log) Last(ctx context.Context) (quota.Record, error) {
 	if deleted {
 		return last, fmt.Errorf("%w: stream %s has been deleted", ledger.ErrLost, l.name(roleLog))
 	}
-	return last, err
+	if !errors.Is(err, ledger.ErrMissing) {
+		return last, err
+	}
+	// NATS also says "not found" when it cannot read, so the log is empty only if it counts no entries.
+	info, err := l.info(ctx, roleLog)
+	switch {
+	case err != nil:
+		return last, err
+	case info.State.Msgs == 0:
+		return last, ledger.ErrMissing
+	}
+	return l.Read(ctx, info.State.LastSeq)
 }
 
 func (l log) Read(ctx context.Context, seq uint64) (quota.Record, error) {
@@ -89,7 +140,32 @@ func (l log) Read(ctx context.Context, seq uint64) (quota.Record, error) {
 	if err != nil {
 		return quota.Record{}, err
 	}
-	return toRecord(all.of[roleLog].GetMsg(ctx, seq))
+	rec, err := toRecord(all.of[roleLog].GetMsg(ctx, seq))
+	if !errors.Is(err, ledger.ErrMissing) {
+		return rec, err
+	}
+	// NATS also says "not found" when it cannot read, so an entry is missing only if the log does not count it.
+	info, err := l.info(ctx, roleLog, jetstream.WithDeletedDetails(true))
+	if err != nil {
+		return rec, err
+	}
+	if state := info.State; seq < state.FirstSeq || seq > state.LastSeq || slices.Contains(state.Deleted, seq) {
+		return rec, ledger.ErrMissing
+	}
+	rec, err = toRecord(all.of[roleLog].GetMsg(ctx, seq)) // it may have been stored since the first read
+	if errors.Is(err, ledger.ErrMissing) {
+		return rec, fmt.Errorf("NATS has entry %d and cannot read it; if it is out of descriptors, raise its limit on open files; "+
+			"if not, its file is damaged: put the NATS data back, or restore a backup into an empty store", seq)
+	}
+	return rec, err
+}
+
+// readFailures counts the files that an embedded server could not open or read. An external one does not tell.
+func (l log) readFailures() int64 {
+	if l.embedded == nil {
+		return 0
+	}
+	return l.embedded.readFailures.Load()
 }
 
 func (l log) Trim(ctx context.Context, seq uint64) error {
@@ -118,9 +194,13 @@ func (l log) SaveSnapshot(ctx context.Context, seq uint64, snapshot []byte) erro
 }
 
 func (l log) LoadSnapshot(ctx context.Context, seq uint64) (snapshot []byte, err error) {
+	failuresBefore := l.readFailures()
 	content, _, err := l.snapshots.Open(ctx, snapshotName(seq))
 	if err == nil {
 		snapshot, err = io.ReadAll(content)
+	}
+	if err != nil && l.readFailures() != failuresBefore {
+		return nil, fmt.Errorf("NATS could not open the file of snapshot %d", seq)
 	}
 	if errors.Is(err, jobs.ErrNoFile) {
 		return nil, fmt.Errorf("%w: %w", quota.ErrDamaged, err)

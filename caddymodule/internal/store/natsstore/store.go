@@ -13,6 +13,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/disk"
 )
 
 const (
@@ -35,6 +37,9 @@ type Store struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
+	// unanswered says of each stream whether its last write got no answer in time.
+	unanswered [roles]atomic.Bool
+
 	streams     atomic.Pointer[streams]
 	prepared    chan struct{}             // closed once streams is set
 	trouble     atomic.Pointer[error]     // why the streams are not prepared, or the connection is down
@@ -51,11 +56,11 @@ func Open(config Config, logger *zap.Logger) (*Store, error) {
 		return nil, err
 	}
 	if config.Embedded() {
-		s.embedded, err = startEmbedded(config.DataDir, logger)
+		s.embedded, err = s.startEmbedded()
 		if err != nil {
 			return nil, err
 		}
-		options = append(options, nats.InProcessServer(s.embedded.server))
+		options = append(options, nats.InProcessServer(s.embedded))
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
@@ -63,7 +68,9 @@ func Open(config Config, logger *zap.Logger) (*Store, error) {
 		s.Close()
 		return nil, err
 	}
+	s.js = watchedWrites{s.js, s}
 	s.running.Go(func() { s.prepareLoop(ctx) })
+	s.running.Go(func() { s.watch(ctx) })
 	return s, nil
 }
 
@@ -75,7 +82,7 @@ func (s *Store) Close() {
 		s.conn.Close()
 	}
 	if s.embedded != nil {
-		s.embedded.stop()
+		s.embedded.close()
 	}
 }
 
@@ -120,7 +127,7 @@ func isConflict(err error) bool {
 
 // answered reports whether a request got a result, or a refusal that asking again would not change.
 func answered(err error) bool {
-	if err == nil || errors.Is(err, nats.ErrMaxPayload) {
+	if err == nil || errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, disk.ErrNoRoom) {
 		return true
 	}
 	return errors.As(err, new(*jetstream.APIError)) && !hasCode(err, codeUnavailable, codeStreamOffline, codeDuplicateBusy)

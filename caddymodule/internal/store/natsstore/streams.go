@@ -87,6 +87,7 @@ func (s *Store) prepareLoop(ctx context.Context) {
 			return struct{}{}, nats.ErrDisconnected // the connection's handlers say why
 		}
 		err := s.prepare(ctx)
+		s.noteSilence(errors.Is(err, context.DeadlineExceeded) || hasCode(err, codeUnavailable))
 		if err == nil || ctx.Err() != nil {
 			return struct{}{}, nil
 		}

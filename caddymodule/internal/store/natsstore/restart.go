@@ -1,0 +1,119 @@
+package natsstore
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
+)
+
+const (
+	embeddedSubject problem.Subject = "data_dir"
+	// A restart is tried once the process can open this many files, and write this many bytes to data_dir.
+	spareDescriptors = 16
+	spareBytes       = 512 << 10
+)
+
+// recover starts the server again if it has failed, and keeps the operator told.
+func (e *embedded) recover() {
+	if running := e.server.Load(); running != nil && !running.JetStreamEnabled() {
+		e.fail(errors.New("NATS has switched JetStream off"))
+	}
+	if err := e.checkOwnFiles(); err != nil {
+		e.fail(err)
+	}
+	cause := e.failed()
+	if cause == nil {
+		return
+	}
+	if !missing(string(e.streams[roleLog])) {
+		e.report(cause)
+	}
+	if err := e.restart(); err != nil {
+		e.failure.Store(&err)
+		e.report(err)
+		return
+	}
+	e.problems.Clear(embeddedSubject)
+}
+
+func (e *embedded) report(cause error) {
+	remedy := "make room on its disk, mend it or raise the limit on open files, and it starts again by itself"
+	if errors.Is(cause, ledger.ErrLost) {
+		remedy = "put the files back, and it starts again by itself; or restore a backup into an empty data_dir"
+	}
+	e.problems.Report(problem.Problem{Subject: embeddedSubject, What: fmt.Sprintf("the store in %s has failed: %v", e.dir, cause), Remedy: remedy})
+}
+
+// restart leaves a failed server running, for reads, until a new one has a chance.
+// It starts none while files of the log are gone, so that they can be put back.
+func (e *embedded) restart() error {
+	if missing(string(e.streams[roleLog])) && e.witness.reached(roleLog) > 0 {
+		e.stop()
+		return fmt.Errorf("%w: %s has been deleted", ledger.ErrLost, e.streams[roleLog])
+	}
+	if err := e.tryDisk(); err != nil {
+		return err
+	}
+	e.stop()
+	if err := e.checkLogFiles(); err != nil {
+		return err
+	}
+	return e.start()
+}
+
+// checkLogFiles fails if the log's files have lost something since the server started.
+func (e *embedded) checkLogFiles() error {
+	dir := e.streams[roleLog]
+	indexes, size, err := dir.blocks()
+	if err != nil {
+		return err
+	}
+	e.logMu.Lock()
+	defer e.logMu.Unlock()
+	newestIsGone := e.logBlock > 0 && (len(indexes) == 0 || indexes[0] < e.logBlock)
+	if newestIsGone || size < e.owed[roleLog] {
+		return fmt.Errorf("%w: a file in %s has been deleted or cut", ledger.ErrLost, dir)
+	}
+	return nil
+}
+
+// tryDisk does what a start needs: it opens several files at once, and writes and syncs one.
+func (e *embedded) tryDisk() error {
+	path := filepath.Join(e.dir, "scanmeter.trial")
+	defer os.Remove(path)
+	var file *os.File
+	for range spareDescriptors {
+		var err error
+		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+	}
+	_, err := file.Write(make([]byte, spareBytes))
+	return errors.Join(err, file.Sync())
+}
+
+// lacksFiles reports whether a running stream's files are too few or too small for
+// what it says that it holds. owed is the least size that they should have.
+func (e *embedded) lacksFiles(r role, info *jetstream.StreamInfo) (lacks bool, owed int64) {
+	dir := e.streams[r]
+	indexes, size, err := dir.blocks()
+	if err != nil { // being out of descriptors is no loss
+		return false, 0
+	}
+	if info.Config.Compression == jetstream.NoCompression {
+		owed = int64(info.State.Bytes)
+	}
+	newest := slices.Max(append(indexes, 0))
+	e.newestBlocks[r] = max(e.newestBlocks[r], newest) // NATS removes a block only once there is a newer one
+	settings := dir.settings()
+	return newest < e.newestBlocks[r] || size < owed || missing(settings[0]) || missing(settings[1]), owed
+}

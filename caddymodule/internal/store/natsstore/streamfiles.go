@@ -1,0 +1,190 @@
+package natsstore
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/klauspost/compress/s2"
+	"github.com/minio/highwayhash"
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+// This file reads the files of the embedded server, which has no way to check them
+// without cutting them. Its tests hold it to the release of NATS that is built in.
+//
+// A stream's messages are records in numbered files, called blocks. A record is
+// its length (4 bytes), sequence (8), time (8) and subject's length (2), then the subject,
+// the headers' length (4) if it has headers, the content and a checksum (8).
+const (
+	recordHead     = 22
+	recordChecksum = 8
+	hasHeadersBit  = 1 << 31 // in a length
+	deletionBits   = 3 << 62 // in a sequence
+	// compressedMagic starts a compressed block. Its original size, an S2 stream and its last checksum follow.
+	compressedMagic = "cmp\x01"
+)
+
+// streamDir is the folder of one stream of the embedded server.
+type streamDir string
+
+func newStreamDir(dataDir, stream string) streamDir {
+	return streamDir(filepath.Join(dataDir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams", stream))
+}
+
+// stream is the stream's name.
+func (d streamDir) stream() string { return filepath.Base(string(d)) }
+
+func (d streamDir) block(index int) string {
+	return filepath.Join(string(d), "msgs", strconv.Itoa(index)+".blk")
+}
+
+// settings are the files with the stream's configuration, and with its checksum.
+func (d streamDir) settings() [2]string {
+	return [2]string{filepath.Join(string(d), server.JetStreamMetaFile), filepath.Join(string(d), server.JetStreamMetaFileSum)}
+}
+
+// blocks returns the blocks' numbers, newest first, and their size together.
+func (d streamDir) blocks() (indexes []int, size int64, err error) {
+	entries, err := os.ReadDir(filepath.Dir(d.block(0)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, nil
+	}
+	for _, entry := range entries {
+		index, notBlock := strconv.Atoi(strings.TrimSuffix(entry.Name(), ".blk"))
+		info, gone := entry.Info()
+		if notBlock == nil && gone == nil {
+			indexes, size = append(indexes, index), size+info.Size()
+		}
+	}
+	slices.Sort(indexes)
+	slices.Reverse(indexes)
+	return indexes, size, err
+}
+
+// missing reports whether a file is known not to exist. It needs no descriptor.
+func missing(path string) bool {
+	_, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// checksum returns the hash that NATS uses for the file with the given key.
+func checksum(key string) hash.Hash {
+	sum := sha256.Sum256([]byte(key))
+	digest, _ := highwayhash.New64(sum[:]) // it fails only for a key of another size
+	return digest
+}
+
+// hasSettings reports whether the stream's configuration is there and whole. NATS passes over a stream without.
+func (d streamDir) hasSettings() (bool, error) {
+	var contents [2][]byte
+	for i, path := range d.settings() {
+		var err error
+		contents[i], err = os.ReadFile(path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return false, err
+		}
+	}
+	digest := checksum(d.stream())
+	digest.Write(contents[0])
+	return hex.EncodeToString(digest.Sum(nil)) == string(contents[1]), nil
+}
+
+// isCompressed reads only the block's start.
+func (d streamDir) isCompressed(index int) (bool, error) {
+	file, err := os.Open(d.block(index))
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	start, err := io.ReadAll(io.LimitReader(file, int64(len(compressedMagic))))
+	return string(start) == compressedMagic, err
+}
+
+// blockScan is what reading a block has found.
+type blockScan struct {
+	highest uint64 // the highest sequence among the sound records
+	offset  int    // where the sound records end
+	rest    []byte // what follows them; empty if the block is sound
+	// unfinished says that rest may be a write that a crash cut short.
+	unfinished bool
+}
+
+// scan checks every record of a block.
+func (d streamDir) scan(index int) (blockScan, error) {
+	data, err := os.ReadFile(d.block(index))
+	if err != nil {
+		return blockScan{}, err
+	}
+	records, compressed := data, bytes.HasPrefix(data, []byte(compressedMagic))
+	if compressed {
+		records, err = decompress(data)
+		if err != nil {
+			return blockScan{rest: data}, nil //nolint:nilerr // the block is damaged, which is a finding
+		}
+	}
+	found := scanRecords(records, checksum(fmt.Sprintf("%s-%d", d.stream(), index)))
+	found.unfinished = found.unfinished && !compressed
+	return found, nil
+}
+
+func decompress(block []byte) ([]byte, error) {
+	_, sizeBytes := binary.Uvarint(block[len(compressedMagic):])
+	start, end := len(compressedMagic)+sizeBytes, len(block)-recordChecksum
+	if sizeBytes <= 0 || end < start {
+		return nil, io.ErrUnexpectedEOF
+	}
+	records, err := io.ReadAll(s2.NewReader(bytes.NewReader(block[start:end])))
+	return append(records, block[end:]...), err
+}
+
+func scanRecords(data []byte, digest hash.Hash) blockScan {
+	found := blockScan{rest: data}
+	for len(found.rest) >= recordHead {
+		lengthField := binary.LittleEndian.Uint32(found.rest)
+		length := int(lengthField &^ hasHeadersBit)
+		if length > len(found.rest) {
+			break
+		}
+		if !isSound(found.rest[:length], lengthField&hasHeadersBit != 0, digest) {
+			// After a power loss, some file systems show an unfinished write as zeros.
+			found.unfinished = len(bytes.TrimLeft(found.rest, "\x00")) == 0
+			return found
+		}
+		found.highest = max(found.highest, binary.LittleEndian.Uint64(found.rest[4:])&^deletionBits)
+		found.offset, found.rest = found.offset+length, found.rest[length:]
+	}
+	found.unfinished = len(found.rest) > 0
+	return found
+}
+
+// isSound checks one record against its checksum, which leaves the lengths out.
+func isSound(record []byte, hasHeaders bool, digest hash.Hash) bool {
+	if len(record) < recordHead+recordChecksum {
+		return false
+	}
+	subjectEnd := recordHead + int(binary.LittleEndian.Uint16(record[recordHead-2:]))
+	contentStart, contentEnd := subjectEnd, len(record)-recordChecksum
+	if hasHeaders {
+		contentStart += 4
+	}
+	if contentStart > contentEnd {
+		return false
+	}
+	digest.Reset()
+	digest.Write(record[4 : recordHead-2])
+	digest.Write(record[recordHead:subjectEnd])
+	digest.Write(record[contentStart:contentEnd])
+	return bytes.Equal(digest.Sum(nil), record[contentEnd:])
+}

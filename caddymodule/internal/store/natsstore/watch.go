@@ -1,0 +1,156 @@
+package natsstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
+)
+
+// watchEvery is how often the streams are looked at.
+const watchEvery = time.Second
+
+// watcher finds the streams that have lost messages or files, or that take no writes.
+type watcher struct {
+	*Store
+	// last and reconnects are from the look before.
+	last       [roles]*jetstream.StreamInfo
+	reconnects uint64
+	// noted has the names of the notes that it has written, so that one which the operator deletes stays away.
+	noted map[string]bool
+}
+
+// watch looks at the streams, and restarts an embedded server that has failed, until ctx ends.
+func (s *Store) watch(ctx context.Context) {
+	w := &watcher{Store: s, noted: map[string]bool{}}
+	ticker := time.NewTicker(watchEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if s.streams.Load() != nil && s.conn.IsConnected() {
+			w.lookAtAll(ctx)
+		}
+		if s.embedded != nil {
+			s.embedded.recover()
+			s.embedded.reportNotes()
+		}
+	}
+}
+
+func (w *watcher) lookAtAll(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, attemptWithin)
+	defer cancel()
+	reconnects := w.conn.Stats().Reconnects
+	for r := range roles {
+		if reconnects != w.reconnects { // the server may have been restarted
+			w.unanswered[r].Store(false)
+		}
+		info, err := w.describe(ctx, r)
+		if w.embedded != nil && errors.Is(err, jetstream.ErrStreamNotFound) {
+			w.createAgain(ctx, r)
+		}
+		if err != nil {
+			continue // Health reports a stream that does not answer
+		}
+		w.reportLost(info)
+		if w.embedded != nil {
+			w.checkFiles(ctx, r, info)
+		} else {
+			w.checkWrites(r, info)
+		}
+		w.last[r] = info
+	}
+	w.reconnects = reconnects
+}
+
+// describe asks once for a stream's state.
+func (w *watcher) describe(ctx context.Context, r role) (*jetstream.StreamInfo, error) {
+	stream, err := w.js.Stream(ctx, w.layout(r).Name)
+	if err != nil {
+		return nil, err
+	}
+	return stream.CachedInfo(), nil
+}
+
+// createAgain makes a stream that an embedded server did not find at its restart, with the limits that it had.
+func (w *watcher) createAgain(ctx context.Context, r role) {
+	config := w.layout(r)
+	if w.last[r] != nil {
+		config = w.last[r].Config
+	}
+	_, _ = w.create(ctx, config, 1) // the next look tries again
+}
+
+// reportLost passes on what NATS itself says that a stream has lost.
+func (w *watcher) reportLost(info *jetstream.StreamInfo) {
+	subject := problem.Subject("messages of " + info.Config.Name)
+	lost := info.State.Lost
+	// An embedded server counts a write that failed as lost, until its restart.
+	if lost == nil || len(lost.Msgs) == 0 || w.embedded != nil && w.embedded.failed() != nil {
+		w.config.Problems.Clear(subject)
+		return
+	}
+	what := fmt.Sprintf("NATS reports that stream %s has lost %s", info.Config.Name, words.Count(len(lost.Msgs), "message"))
+	if w.embedded != nil {
+		name := fmt.Sprintf("%s-lost-%d", info.Config.Name, lost.Msgs[0])
+		if w.noted[name] || w.embedded.note(name, what) == nil {
+			w.noted[name] = true
+			return
+		}
+	}
+	w.config.Problems.Report(problem.Problem{
+		Subject: subject, What: what,
+		Remedy: "check the server's disk, then put its data back or restore a backup into an empty store; or, to go on with what is left, restart the server",
+	})
+}
+
+// checkFiles records how far an embedded stream has gone, and asks for a restart if files of it are gone.
+func (w *watcher) checkFiles(ctx context.Context, r role, info *jetstream.StreamInfo) {
+	e := w.embedded
+	if e.failed() != nil {
+		return
+	}
+	if r != roleLog { // confirm records the log's entries
+		if err := e.witness.advance(r, info.State.LastSeq); err != nil {
+			e.fail(err)
+		}
+	}
+	lacks, owed := e.lacksFiles(r, info)
+	if !lacks {
+		return
+	}
+	// Files also go when messages are removed. It is a loss only if none was removed meanwhile.
+	after, err := w.describe(ctx, r)
+	if err == nil && removed(after) == removed(info) {
+		e.owed[r] = owed
+		e.fail(fmt.Errorf("a file of stream %s has been deleted or cut", info.Config.Name))
+	}
+}
+
+// removed counts the messages that a stream has had and has no more.
+func removed(info *jetstream.StreamInfo) uint64 { return info.State.LastSeq - info.State.Msgs }
+
+// checkWrites reports a stream of an external server that answers questions but no writes, as it
+// does after one has failed. With replicas another server takes over, and Health shows the one that is behind.
+func (w *watcher) checkWrites(r role, info *jetstream.StreamInfo) {
+	subject := problem.Subject("writes to " + info.Config.Name)
+	if w.last[r] == nil || w.last[r].State.LastSeq != info.State.LastSeq || info.Config.Replicas > 1 {
+		w.unanswered[r].Store(false)
+	}
+	if !w.unanswered[r].Load() {
+		w.config.Problems.Clear(subject)
+		return
+	}
+	w.config.Problems.Report(problem.Problem{
+		Subject: subject, What: w.explain(fmt.Sprintf("stream %s takes no writes", info.Config.Name)).Error(), Remedy: deadStreamRemedy,
+	})
+}

@@ -1,0 +1,100 @@
+package natsstore
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/disk"
+)
+
+const deadStreamRemedy = "if a NATS server has run out of disk or descriptors, mend that and restart the server, which takes no writes after one has failed"
+
+// watchedWrites is the JetStream client that the store writes through. It notes which streams
+// leave writes unanswered, and keeps jobs' files out of the room that an embedded ledger needs.
+type watchedWrites struct {
+	jetstream.JetStream
+	store *Store
+}
+
+func (w watchedWrites) Publish(ctx context.Context, subject string, data []byte, options ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
+	return w.PublishMsg(ctx, &nats.Msg{Subject: subject, Data: data}, options...)
+}
+
+func (w watchedWrites) PublishMsg(ctx context.Context, m *nats.Msg, options ...jetstream.PublishOpt) (ack *jetstream.PubAck, err error) {
+	s := w.store
+	r := s.roleOf(m.Subject)
+	publish := func() error {
+		ack, err = w.JetStream.PublishMsg(ctx, m, options...)
+		s.noteWrite(r, err)
+		return err
+	}
+	if r == roleJobs {
+		err = s.Guard().Write(s.config.DataDir, int64(len(m.Data)), publish)
+	} else {
+		err = publish()
+	}
+	if errors.Is(err, disk.ErrNoRoom) {
+		return nil, noRoomForJob{err}
+	}
+	return ack, err
+}
+
+func (w watchedWrites) KeyValue(ctx context.Context, bucket string) (jetstream.KeyValue, error) {
+	found, err := w.JetStream.KeyValue(ctx, bucket)
+	return watchedBucket{found, w.store}, err
+}
+
+// watchedBucket is watchedWrites for the directory's bucket.
+type watchedBucket struct {
+	jetstream.KeyValue
+	store *Store
+}
+
+func (b watchedBucket) Update(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
+	stored, err := b.KeyValue.Update(ctx, key, value, revision)
+	b.store.noteWrite(roleDirectory, err)
+	return stored, err
+}
+
+// noRoomForJob is the disk's error, and counts as jobs.ErrFull too.
+type noRoomForJob struct{ error }
+
+func (e noRoomForJob) Unwrap() []error { return []error{e.error, jobs.ErrFull} }
+
+// roleOf returns the stream that stores a subject.
+func (s *Store) roleOf(subject string) role {
+	switch {
+	case subject == s.subject("log"):
+		return roleLog
+	case strings.HasPrefix(subject, "$O."+s.name(roleJobs)+"."):
+		return roleJobs
+	case strings.HasPrefix(subject, "$O."):
+		return roleSnapshots
+	case strings.HasPrefix(subject, "$KV."):
+		return roleDirectory
+	}
+	return roleUsage
+}
+
+// noteWrite records how a write ended.
+func (s *Store) noteWrite(r role, err error) {
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		s.unanswered[r].Store(true)
+	case answered(err):
+		s.unanswered[r].Store(false)
+	}
+}
+
+// Guard returns what keeps bodies out of the room that the ledger needs. It is nil for an external store.
+func (s *Store) Guard() *disk.Guard {
+	if s.embedded == nil {
+		return nil
+	}
+	return s.embedded.guard
+}

@@ -1,0 +1,198 @@
+package disk
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/scanmeter/scanmeter/integration/internal/rig"
+)
+
+const smallDisk = 24 << 20
+
+func TestANodeServesAgainOnceItsFullDiskIsFreed(t *testing.T) {
+	t.Parallel()
+	disk := rig.SmallDisk(t, smallDisk)
+	if disk == nil {
+		return
+	}
+	s := start(t, "data_dir "+disk.Dir+"/data")
+	s.burst(5)
+	disk.Fill()
+	// The last page of a file has room for a few more entries.
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		for range 1000 {
+			if s.extract("/extract") != http.StatusOK || strings.Contains(s.Log(), "no space left") {
+				return
+			}
+		}
+	}()
+	s.awaitComplaint("no space left on device", "make room")
+	disk.Free()
+	s.awaitWell()
+	<-ended
+	s.wantExact()
+	s.Kill()
+	s.Start()
+	s.wantExact()
+	s.wantNoAlarm()
+}
+
+func TestANodeServesAgainOnceItHasDescriptors(t *testing.T) {
+	t.Parallel()
+	s := start(t, "")
+	s.burst(5)
+	s.Stop() // after a start, NATS has yet to open the jobs' file
+	s.Start()
+	s.burst(1)
+	lift := s.LimitDescriptors(0)
+	if lift == nil {
+		return
+	}
+	submitted := make(chan int)
+	go func() { submitted <- s.job(100).Status }()
+	rig.Eventually(t, recoverWithin, "the log names the cause", func() bool {
+		return strings.Contains(s.Log(), "raise the limit on open files")
+	})
+	lift()
+	if <-submitted == http.StatusAccepted {
+		s.delivered++
+	}
+	rig.Eventually(t, recoverWithin, "all holds have ended", func() bool { return s.Metric("scanmeter_holds") == 0 })
+	s.wantExact()
+	s.wantNoAlarm()
+}
+
+// earlyConnection connects to a NATS server now, and returns an address whose first client gets that connection.
+func earlyConnection(t *testing.T, address string) string {
+	t.Helper()
+	server, err := net.Dial("tcp", address)
+	rig.Must(t, err)
+	t.Cleanup(func() { _ = server.Close() })
+	fromServer := bufio.NewReader(server)
+	_, err = fromServer.Peek(1) // the server has accepted it
+	rig.Must(t, err)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	rig.Must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer client.Close()
+		go func() { _, _ = io.Copy(server, client) }()
+		_, _ = io.Copy(client, fromServer)
+	}()
+	return listener.Addr().String()
+}
+
+func TestALogThatCannotBeReadIsNotTakenForLost(t *testing.T) {
+	t.Parallel()
+	nats := rig.StartNATS(t, 1)
+	s := start(t, nats.Store())
+	s.burst(5)
+	s.awaitWell()
+	s.Stop()
+	server := nats.Servers[0]
+	server.Stop() // after a start, NATS has yet to read the log's file
+	nats.Start()
+	relay := earlyConnection(t, server.Address)
+	lift := server.LimitDescriptors(0)
+	if lift == nil {
+		return
+	}
+	config := s.Config
+	config.Store = "nats nats://" + relay
+	s.Write(config)
+	s.relaunch()
+	s.awaitComplaint("the log cannot be read")
+	lift()
+	s.wantExact()
+	s.wantNoAlarm()
+}
+
+func TestABodyLargerThanTheDiskFailsAlone(t *testing.T) {
+	t.Parallel()
+	for _, spoolOnIt := range []bool{true, false} {
+		t.Run(map[bool]string{true: "TMPDIR on it", false: "TMPDIR apart"}[spoolOnIt], func(t *testing.T) {
+			t.Parallel()
+			disk := rig.SmallDisk(t, smallDisk)
+			if disk == nil {
+				return
+			}
+			var env []string
+			if spoolOnIt {
+				env = []string{"TMPDIR=" + disk.Dir}
+			}
+			s := start(t, "data_dir "+disk.Dir+"/data", env...)
+			s.burst(2)
+			if spoolOnIt {
+				rig.Equal(t, "a large answer", s.extract("/large?bytes=31457280"), http.StatusServiceUnavailable)
+				rig.Contains(t, "the log", s.Log(), "kept for the ledger")
+			}
+			// The node may answer, and close the connection, before all of the upload is sent.
+			if answer, err := s.Send(rig.Request{Key: s.key, Path: "/jobs", Body: make([]byte, 30<<20)}); err == nil {
+				rig.Equal(t, "a large upload", answer.Status, http.StatusServiceUnavailable)
+			}
+			s.burst(5)
+			s.runJob()
+			rig.Equal(t, "an answer that fits", s.extract("/large?bytes=2000000"), http.StatusOK)
+			rig.Equal(t, "used", s.Used(s.key), s.delivered)
+			if strings.Contains(s.Log(), "no space left on device") {
+				t.Error("a body filled the disk")
+			}
+		})
+	}
+}
+
+func TestAFullTMPDIRIsNamedAndTheBackendIsNotBlamed(t *testing.T) {
+	t.Parallel()
+	disk := rig.SmallDisk(t, smallDisk)
+	if disk == nil {
+		return
+	}
+	s := start(t, "", "TMPDIR="+disk.Dir)
+	disk.Fill()
+	s.awaitComplaint("the disk of TMPDIR (" + disk.Dir + ")")
+	for range 6 {
+		rig.Equal(t, "a large answer", s.extract("/large?bytes=2000000"), http.StatusServiceUnavailable)
+	}
+	s.burst(1)
+	rig.Contains(t, "the log", s.Log(), "the disk of TMPDIR ("+disk.Dir+")")
+	if log := s.Log(); strings.Contains(log, "the backend") {
+		t.Errorf("the log blames the backend: %s", log)
+	}
+	disk.Free()
+	s.wantExact()
+	rig.Equal(t, "a large answer afterwards", s.extract("/large?bytes=2000000"), http.StatusOK)
+}
+
+func TestADeadStreamOfAnExternalServerIsNamedWithItsRemedy(t *testing.T) {
+	t.Parallel()
+	nats := rig.StartNATS(t, 1)
+	s := start(t, nats.Store())
+	s.burst(1)
+	server := nats.Servers[0]
+	lift := server.LimitDescriptors(0)
+	if lift == nil {
+		return
+	}
+	submitted := make(chan int)
+	go func() { submitted <- s.job(100).Status }()
+	rig.Eventually(t, recoverWithin, "a write fails", func() bool { return strings.Contains(server.Log(), "write error") })
+	lift()
+	s.awaitComplaint("stream "+string(rig.JobsStream)+" takes no writes", "restart the server")
+	server.Stop()
+	nats.Start()
+	if <-submitted == http.StatusAccepted {
+		s.delivered++
+	}
+	rig.Eventually(t, recoverWithin, "all holds have ended", func() bool { return s.Metric("scanmeter_holds") == 0 })
+	s.wantExact()
+}
