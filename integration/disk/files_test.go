@@ -9,29 +9,41 @@ import (
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-func TestALogThatLostItsEndIsRefusedUntilItIsPutBack(t *testing.T) {
+func TestALogThatLostItsEndIsRefused(t *testing.T) {
 	t.Parallel()
-	s := start(t, "")
-	s.burst(2)
-	block := rig.LogStream.LastBlock(t, s.DataDir())
-	s.awaitWell()
-	early := rig.FileSize(t, block)
-	s.burst(20)
-	s.Kill()
-	whole := read(t, block)
-	for _, size := range []int64{int64(len(whole)) - 400, early, 0} {
-		rig.Must(t, os.WriteFile(block, []byte(whole[:size]), 0o600))
-		s.relaunch()
-		s.awaitComplaint("the log is lost after entry", "restore a backup", "scanmeter.witness")
-		s.wantRefusal()
-		s.Kill()
+	for name, betweenEntries := range map[string]bool{"inside an entry, and put back": false, "between entries, and accepted": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := start(t, "")
+			s.burst(2)
+			s.awaitWell()
+			block := rig.LogStream.LastBlock(t, s.DataDir())
+			early, usage := rig.FileSize(t, block), read(t, rig.UsageStream.LastBlock(t, s.DataDir()))
+			s.burst(20)
+			s.Kill()
+			whole := read(t, block)
+			if betweenEntries { // and with no event that could give it away
+				rig.Must(t, os.Truncate(block, early))
+				rig.Must(t, os.WriteFile(rig.UsageStream.LastBlock(t, s.DataDir()), []byte(usage), 0o600))
+			} else {
+				rig.CutEnd(t, block, 401)
+			}
+			s.relaunch()
+			s.awaitComplaint("the log is lost after entry", "restore a backup", "scanmeter.witness")
+			s.wantRefusal()
+			s.Kill()
+
+			if betweenEntries {
+				rig.Must(t, os.Remove(filepath.Join(s.DataDir(), "scanmeter.witness")))
+				s.delivered = 2
+			} else {
+				rig.Must(t, os.WriteFile(block, []byte(whole), 0o600))
+			}
+			rig.Must(t, os.RemoveAll(filepath.Join(s.DataDir(), "damaged")))
+			s.Start()
+			s.wantExact()
+		})
 	}
-	rig.Must(t, os.WriteFile(block, []byte(whole), 0o600))
-	for _, note := range s.kept(".txt") {
-		rig.Must(t, os.Remove(note))
-	}
-	s.Start()
-	s.wantExact()
 }
 
 func TestACrashInTheMiddleOfAWriteRaisesNoAlarm(t *testing.T) {

@@ -46,7 +46,7 @@ func start(t *testing.T, store string, env ...string) *site {
 	})
 	n := rig.Start(t, rig.Config{
 		Store: store, Env: env, Binary: *caddy, Backend: backend.Address,
-		App: "plan open {\nscans unlimited\n}", Handler: "meter /extract /large\njobs /jobs",
+		App: "plan open {\nrate 100000\nscans 100000\n}", Handler: "meter /extract\nmeter /large\njobs /jobs",
 	})
 	return &site{Node: n, t: t, key: n.Account("acme", "open")}
 }

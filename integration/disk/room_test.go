@@ -177,8 +177,10 @@ func TestADeadStreamOfAnExternalServerIsNamedWithItsRemedy(t *testing.T) {
 	t.Parallel()
 	nats := rig.StartNATS(t, 1)
 	s := start(t, nats.Store())
-	s.burst(1)
 	server := nats.Servers[0]
+	server.Stop() // after a start, NATS has yet to open the jobs' file
+	nats.Start()
+	rig.Eventually(t, recoverWithin, "a request is served", func() bool { return s.extract("/extract") == http.StatusOK })
 	lift := server.LimitDescriptors(0)
 	if lift == nil {
 		return

@@ -165,6 +165,8 @@ func (e *embedded) inspectAll(thorough bool) (found [roles]inspection, unsound i
 		switch {
 		case r == roleLog:
 			err = e.witness.reset(r, reached) // this writes the file, if it is new
+		case found[r].endIsDamaged:
+			err = e.witness.reset(r, found[r].highest)
 		case found[r].highest < reached:
 			what := fmt.Sprintf("stream %s has lost messages: it had reached number %d, and its files end at %d", stream, reached, found[r].highest)
 			err = e.note(fmt.Sprintf("%s-end-%d", stream, reached), what)

@@ -26,11 +26,12 @@ const (
 
 // inspection is what a stream's files hold before the server starts on them.
 type inspection struct {
-	highest     uint64 // the highest sequence in them
-	size        int64  // of the blocks
-	newestBlock int
-	unsound     int // blocks that NATS may cut
-	hasSettings bool
+	highest      uint64 // the highest sequence in them
+	size         int64  // of the blocks
+	newestBlock  int
+	unsound      int  // blocks that NATS may cut
+	endIsDamaged bool // the newest block is damaged, and has a note
+	hasSettings  bool
 }
 
 // inspect reads a stream's files while the server is stopped, and keeps those that are damaged.
@@ -67,6 +68,7 @@ func (e *embedded) inspect(r role, thorough bool) (found inspection, err error) 
 			e.keepUnfinished(dir, index)
 			continue
 		}
+		found.endIsDamaged = found.endIsDamaged || index == found.newestBlock
 		if err := e.keepDamaged(dir, index, block, compressed); err != nil {
 			return found, fmt.Errorf("keeping a copy of the damaged file %s: %w", dir.block(index), err)
 		}

@@ -182,6 +182,12 @@ func isSound(record []byte, hasHeaders bool, digest hash.Hash) bool {
 	if contentStart > contentEnd {
 		return false
 	}
+	if hasHeaders { // their length must lead to the empty line that ends them
+		headersEnd := int64(contentStart) + int64(binary.LittleEndian.Uint32(record[subjectEnd:]))
+		if headersEnd > int64(contentEnd) || !bytes.HasSuffix(record[:headersEnd], []byte("\r\n\r\n")) {
+			return false
+		}
+	}
 	digest.Reset()
 	digest.Write(record[4 : recordHead-2])
 	digest.Write(record[recordHead:subjectEnd])
