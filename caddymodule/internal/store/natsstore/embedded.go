@@ -271,6 +271,9 @@ func (e *embedded) checkLogEnd(end, reached uint64) error {
 	if end >= reached {
 		return nil
 	}
+	if end == 0 {
+		return fmt.Errorf("%w: it had reached entry %d, and the log is empty, so its file is damaged or has been deleted", ledger.ErrLost, reached)
+	}
 	return fmt.Errorf("%w after entry %d: it had reached entry %d, says %s (to go on without the charges in between, stop this node and delete that file)",
 		ledger.ErrLost, end, reached, filepath.Join(e.dir, witnessFile))
 }

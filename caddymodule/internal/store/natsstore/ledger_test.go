@@ -213,6 +213,9 @@ func TestAStartingNodeRefusesADamagedStoreAndSaysWhy(t *testing.T) {
 		"only the usage events are left": {func(t *testing.T, s trimmed) {
 			publishThrough(t, s.Store, quota.EventNumber(s.used))
 			recreate(t, s.Store, roleLog, roleSnapshots, roleDirectory)
+			if s.embedded != nil {
+				must(t, s.embedded.witness.reset(roleLog, 0))
+			}
 		}, "which this log never made"},
 		"the log is older than the usage events": {func(t *testing.T, s trimmed) {
 			publishThrough(t, s.Store, quota.EventNumber(s.used)+1)
