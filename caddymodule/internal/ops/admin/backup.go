@@ -82,7 +82,7 @@ func restore(ctx context.Context, x *exchange, report *reporter[None]) (backup.S
 	if err != nil {
 		return backup.Summary{}, refusedRestore(err)
 	}
-	held := newHeldBackup()
+	held := x.service.newHeldBackup()
 	defer held.Close()
 	if err := receiveBackup(x, held, report); err != nil {
 		return backup.Summary{}, err
@@ -95,7 +95,9 @@ func restore(ctx context.Context, x *exchange, report *reporter[None]) (backup.S
 }
 
 // newHeldBackup returns room for a backup. The node keeps its own copy, so that what it uses is what it has verified.
-func newHeldBackup() *spool.Buffer { return spool.NewSpace("", MaxRestore).NewBuffer(MaxRestore) }
+func (s *Service) newHeldBackup() *spool.Buffer {
+	return s.Spool.NewSpace(MaxRestore).NewBuffer(MaxRestore)
+}
 
 // receiveBackup copies the request's body to held, and verifies it on the way.
 func receiveBackup(x *exchange, held io.Writer, report *reporter[None]) error {
@@ -129,7 +131,7 @@ func (c Client) Restore(ctx context.Context, file io.Reader, progress func(Step)
 }
 
 func repair(ctx context.Context, x *exchange, report *reporter[None]) (backup.Repaired, error) {
-	held := newHeldBackup()
+	held := x.service.newHeldBackup()
 	defer held.Close()
 	if err := receiveBackup(x, held, report); err != nil {
 		return backup.Repaired{}, err
