@@ -111,8 +111,14 @@ func TestALogThatCannotBeReadIsNotTakenForLost(t *testing.T) {
 	config.Store = "nats nats://" + relay
 	s.Write(config)
 	s.relaunch()
-	s.awaitComplaint("the log cannot be read")
+	s.awaitComplaint("cannot read it", "raise its limit on open files")
+	s.Kill()
 	lift()
+	server.Stop() // a write may have failed too
+	nats.Start()
+	config.Store = nats.Store()
+	s.Write(config)
+	s.Start()
 	s.wantExact()
 	s.wantNoAlarm()
 }
