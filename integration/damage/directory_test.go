@@ -1,0 +1,186 @@
+package damage
+
+import (
+	"flag"
+	"net/http"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/scanmeter/scanmeter/integration/internal/rig"
+)
+
+var accounts = flag.Int("accounts", 6000, "how many accounts are stored when NATS runs out of descriptors")
+
+const (
+	pagesDamaged = "of the directory cannot be read"
+	repairStep   = "restore --repair"
+)
+
+type key struct{ ID, Key string }
+
+func TestALostRevocationDoesNotBringTheKeyBack(t *testing.T) {
+	t.Parallel()
+	for name, end := range ends {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := start(t)
+			good := n.Account("acme", "open")
+			leaked := rig.RunJSON[key](n, "key", "create", "acme")
+			earlier, _ := backUp(n, "earlier.tgz")
+			wantServed(t, n, good)
+			n.Run("key", "revoke", leaked.ID)
+			end(n.Process)
+			flipAt(t, rig.DirectoryStream, n.DataDir(), `"revoked"`)
+			n.Start()
+
+			awaitReport(t, n, "1 page "+pagesDamaged, repairStep)
+			wantStatus(t, "the revoked key", n.Post(leaked.Key, "/extract"), http.StatusServiceUnavailable)
+			refused(t, n, []string{"key", "revoke", leaked.ID}, "cannot be read")
+			backupFails(t, n, earlier, pagesDamaged)
+
+			rig.Contains(t, "the repair", n.Run("restore", "--repair", earlier), "Repaired 1 page", leaked.ID, "revoke it again")
+			n.Run("key", "revoke", leaked.ID)
+			wantStatus(t, "the revoked key", n.Post(leaked.Key, "/extract"), http.StatusUnauthorized)
+			wantServed(t, n, good)
+			rig.Equal(t, "the usage", n.Used(good), 2)
+			awaitNoReport(t, n, pagesDamaged)
+
+			end(n.Process)
+			n.Start()
+			wantStatus(t, "the revoked key after a restart", n.Post(leaked.Key, "/extract"), http.StatusUnauthorized)
+			backUp(n, "earlier.tgz")
+		})
+	}
+}
+
+func TestALostDirectoryIsRepairedFromABackupAndUsageStays(t *testing.T) {
+	t.Parallel()
+	server := rig.StartNATS(t, 1)
+	config := site(rig.NewBackend(t).Address)
+	config.Store = server.Store()
+	n := rig.Start(t, config)
+	importAccounts(t, n, 20)
+	earlier, _ := backUp(n, "earlier.tgz")
+	wantServed(t, n, importedKey(0))
+
+	server.Servers[0].Kill()
+	n.Kill()
+	for _, block := range rig.DirectoryStream.Blocks(t, server.Servers[0].Dir) {
+		rig.Must(t, os.Remove(block))
+	}
+	server.Start()
+	n.Start()
+	wantStatus(t, "a good key, at once", n.Post(importedKey(1), "/extract"), http.StatusServiceUnavailable)
+	awaitReport(t, n, pagesDamaged, repairStep)
+	refused(t, n, []string{"account", "list"}, "cannot be read")
+
+	foreign, _ := backUp(start(t), "foreign.tgz")
+	refused(t, n, []string{"restore", "--repair", foreign}, "another store", "nothing was changed")
+	repaired := rig.RunJSON[struct {
+		Accounts, Keys int
+		Warnings       []string
+	}](n, "restore", "--repair", earlier)
+	rig.Equal(t, "accounts, keys and warnings", [3]int{repaired.Accounts, repaired.Keys, len(repaired.Warnings)}, [3]int{20, 20, 0})
+	wantServed(t, n, importedKey(0))
+	rig.Equal(t, "the usage", n.Used(importedKey(0)), 2)
+	awaitNoReport(t, n, pagesDamaged)
+	n.Run("status", "--check")
+}
+
+func TestAPartialBackupListsWhatIsLostAndRestores(t *testing.T) {
+	t.Parallel()
+	n := start(t)
+	intact, orphan := n.Account("intact", "open"), n.Account("orphan", "open")
+	lost := rig.RunJSON[key](n, "key", "create", "intact")
+	n.Run("account", "set", "orphan", "--scans", "77")
+	wantServed(t, n, intact)
+	n.Stop()
+	flipAt(t, rig.DirectoryStream, n.DataDir(), `"scans":77`)
+	flipAt(t, rig.DirectoryStream, n.DataDir(), `"account":"intact"`)
+	n.Start()
+
+	partial, listed := backUp(n, "partial.tgz", "--partial")
+	rig.Contains(t, "the list", listed, "2 pages "+pagesDamaged, `account "orphan" are lost`, lost.ID)
+	fresh := start(t)
+	rig.Contains(t, "the restore", fresh.Run("restore", partial), lost.ID)
+	n.Run("restore", "--repair", partial)
+	for _, recovered := range []*rig.Node{fresh, n} {
+		rig.Equal(t, "the usage", recovered.Used(intact), 1)
+		wantStatus(t, "the lost key", recovered.Post(lost.Key, "/extract"), http.StatusUnauthorized)
+		if status := recovered.Post(orphan, "/extract").Status; status == http.StatusOK || status == http.StatusUnauthorized {
+			t.Errorf("the key of the lost account got %d", status)
+		}
+		recovered.Run("account", "set", "orphan", "--plan", "open", "--suspended=false")
+		wantServed(t, recovered, orphan)
+		backUp(recovered, "whole.tgz")
+	}
+}
+
+func TestADamagedNameOfTheLogIsStoredAgainUnlessTheLogIsLostToo(t *testing.T) {
+	t.Parallel()
+	server := rig.StartNATS(t, 1)
+	nats := server.Servers[0]
+	config := site(rig.NewBackend(t).Address)
+	config.Store = server.Store()
+	n := rig.Start(t, config)
+	good := n.Account("acme", "open")
+	damageName := func() {
+		n.Stop()
+		nats.Stop()
+		// The name follows its subject.
+		block := rig.DirectoryStream.LastBlock(t, nats.Dir)
+		rig.FlipBit(t, block, lastOffset(t, block, ".history")+int64(len(".history"))+5)
+	}
+	damageName()
+	server.Start()
+	n.Start()
+	rig.Equal(t, "the usage", n.Used(good), 0)
+
+	damageName()
+	rig.Must(t, os.RemoveAll(rig.LogStream.Dir(nats.Dir)))
+	server.Start()
+	n.Launch()
+	n.AwaitListening()
+	wantStatus(t, "a good key", n.Get(good, "/v1/quota"), http.StatusServiceUnavailable)
+	rig.Contains(t, "the problem", rig.RunJSON[struct{ Problem string }](n, "status").Problem, "the log is empty", "restore a backup")
+}
+
+func TestNothingIsTakenForAbsentWhileNATSCanOpenNoFile(t *testing.T) {
+	t.Parallel()
+	server := rig.StartNATS(t, 1)
+	config := site(rig.NewBackend(t).Address)
+	config.Store = server.Store()
+	n := rig.Start(t, config)
+	importAccounts(t, n, *accounts)
+	earlier, _ := backUp(n, "earlier.tgz")
+	n.Stop()
+	n.Start()
+	// NATS keeps a file in memory for 10 s after its last use, and any request that asked would be a use.
+	time.Sleep(15 * time.Second)
+	lift := server.Servers[0].LimitDescriptors(0)
+	if lift == nil {
+		return
+	}
+
+	backupFails(t, n, earlier, pagesDamaged)
+	statuses := make([]int, 30)
+	rig.Parallel(len(statuses), len(statuses), func(i int) {
+		if answer, err := n.Send(rig.Request{Key: importedKey(i)}); err == nil {
+			statuses[i] = answer.Status
+		}
+	})
+	for i, status := range statuses {
+		if status != http.StatusOK && status != http.StatusServiceUnavailable {
+			t.Errorf("good key %d got %d", i, status)
+		}
+	}
+	awaitReport(t, n, pagesDamaged, "short of open files")
+
+	lift()
+	for i := range statuses {
+		wantServed(t, n, importedKey(i))
+	}
+	awaitNoReport(t, n, pagesDamaged)
+	rig.Equal(t, "the keys in a backup", rig.RunJSON[struct{ Keys int }](n, "backup", earlier).Keys, *accounts)
+}
