@@ -125,19 +125,19 @@ func TestADamagedNameOfTheLogIsStoredAgainUnlessTheLogIsLostToo(t *testing.T) {
 	config.Store = server.Store()
 	n := rig.Start(t, config)
 	good := n.Account("acme", "open")
-	damageName := func() {
+	damageName := func(key string) {
 		n.Stop()
 		nats.Stop()
 		// The name follows its subject.
 		block := rig.DirectoryStream.LastBlock(t, nats.Dir)
-		rig.FlipBit(t, block, lastOffset(t, block, ".history")+int64(len(".history"))+5)
+		rig.FlipBit(t, block, lastOffset(t, block, key)+int64(len(key))+5)
 	}
-	damageName()
+	damageName(".history")
 	server.Start()
 	n.Start()
-	rig.Equal(t, "the usage", n.Used(good), 0)
+	wantServed(t, n, n.Key("acme")) // the bucket still takes writes
 
-	damageName()
+	damageName(".history.again")
 	rig.Must(t, os.RemoveAll(rig.LogStream.Dir(nats.Dir)))
 	server.Start()
 	n.Launch()

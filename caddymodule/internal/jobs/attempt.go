@@ -149,7 +149,7 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 	switch {
 	case errors.Is(err, errSuspended):
 		return quota.Finish{Reason: quota.ReasonCancelled}
-	case errors.Is(err, ErrLost) && a.Store.Ledger.Attempting(a.job.ID, int(a.number.Load())): // else it was deleted with its job
+	case a.isUploadLost(err):
 		a.log("a job's upload cannot be read", err)
 		a.Store.reportLostUpload(a.job.ID)
 		return quota.Finish{Reason: quota.ReasonUnavailable}
@@ -185,6 +185,16 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 		_ = a.updateAccount(ctx)
 	}
 	return finish
+}
+
+// isUploadLost reports whether an error means that the job will never have its upload:
+// that is known to be lost, or has been unreadable through the job's last attempt.
+func (a *attempt) isUploadLost(err error) bool {
+	number := int(a.number.Load())
+	if !a.Store.Ledger.Attempting(a.job.ID, number) {
+		return false // the job has ended meanwhile, and its upload was deleted
+	}
+	return errors.Is(err, ErrLost) || errors.Is(err, ErrNoFile) && number >= quota.MaxAttempts
 }
 
 // leavesTimeForAnother reports whether the job has another attempt, and its timeout

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
@@ -37,10 +38,11 @@ type memory struct {
 	history quota.Nonce
 	skipped time.Duration // how far the log's clock is ahead
 
-	files    map[string][]byte
-	limit    int64
-	down     bool
-	failPuts int // how many of the next writes break off
+	files     map[string][]byte
+	limit     int64
+	down      bool
+	readsFail bool // files are listed, and not found
+	failPuts  int  // how many of the next writes break off
 }
 
 func (m *memory) change(f func()) {
@@ -123,6 +125,9 @@ func (m *memory) Put(_ context.Context, name string, content io.Reader) (int64, 
 func (m *memory) Open(_ context.Context, name string) (io.Reader, int64, error) {
 	var data []byte
 	err := m.do(func() error {
+		if m.readsFail {
+			return ErrNoFile
+		}
 		if data = m.files[name]; data == nil {
 			return ErrLost
 		}
@@ -176,7 +181,7 @@ func withNode(t *testing.T, serve func(*node) backend.Func, test func(*node)) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &node{t: t, memory: &memory{echoes: make(chan quota.Record, 1024), files: map[string][]byte{}}}
 		l := ledger.Start(ledger.Config{Log: n.memory, Logger: zap.NewNop(), Changed: func([]quota.Page) {}, Work: func() {}})
-		n.store = &Store{Files: n.memory, Ledger: l, Logger: zap.NewNop()}
+		n.store = &Store{Files: n.memory, Ledger: l, Logger: zap.NewNop(), Problems: problem.NewBoard(zap.NewNop())}
 		space := spool.NewSpace(t.TempDir(), 1<<30)
 		caller := backend.NewCaller(backend.Config{MaxResponse: 1 << 20}, space, metrics.New(nil).Backend(0), zap.NewNop())
 		backends := map[quota.Route]Backend{route: func(account quota.AccountID, _ *Head, r *http.Request) *backend.Answer {
@@ -195,6 +200,7 @@ func withNode(t *testing.T, serve func(*node) backend.Func, test func(*node)) {
 		var running sync.WaitGroup
 		running.Go(func() { runner.Run(ctx) })
 		running.Go(func() { n.store.Run(ctx) })
+		running.Go(func() { n.store.Patrol(ctx) })
 		n.stop = func() { cancel(); running.Wait() }
 		defer func() {
 			n.stop()

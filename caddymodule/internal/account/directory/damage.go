@@ -50,7 +50,7 @@ func (d *Directory) survey(ctx context.Context) (damaged []quota.Page, err error
 	numbers := pageRange(0, pageCount)
 	err = eachPage(ctx, numbers, func(ctx context.Context, i int) error {
 		recorded, err := d.ledger.Revision(numbers[i])
-		if err != nil || recorded == 0 && !slices.Contains(stored, numbers[i]) {
+		if err != nil || recorded == 0 && !slices.Contains(stored, Slot(numbers[i])) {
 			return err
 		}
 		p, err := d.readOnce(ctx, numbers[i], nil)

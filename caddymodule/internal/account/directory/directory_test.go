@@ -164,7 +164,7 @@ func TestLookUpsShareOneReadAndItsFailureIsNotCached(t *testing.T) {
 func TestPageOfANewerFormatIsAFailureNotARefusal(t *testing.T) {
 	store := newStore()
 	secret := NewSecret()
-	must(t, store.Put(t.Context(), keyPage(secret.Hash()), []byte(`{"version": 2}`), 0))
+	must(t, store.Put(t.Context(), Slot(keyPage(secret.Hash())), []byte(`{"version": 2}`), 0))
 	if _, err := resolve(store.node(t), secret); !errors.Is(err, quota.ErrNewer) {
 		t.Errorf("got %v", err)
 	}

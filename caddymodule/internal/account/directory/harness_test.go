@@ -15,10 +15,10 @@ import (
 // memoryStore is the Store and the Ledger that are shared by the directories of several nodes.
 type memoryStore struct {
 	mu          sync.Mutex
-	data        map[quota.Page][]byte
-	sequences   map[quota.Page]Sequence
+	data        map[Slot][]byte
+	sequences   map[Slot]Sequence
 	recorded    map[quota.Page]quota.Revision
-	unreadable  map[quota.Page]bool // pages that are listed, and not found
+	unreadable  map[Slot]bool // pages that are listed, and not found
 	announceErr error
 	nodes       []*Directory
 
@@ -29,12 +29,12 @@ type memoryStore struct {
 
 func newStore() *memoryStore {
 	return &memoryStore{
-		data: map[quota.Page][]byte{}, sequences: map[quota.Page]Sequence{},
-		recorded: map[quota.Page]quota.Revision{}, unreadable: map[quota.Page]bool{},
+		data: map[Slot][]byte{}, sequences: map[Slot]Sequence{},
+		recorded: map[quota.Page]quota.Revision{}, unreadable: map[Slot]bool{},
 	}
 }
 
-func (s *memoryStore) Get(ctx context.Context, page quota.Page) ([]byte, Sequence, error) {
+func (s *memoryStore) Get(ctx context.Context, page Slot) ([]byte, Sequence, error) {
 	s.reads.Add(1)
 	s.mu.Lock()
 	data, sequence := s.data[page], s.sequences[page]
@@ -50,23 +50,23 @@ func (s *memoryStore) Get(ctx context.Context, page quota.Page) ([]byte, Sequenc
 	return data, sequence, nil
 }
 
-func (s *memoryStore) Put(_ context.Context, page quota.Page, data []byte, at Sequence) error {
+func (s *memoryStore) Put(_ context.Context, page Slot, data []byte, at Sequence) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if at != AnySequence && s.sequences[page] != at {
+	if s.sequences[page] != at {
 		return ErrStale
 	}
 	s.writes.Add(1)
-	s.data[page], s.sequences[page], s.unreadable[page] = data, s.sequences[page]+1, false
+	s.data[page], s.sequences[page] = data, at+1
 	return nil
 }
 
-func (s *memoryStore) Has(ctx context.Context, page quota.Page) (bool, error) {
+func (s *memoryStore) Has(ctx context.Context, page Slot) (bool, error) {
 	pages, err := s.List(ctx)
 	return slices.Contains(pages, page), err
 }
 
-func (s *memoryStore) List(context.Context) ([]quota.Page, error) {
+func (s *memoryStore) List(context.Context) ([]Slot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Keys(s.data)), nil

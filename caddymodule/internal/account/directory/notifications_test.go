@@ -54,7 +54,7 @@ func TestManyRotationsKeepTheFirstSecretAndTheLatest(t *testing.T) {
 
 func TestARotationOfAPageWithoutOldSecretsReachesEveryNode(t *testing.T) {
 	store := newStore()
-	must(t, store.Put(t.Context(), accountPage("acme"), []byte(
+	must(t, store.Put(t.Context(), Slot(accountPage("acme")), []byte(
 		`{"version":1,"accounts":{"acme":{"id":"acme","created":"2026-12-01T00:00:00Z","notifications":{"url":"https://acme.example","secret":"first"}}}}`), 0))
 	here, there := store.node(t), store.node(t)
 	rotated, err := here.ChangeNotifications(t.Context(), "acme", func(n *Notifications) { n.RotateSecret(noon) })

@@ -34,19 +34,27 @@ var (
 // Sequence is the store's own number for one stored value of a page. It is 0 where there is none.
 type Sequence uint64
 
-// AnySequence makes [Store.Put] replace whatever is stored.
-const AnySequence = ^Sequence(0)
+// Slot is a place in the store. A page starts in the slot of its own number, and each repair
+// moves it to a new one, because NATS fails all writes once it has tried to replace a damaged message.
+type Slot uint64
+
+// revisionsPerSlot is how many revisions a slot has for its page. So a revision tells the slot.
+const revisionsPerSlot = 1 << 40
+
+func slotOf(number quota.Page, revision quota.Revision) Slot {
+	return Slot(number) + pageCount*Slot(revision/revisionsPerSlot)
+}
 
 // Store keeps the pages. A read reflects every write that ended before it began.
 type Store interface {
 	// Get returns the sequence 0 for a page that it does not find. That proves nothing:
 	// the page may also be lost, or unreadable.
-	Get(ctx context.Context, page quota.Page) ([]byte, Sequence, error)
+	Get(ctx context.Context, slot Slot) ([]byte, Sequence, error)
 	// Has and List answer from the store's index, so they include pages that cannot be read.
-	Has(ctx context.Context, page quota.Page) (bool, error)
-	List(ctx context.Context) ([]quota.Page, error)
+	Has(ctx context.Context, slot Slot) (bool, error)
+	List(ctx context.Context) ([]Slot, error)
 	// Put fails with ErrStale unless the page is still at the given sequence.
-	Put(ctx context.Context, page quota.Page, data []byte, at Sequence) error
+	Put(ctx context.Context, slot Slot, data []byte, at Sequence) error
 }
 
 // Ledger records the revision that each page should have.
@@ -100,10 +108,10 @@ func (d *Directory) read(ctx context.Context, number quota.Page, known *page) (*
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
-	data, sequence, err := d.store.Get(ctx, number)
+	data, sequence, err := d.store.Get(ctx, slotOf(number, recorded))
 	listed := false
 	if err == nil && sequence == 0 && recorded == 0 && !surveyed {
-		listed, err = d.store.Has(ctx, number)
+		listed, err = d.store.Has(ctx, Slot(number))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
@@ -205,7 +213,7 @@ func (d *Directory) writeNext(ctx context.Context, number quota.Page, p *page) (
 	if err != nil {
 		return rewritten{}, err
 	}
-	if err := d.store.Put(ctx, number, data, p.sequence); err != nil {
+	if err := d.store.Put(ctx, slotOf(number, next.Revision), data, p.sequence); err != nil {
 		return rewritten{revision: p.Revision, wrote: true}, fmt.Errorf("writing the directory: %w", err)
 	}
 	return rewritten{revision: next.Revision, wrote: true}, nil

@@ -104,37 +104,24 @@ func (s *Salvage) Complete() (lost []string) {
 func (d *Directory) Repair(ctx context.Context, s *Salvage) error {
 	wanted := distribute(s.Accounts, s.Keys)
 	return d.announcing(ctx, s.Damaged, nil, func(ctx context.Context, number quota.Page) (rewritten, error) {
+		recorded, err := d.ledger.Revision(number)
+		if err != nil {
+			return rewritten{}, err
+		}
 		p := wanted[number]
-		// The page's place is noted before it is found damaged, so that a write in between is not overwritten.
-		var err error
-		p.sequence, err = d.sequenceToReplace(ctx, number)
+		p.Revision = (recorded/revisionsPerSlot + 1) * revisionsPerSlot
+		// The new slot is empty, unless a repair died before it could announce it.
+		_, p.sequence, err = d.store.Get(ctx, slotOf(number, p.Revision))
 		if err != nil {
 			return rewritten{}, err
 		}
 		if _, err := d.readWithRetries(ctx, number, nil); !errors.Is(err, ErrDamaged) {
 			return rewritten{}, err
 		}
-		p.Revision, err = d.ledger.Revision(number)
-		if err != nil {
-			return rewritten{}, err
-		}
 		result, err := d.writeNext(ctx, number, p)
-		if err == nil {
-			d.patrol.Acquit(number)
+		if err != nil {
+			return rewritten{}, err // to announce a slot that may be empty would lose a page that may yet be read
 		}
-		return result, err
+		return result, nil
 	})
-}
-
-// sequenceToReplace returns what Put must be given to write over a damaged page.
-func (d *Directory) sequenceToReplace(ctx context.Context, number quota.Page) (Sequence, error) {
-	_, sequence, err := d.store.Get(ctx, number)
-	if err != nil || sequence != 0 {
-		return sequence, err
-	}
-	listed, err := d.store.Has(ctx, number)
-	if listed {
-		return AnySequence, err
-	}
-	return 0, err
 }

@@ -226,6 +226,9 @@ func (l *Ledger) sync(ctx context.Context) (err error) {
 	found := traces{history: at.history}
 	if !claimed {
 		found, err = l.readTraces(ctx)
+		if errors.Is(err, ErrLost) {
+			return refuse("%w"+refusalAdvice, err)
+		}
 		if err != nil {
 			return err
 		}

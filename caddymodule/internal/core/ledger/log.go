@@ -46,7 +46,8 @@ type Log interface {
 	DeleteSnapshot(ctx context.Context, seq uint64) error
 
 	// History returns the name that ClaimHistory stored, or 0. It is kept apart
-	// from the log, so that a log which was lost is not taken for a new one.
+	// from the log, so that a log which was lost is not taken for a new one. It fails with
+	// ErrLost if the name and the log are both gone from a store that has been used.
 	History(ctx context.Context) (quota.Nonce, error)
 	// ClaimHistory stores the name unless there is one.
 	ClaimHistory(ctx context.Context, history quota.Nonce) error

@@ -57,13 +57,6 @@ func (p *Patrol[Item]) Doubt(item Item) {
 	}
 }
 
-// Acquit ends all doubt about an item.
-func (p *Patrol[Item]) Acquit(item Item) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.failures, item)
-}
-
 // IsDamaged reports whether the patrol has found an item damaged.
 func (p *Patrol[Item]) IsDamaged(item Item) bool {
 	p.mu.Lock()

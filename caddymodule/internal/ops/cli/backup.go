@@ -97,6 +97,9 @@ func printRepair(p *page, r backup.Repaired) {
 	for _, warning := range r.Warnings {
 		p.line("warning\t%s", plain(warning))
 	}
+	if r.Pages+r.JobFiles > 0 {
+		p.line("Take a backup now. NATS may still hold the damaged file, and lose the rest of it in a crash; restoring that backup into an empty store ends the risk.")
+	}
 }
 
 func printBackup(headline string) func(*page, backup.Summary) {

@@ -3,6 +3,7 @@ package natsstore
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -25,34 +26,31 @@ func (s *Store) Directory() directory.Store { return pages{s} }
 // pages implements directory.Store on a key-value bucket.
 type pages struct{ *Store }
 
-func pageKey(page quota.Page) string { return pagePrefix + strconv.Itoa(int(page)) }
+func pageKey(slot directory.Slot) string { return pagePrefix + strconv.FormatUint(uint64(slot), 10) }
 
-func (p pages) Get(ctx context.Context, page quota.Page) ([]byte, directory.Sequence, error) {
-	value, sequence, err := p.get(ctx, pageKey(page))
+func (p pages) Get(ctx context.Context, slot directory.Slot) ([]byte, directory.Sequence, error) {
+	value, sequence, err := p.get(ctx, pageKey(slot))
 	return value, directory.Sequence(sequence), err
 }
 
-func (p pages) Has(ctx context.Context, page quota.Page) (bool, error) {
-	return p.has(ctx, pageKey(page))
+func (p pages) Has(ctx context.Context, slot directory.Slot) (bool, error) {
+	return p.has(ctx, pageKey(slot))
 }
 
-func (p pages) List(ctx context.Context) ([]quota.Page, error) {
+func (p pages) List(ctx context.Context) ([]directory.Slot, error) {
 	prefix := p.keySubject(pagePrefix)
 	counts, err := p.index(ctx, roleDirectory, prefix+"*")
-	var listed []quota.Page
+	var listed []directory.Slot
 	for subject := range counts {
-		if page, err := strconv.ParseUint(strings.TrimPrefix(subject, prefix), 10, 16); err == nil {
-			listed = append(listed, quota.Page(page))
+		if slot, err := strconv.ParseUint(strings.TrimPrefix(subject, prefix), 10, 64); err == nil {
+			listed = append(listed, directory.Slot(slot))
 		}
 	}
 	return listed, err
 }
 
-func (p pages) Put(ctx context.Context, page quota.Page, data []byte, at directory.Sequence) error {
-	if at == directory.AnySequence {
-		return p.overwrite(ctx, pageKey(page), data)
-	}
-	err := p.put(ctx, pageKey(page), data, uint64(at))
+func (p pages) Put(ctx context.Context, slot directory.Slot, data []byte, at directory.Sequence) error {
+	err := p.put(ctx, pageKey(slot), data, uint64(at))
 	if isConflict(err) {
 		return directory.ErrStale
 	}
@@ -62,7 +60,8 @@ func (p pages) Put(ctx context.Context, page quota.Page, data []byte, at directo
 // History returns 0 for a name that is not found only if the store is new, or still has
 // its log. The ledger then stores that log's name again.
 func (l log) History(ctx context.Context) (quota.Nonce, error) {
-	value, _, err := l.get(ctx, historyKey)
+	_, value, err := l.findHistory(ctx)
+	l.noteSilence(errors.Is(err, context.DeadlineExceeded) || hasCode(err, codeUnavailable))
 	if err != nil {
 		return 0, err
 	}
@@ -77,28 +76,36 @@ func (l log) History(ctx context.Context) (quota.Nonce, error) {
 	}
 	_, err = l.Last(ctx)
 	if errors.Is(err, ledger.ErrMissing) {
-		err = errors.New("the log is empty and its name cannot be read, but this store has been used before; put the NATS data back, or restore a backup into an empty store")
+		err = fmt.Errorf("%w: the log is empty, but this store has been used before", ledger.ErrLost)
 	}
 	return 0, err
 }
 
 func (l log) ClaimHistory(ctx context.Context, history quota.Nonce) error {
-	name := []byte(history.String())
-	listed, err := l.has(ctx, historyKey)
-	if err != nil {
-		return err
-	}
-	if !listed {
-		if err := l.put(ctx, historyKey, name, 0); !isConflict(err) {
-			return err
-		}
-		return nil
-	}
-	value, _, err := l.get(ctx, historyKey)
+	key, value, err := l.findHistory(ctx)
 	if err != nil || value != nil {
 		return err
 	}
-	return l.overwrite(ctx, historyKey, name) // the stored name is damaged
+	if err := l.put(ctx, key, []byte(history.String()), 0); !isConflict(err) {
+		return err
+	}
+	return nil
+}
+
+// findHistory returns the key that holds the log's name, or the key to store it under and nil.
+// NATS cannot replace a message that it cannot read, so such a key is passed over for a longer one.
+func (l log) findHistory(ctx context.Context) (key string, value []byte, err error) {
+	for key = historyKey; ; key += ".again" {
+		// The index is asked first, so that a name which is stored in between is found.
+		listed, err := l.has(ctx, key)
+		if err != nil || !listed {
+			return key, nil, err
+		}
+		value, _, err = l.get(ctx, key)
+		if err != nil || value != nil {
+			return key, value, err
+		}
+	}
 }
 
 func (s *Store) keySubject(key string) string { return "$KV." + s.name(roleDirectory) + "." + key }
@@ -118,15 +125,6 @@ func (s *Store) index(ctx context.Context, r role, filter string) (map[string]ui
 		return nil, err
 	}
 	return info.State.Subjects, nil
-}
-
-// overwrite writes a key, whatever it holds.
-func (s *Store) overwrite(ctx context.Context, key string, value []byte) error {
-	all, err := s.ready(ctx)
-	if err == nil {
-		_, err = all.directory.Put(ctx, key, value)
-	}
-	return err
 }
 
 // get returns nil and 0 for a key that NATS does not find.

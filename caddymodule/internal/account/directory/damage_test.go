@@ -1,0 +1,139 @@
+package directory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
+)
+
+func (s *memoryStore) change(do func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	do()
+}
+
+// patrolled starts another node, and returns once its patrol has had time to look.
+func (s *memoryStore) patrolled(t *testing.T) (*Directory, *problem.Board) {
+	d, board := s.node(t), problem.NewBoard(zap.NewNop())
+	ctx, cancel := context.WithCancel(t.Context())
+	t.Cleanup(func() {
+		cancel()
+		synctest.Wait()
+	})
+	go d.Patrol(ctx, board)
+	time.Sleep(5 * time.Second)
+	return d, board
+}
+
+func wantResolved(t *testing.T, d *Directory, secret Secret, want error) {
+	t.Helper()
+	if _, err := resolve(d, secret); !errors.Is(err, want) {
+		t.Errorf("got %v, want %v", err, want)
+	}
+}
+
+func wantProblems(t *testing.T, board *problem.Board, want int) {
+	t.Helper()
+	if open := board.Open(); len(open) != want {
+		t.Errorf("the problems are %q; want %d", open, want)
+	}
+}
+
+func TestAPageWithLessThanWasRecordedIsAnErrorUntilItIsRepaired(t *testing.T) {
+	for name, damage := range map[string]func(s *memoryStore, slot Slot, earlier []byte){
+		"lost":        func(s *memoryStore, slot Slot, _ []byte) { delete(s.data, slot); delete(s.sequences, slot) },
+		"unreadable":  func(s *memoryStore, slot Slot, _ []byte) { s.unreadable[slot] = true },
+		"not JSON":    func(s *memoryStore, slot Slot, _ []byte) { s.data[slot] = []byte("{") },
+		"rolled back": func(s *memoryStore, slot Slot, earlier []byte) { s.data[slot] = earlier },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				store := newStore()
+				writer := store.node(t)
+				secret, key := accountWithKey(t, writer, "acme", time.Time{})
+				earlier := store.data[Slot(key.Page())]
+				revoked, err := writer.RevokeKey(t.Context(), key.Hash.ID())
+				must(t, err)
+				damage(store, Slot(key.Page()), earlier)
+
+				d, board := store.patrolled(t)
+				wantProblems(t, board, 1)
+				wantResolved(t, d, secret, ErrDamaged)
+				if err := d.AddKeys(t.Context(), []*Key{key}, nil); !errors.Is(err, ErrDamaged) {
+					t.Errorf("a write to the page: %v", err)
+				}
+
+				salvage, err := d.Salvage(t.Context())
+				must(t, err)
+				salvage.Keys = append(salvage.Keys, revoked)
+				store.change(func() { store.announceErr = errors.New("crashed") })
+				if d.Repair(t.Context(), salvage) == nil {
+					t.Error("the lost announcement was not reported")
+				}
+				store.change(func() { store.announceErr = nil })
+				must(t, d.Repair(t.Context(), salvage))
+				wantResolved(t, writer, secret, ErrUnauthorized)
+				time.Sleep(10 * time.Second)
+				wantProblems(t, board, 0)
+			})
+		})
+	}
+}
+
+func TestARepairLeavesAPageThatHasBecomeReadable(t *testing.T) {
+	store := newStore()
+	d := store.node(t)
+	secret, key := accountWithKey(t, d, "acme", time.Time{})
+	store.unreadable[Slot(key.Page())] = true
+	salvage, err := d.Salvage(t.Context())
+	must(t, err)
+	clear(store.unreadable)
+	must(t, d.Repair(t.Context(), salvage))
+	wantResolved(t, d, secret, nil)
+}
+
+// A page has no recorded revision if the first release wrote it, or if its writer died before announcing it.
+func TestAPageThatWasNeverAnnouncedIsNotTakenForAbsent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, secret := newStore(), NewSecret()
+		hash := secret.Hash()
+		slot := Slot(keyPage(hash))
+		store.data[slot], store.sequences[slot] = fmt.Appendf(nil, `{"version":1,"keys":{"%x":{"account":"acme"}}}`, hash[:]), 41
+
+		store.unreadable[slot] = true
+		wantResolved(t, store.node(t), secret, ErrDamaged)
+		d, board := store.patrolled(t)
+		wantResolved(t, d, secret, ErrDamaged)
+		wantProblems(t, board, 1)
+
+		store.change(func() { clear(store.unreadable) })
+		wantResolved(t, d, secret, nil)
+		time.Sleep(surveyEvery)
+		wantProblems(t, board, 0)
+
+		store.change(func() { store.sequences[slot] = 40 })
+		wantResolved(t, d, secret, ErrDamaged)
+	})
+}
+
+func TestOneWrongAnswerRaisesNoAlarm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		d, board := store.patrolled(t)
+		secret, key := accountWithKey(t, d, "acme", time.Time{})
+		store.change(func() { store.unreadable[Slot(key.Page())] = true })
+		time.AfterFunc(900*time.Millisecond, func() { store.change(func() { clear(store.unreadable) }) })
+		wantResolved(t, d, secret, nil)
+		for range 5 {
+			wantProblems(t, board, 0)
+			time.Sleep(time.Second)
+		}
+	})
+}
