@@ -55,9 +55,11 @@ type App struct {
 	Plans map[string]*Plan `json:"plans,omitempty"`
 
 	// How long usage events, and so receipts, are kept. Default: 400 days.
+	// This, retention_size and job_space belong to the store. A value that is given
+	// raises the store's, and only "caddy scanmeter lower-limits" lowers that.
 	Retention caddy.Duration `json:"retention,omitempty"`
 
-	// The most bytes of usage events, before compression. Past it the oldest go. Default: 4 GiB.
+	// The most bytes of usage events. Past it, the oldest events of free requests go first. Default: 4 GiB.
 	RetentionSize int64 `json:"retention_size,omitempty"`
 
 	// Where the plans' usage alerts are sent.
@@ -120,7 +122,8 @@ func (a *App) Provision(ctx caddy.Context) (err error) {
 			Retention:  cmp.Or(time.Duration(a.Retention), defaultRetention),
 			EventBytes: cmp.Or(a.RetentionSize, defaultRetentionSize),
 		},
-		SpoolBytes: cmp.Or(a.SpoolSize, defaultSpoolSize), JobsKept: cmp.Or(a.JobsKept, defaultJobsKept),
+		GivenLimits: natsstore.Limits{Retention: time.Duration(a.Retention), EventBytes: a.RetentionSize, JobBytes: a.JobSpace},
+		SpoolBytes:  cmp.Or(a.SpoolSize, defaultSpoolSize), JobsKept: cmp.Or(a.JobsKept, defaultJobsKept),
 	}
 	if a.settings.Webhooks, err = a.webhookSettings(); err != nil {
 		return fmt.Errorf("webhook: %w", err)

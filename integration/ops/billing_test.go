@@ -126,10 +126,10 @@ func TestEventsDroppedBySizeAreNotADifference(t *testing.T) {
 	config.App += "\nretention 400d 1MiB"
 	n := rig.Start(t, config)
 	rig.Eventually(t, time.Minute, "the cap is in force", func() bool { return strings.Contains(n.Run("status"), "of 1.0 MiB") })
-	n.Run("import", write(t, n, manyRows(6000)))
+	n.Run("import", write(t, n, manyRows(40000)))
 	rig.Contains(t, "the audit", n.Run("audit"), "not checkable")
 	run(n, "statement", "--month", thisMonth(), "--detail").refused(t, "the size that retention allows")
-	rig.Equal(t, "rows of the statement per account", len(statement(t, n)), 6001)
+	rig.Equal(t, "rows of the statement per account", len(statement(t, n)), 40001)
 
 	file := n.Dir + "/backup.tgz"
 	n.Run("backup", file)

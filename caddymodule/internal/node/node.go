@@ -139,7 +139,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	}
 	patrolDirectory := func(ctx context.Context) { n.Directory.Patrol(ctx, n.Problems) }
 	n.stopJobs = startLoops(runner.Run)
-	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, n.spool.Watch, n.Jobs.Patrol, patrolDirectory, n.tendStorage, func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) })
+	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, n.spool.Watch, n.Jobs.Patrol, patrolDirectory, n.tendStorage, n.watchEvents, n.answerRollCalls, func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) })
 	return n, nil
 }
 
@@ -148,7 +148,7 @@ func (n *Node) Admin() *admin.Service {
 	settings := n.Settings()
 	return &admin.Service{
 		Ledger: n.Ledger, Directory: n.Directory, Receipts: n.Receipts, Store: n.Store, Health: n.health, Spool: n.spool,
-		InFlight: n.inFlight, Plans: settings.plans(), Retention: settings.Limits.Retention,
+		InFlight: n.inFlight, Plans: settings.plans(), Limits: settings.Limits,
 	}
 }
 

@@ -22,7 +22,8 @@ type Settings struct {
 	// DefaultPlan is the first default_plan of any handler, or "".
 	DefaultPlan quota.PlanName
 
-	Limits natsstore.Limits
+	// Limits includes the defaults. GivenLimits has only what the configuration says, and 0 for the rest.
+	Limits, GivenLimits natsstore.Limits
 	// SpoolBytes is the room for uploads, and as much again for answers.
 	SpoolBytes int64
 	// JobsKept is how many jobs one account may have, ended ones included.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"sync/atomic"
@@ -8,61 +9,184 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-// measureEvery is how often the node measures its storage, and tries again to set limits that NATS refused.
-const measureEvery = 30 * time.Second
+const (
+	// measureEvery is how often the node measures its storage, and compares its limits with the store's.
+	measureEvery = 30 * time.Second
+
+	limitsSubject problem.Subject = "storage limits"
+)
 
 // storage is what the node last learnt about its storage.
 type storage struct {
 	// limitsErr is why the configuration's storage limits are not in force, if they are not.
 	limitsErr atomic.Pointer[error]
+	// noted is the last configuration of which the node has logged that it leaves low limits as they are. Only tendStorage uses it.
+	noted *Settings
 	// storageShare is how full the fullest stream or disk is, as the bits of a float64.
 	storageShare atomic.Uint64
 }
 
-// tendStorage gives NATS the configuration's storage limits and measures the storage, until ctx ends.
-//
-// A shorter retention deletes events, and a configuration that is being loaded may
-// yet fail. So limits are set only once their configuration has been the only one for a whole tick.
-func (n *Node) tendStorage(ctx context.Context) {
+func (n *Node) history() events.History {
+	return events.History{Ledger: n.Ledger, Stream: n.Store.Usage()}
+}
+
+// everySecond calls do about once a second while the ledger is ready, until ctx ends.
+func (n *Node) everySecond(ctx context.Context, do func()) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	var current, tried, applied *Settings
-	var triedAt time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		previous := current
-		current = n.soleSettings()
-		if current == nil || current != previous || n.Ledger.Ready() != nil {
-			continue
+		if n.Ledger.Ready() == nil {
+			do()
 		}
-		if current == tried && time.Since(triedAt) < measureEvery {
-			continue
-		}
-		tried, triedAt = current, time.Now()
-		if applied != current {
-			if err := n.setLimits(ctx, current.Limits); err == nil {
-				applied = current
-			}
-		}
-		n.measureStorage(ctx)
 	}
 }
 
-// setLimits also logs a failure, and keeps it for the node's status.
-func (n *Node) setLimits(ctx context.Context, limits natsstore.Limits) error {
-	err := n.Store.SetLimits(ctx, limits)
-	n.limitsErr.Store(&err)
-	if err != nil && ctx.Err() == nil {
-		n.Logger.Error("storage limits are not in force; give NATS more room, or lower retention or job_space", zap.Error(err))
+// watchEvents looks for lost usage events, until ctx ends.
+func (n *Node) watchEvents(ctx context.Context) {
+	watcher := events.Watcher{History: n.history(), Problems: n.Problems}
+	n.everySecond(ctx, func() {
+		if !n.Ledger.Restoring() {
+			_ = watcher.Tend(ctx) // it fails while NATS is away, which the node's status says, and is tried again
+		}
+	})
+}
+
+// answerRollCalls tells an operator who wants to lower the limits what this node's are, until ctx ends.
+func (n *Node) answerRollCalls(ctx context.Context) {
+	var answered uint64
+	n.everySecond(ctx, func() {
+		call, limits := n.Ledger.Kept().RollCall, n.Settings().Limits
+		if call == answered {
+			return
+		}
+		own := quota.NodeLimits{Node: n.Ledger.Name(), Retention: limits.Retention, EventBytes: limits.EventBytes, JobBytes: limits.JobBytes}
+		if err := admin.AnswerRollCall(ctx, n.history(), call, own); err == nil {
+			answered = call
+		}
+	})
+}
+
+// tendStorage raises the store's limits to the configuration's and measures the storage, until ctx ends.
+//
+// A raise cannot be taken back, and a configuration that is being loaded may yet fail.
+// So limits are set only once their configuration has been the only one for a whole tick.
+func (n *Node) tendStorage(ctx context.Context) {
+	n.limitNewStore(ctx)
+	var current, tried *Settings
+	var triedAt time.Time
+	var rollCall uint64 // which changes when an operator lowers the limits
+	n.everySecond(ctx, func() {
+		previous, call := current, n.Ledger.Kept().RollCall
+		current = n.soleSettings()
+		if current == nil || current != previous {
+			return
+		}
+		if current == tried && call == rollCall && time.Since(triedAt) < measureEvery {
+			return
+		}
+		err := n.raiseLimits(ctx, current)
+		if last := n.limitsErr.Swap(&err); err != nil && ctx.Err() == nil && (last == nil || *last == nil) {
+			n.Logger.Error("storage limits are not in force; give NATS more room, or lower retention or job_space", zap.Error(err))
+		}
+		tried, triedAt, rollCall = current, time.Now(), call
+		n.measureStorage(ctx)
+	})
+}
+
+// limitNewStore waits for the node to be ready, and gives a new store its limits before it can outgrow them.
+func (n *Node) limitNewStore(ctx context.Context) {
+	for n.soleSettings() == nil || n.Ledger.Ready() != nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(10 * time.Millisecond):
+		}
 	}
+	if stored, err := n.Store.Limits(ctx); err == nil && stored.Retention == 0 {
+		_ = n.raiseLimits(ctx, n.Settings()) // tendStorage tries again, and reports a failure
+	}
+}
+
+// raised returns what a node makes of one of the store's limits, or 0 to leave it. Only a value that the
+// configuration gives raises a limit. One that the store lacks is set if that drops nothing of what is held.
+func raised[T ~int64](stored, own, given, held T) T {
+	switch {
+	case stored == 0 && own >= held:
+		return own
+	case stored != 0 && given > stored:
+		return given
+	}
+	return 0
+}
+
+// raiseLimits never lowers a limit. It reports a problem if the configuration's are lower than the store's.
+func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
+	stored, err := n.Store.Limits(ctx)
+	if err != nil {
+		return err
+	}
+	usage, err := n.Store.Usage().State(ctx)
+	if err != nil {
+		return err
+	}
+	var age time.Duration
+	if usage.Messages > 0 {
+		age = time.Since(usage.Oldest)
+	}
+	own, given := settings.Limits, settings.GivenLimits
+	next := natsstore.Limits{
+		Retention:  raised(stored.Retention, own.Retention, given.Retention, age),
+		EventBytes: raised(stored.EventBytes, own.EventBytes, given.EventBytes, usage.Bytes),
+		JobBytes:   raised(stored.JobBytes, own.JobBytes, given.JobBytes, 0),
+	}
+	unraised := admin.Below(stored, own)
+	if own.JobBytes == 0 { // the node serves no jobs
+		unraised.JobBytes = 0
+	}
+	if unraised != (natsstore.Limits{}) && next == (natsstore.Limits{}) && n.noted != settings {
+		n.noted = settings
+		n.Logger.Warn("the store's limits are below the defaults, and only a value in the configuration raises them: " + admin.Compare(unraised, own))
+	}
+	if next.Retention != 0 {
+		// What the shorter retention has dropped must not be missed under the longer one.
+		err = n.history().Expire(ctx, stored.Retention)
+	}
+	if err != nil {
+		return err
+	}
+	err = n.Store.SetLimits(ctx, next)
+	n.compareLimits(own, natsstore.Limits{
+		Retention:  cmp.Or(next.Retention, stored.Retention),
+		EventBytes: cmp.Or(next.EventBytes, stored.EventBytes),
+		JobBytes:   cmp.Or(next.JobBytes, stored.JobBytes),
+	})
 	return err
+}
+
+// compareLimits opens or clears the problem of a configuration whose limits are below the store's.
+func (n *Node) compareLimits(own, stored natsstore.Limits) {
+	lower := admin.Below(own, stored)
+	if lower == (natsstore.Limits{}) {
+		n.Problems.Clear(limitsSubject)
+		return
+	}
+	n.Problems.Report(problem.Problem{
+		Subject: limitsSubject,
+		What:    "this node's limits are lower than the store's, which stay in force: " + admin.Compare(lower, stored),
+		Remedy:  `set the store's values in the configuration, or lower the store's with "caddy scanmeter lower-limits"`,
+	})
 }
 
 // measureStorage keeps the last measurement if NATS does not answer.

@@ -155,6 +155,16 @@ func (l *Ledger) Unpublished() []quota.Event {
 	return l.replica.State().Unpublished()
 }
 
+// Name is what the operator knows this node by.
+func (l *Ledger) Name() string { return l.replica.Name }
+
+// Kept is the record of which published events the store should hold.
+func (l *Ledger) Kept() quota.Kept {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.replica.State().Kept()
+}
+
 // EventLag is how long the oldest unpublished event has waited, or 0 if there is none.
 func (l *Ledger) EventLag() time.Duration {
 	unpublished := l.Unpublished()

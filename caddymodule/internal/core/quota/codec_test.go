@@ -25,6 +25,7 @@ func everyCommand() []quota.Command {
 	}
 	charge := quota.Charge{Account: acme, Admitted: instant("2027-01-15T12:00:00Z"), Trial: true, Scans: 2}
 	return []quota.Command{
+		&quota.SetKept{Kept: quota.Kept{Revision: 1, Begun: true, Milestones: []quota.Milestone{{Seq: 1, Time: 2, After: 3}}}},
 		&quota.Admit{
 			Request: id, Account: acme, Terms: terms, Lane: quota.Polls, Reserve: 3, Shadow: true, ClientID: "order-7", Key: quota.IdempotencyKey{9},
 			Job: &quota.Submission{Route: "/edits", Path: "/api/edits", Callback: "https://hooks.example/done", Size: 10, MaxKept: 20, MaxBytes: 300},

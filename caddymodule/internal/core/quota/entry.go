@@ -58,6 +58,7 @@ var commandKinds = map[uint8]commandKind{
 	19: {&Restore{}, 1},
 	20: {&Raise{}, 2},
 	21: {&CancelJobs{}, 2},
+	25: {&SetKept{}, 2},
 }
 
 // commandNumbers is commandKinds the other way round.

@@ -16,6 +16,7 @@ func (s *State) load(m *Image) bool {
 	s.restore = restoring{epoch: m.RestoreEpoch, owner: m.RestoreOwner, snapshot: m.RestoreData}
 	maps.Copy(s.pages, m.Pages)
 	s.epoch, s.serial, s.lastEvent, s.pending = m.Epoch, m.Serial, m.LastEvent, m.Pending
+	s.kept = m.Kept
 	maps.Copy(s.runTimes, m.RunTimes)
 
 	return m.LastEvent <= 1<<62 && EventNumber(len(m.Pending)) <= m.LastEvent &&

@@ -97,7 +97,7 @@ func (s *State) adopt(from *State) {
 	if from.underVersion1() && !s.underVersion1() {
 		from.leaveVersion1()
 	}
-	s.portable = from.portable
+	s.portable, s.kept = from.portable, s.kept.adopt(from.kept)
 	s.epoch, s.pending, s.restore = s.restore.epoch, nil, restoring{}
 	for _, a := range s.order {
 		a.Windows = [Counted]WindowState{}

@@ -38,6 +38,7 @@ type Image struct {
 	Deliveries []Delivery              `cbor:"22,keyasint,omitempty"` // by id
 	LastEvent  EventNumber             `cbor:"23,keyasint,omitzero"`
 	Pending    []Event                 `cbor:"24,keyasint,omitempty"`
+	Kept       Kept                    `cbor:"30,keyasint,omitzero"`
 
 	Pages        map[Page]Revision `cbor:"25,keyasint,omitempty"`
 	RestoreOwner Incarnation       `cbor:"26,keyasint,omitzero"`
@@ -54,7 +55,7 @@ func (s *State) Image() *Image {
 		RestoreEpoch: s.restore.epoch, RestoreData: slices.Clone(s.restore.snapshot), RestoreOwner: s.restore.owner,
 		Pages: maps.Clone(s.pages),
 		Epoch: s.epoch, Serial: s.serial, RunTimes: maps.Clone(s.runTimes),
-		LastEvent: s.lastEvent, Pending: s.Unpublished(),
+		LastEvent: s.lastEvent, Pending: s.Unpublished(), Kept: s.Kept(),
 
 		Nodes:      copyEach(s.incarnations, (*NodeState).clone),
 		Accounts:   copyEach(s.order, (*account).clone),

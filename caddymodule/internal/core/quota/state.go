@@ -35,6 +35,7 @@ type State struct {
 	maintenance  bool
 	pinnedUntil  time.Duration // see Pin
 	restore      restoring
+	kept         Kept
 	pages        map[Page]Revision // of the directory beside this log, so a backup does not carry them to another
 
 	portable

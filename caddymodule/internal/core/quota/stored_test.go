@@ -236,6 +236,8 @@ func eachState(t *testing.T, visit func(*quota.State)) {
 	sender.admit(quota.Admitted, monthly(2))
 	sender.must(quota.Settling, waitingSettle(sender.admit(quota.Admitted, monthly(2)), 2))
 	visit(short.state)
+	sender.must(quota.Done, &quota.SetKept{Kept: quota.Kept{Revision: 1, Losses: []quota.Loss{{From: 1, To: 2}}}})
+	visit(short.state)
 	restored, n := oneNode(t)
 	n.beginRestore(7, r.state.Snapshot())
 	visit(restored.state)

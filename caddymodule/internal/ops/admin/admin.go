@@ -32,6 +32,7 @@ const (
 	checkAccount     = `"account show" tells, and a repeat does no harm`
 	checkKeys        = `"key list" tells`
 	checkMaintenance = `"status" shows whether maintenance is on`
+	checkLoss        = `"status" shows whether the warning is gone`
 	checkRefund      = `"receipt" tells, and a repeat cannot refund twice`
 	checkGrant       = `look at "granted" in "account show" before you repeat it, or it may be granted twice`
 )
@@ -53,6 +54,7 @@ var (
 	FindReceipt   = Route[ReceiptQuery, Receipt]{"receipt", (*Service).findReceipt, ""}
 	Refund        = Route[RefundOrder, Receipt]{"refund", (*Service).refund, checkRefund}
 	Grant         = Route[GrantOrder, Account]{"grant", (*Service).grant, checkGrant}
+	AcceptLoss    = Route[None, Accepted]{"accept-loss", (*Service).acceptLoss, checkLoss}
 )
 
 // refusal is an error in what the operator asked for, with its HTTP status. Any other error is answered with 503.

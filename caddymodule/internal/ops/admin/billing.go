@@ -9,11 +9,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-const (
-	routeAudit = "audit"
-	// capSlack is how near its cap in bytes a stream counts as full. Having just dropped a message, it is a little below.
-	capSlack = 512 << 10
-)
+const routeAudit = "audit"
 
 // Statement is a route that answers with rows.
 type Statement[Row billing.Row] struct {
@@ -44,18 +40,9 @@ func (s *Service) openBooks(account quota.AccountID, progress func(done, total i
 		return books, nil, err
 	}
 	source = &billing.Source{
-		Stream: s.Store.Usage(), Retention: s.Retention, Progress: progress,
+		History: s.history(), Progress: progress,
 		Await: func(ctx context.Context, through quota.EventNumber) error {
 			return events.AwaitPublished(ctx, s.Ledger, through)
-		},
-		Full: func(ctx context.Context) (bool, error) {
-			nats, err := s.Store.Health(ctx)
-			for _, stream := range nats.Streams {
-				if stream.Role == "usage" {
-					return stream.Limit > 0 && stream.Bytes+capSlack >= stream.Limit, nil
-				}
-			}
-			return false, err
 		},
 	}
 	return billing.CopyBooks(s.Ledger, account), source, nil

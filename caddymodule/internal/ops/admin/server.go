@@ -29,6 +29,8 @@ var handlers = map[string]func(*exchange) error{
 	FindReceipt.name:   FindReceipt.serve,
 	Refund.name:        Refund.serve,
 	Grant.name:         Grant.serve,
+	AcceptLoss.name:    AcceptLoss.serve,
+	routeLower:         task(lower),
 	ByAccount.name:     task(ByAccount.run),
 	ByRequest.name:     task(ByRequest.run),
 	routeAudit:         task(audit),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/inflight"
@@ -14,6 +13,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/backup"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/health"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
@@ -21,6 +21,8 @@ import (
 type Store interface {
 	health.Store
 	backup.Store
+	Limits(context.Context) (natsstore.Limits, error)
+	SetLimits(context.Context, natsstore.Limits) error
 }
 
 // Service carries out the routes on one node, under one configuration.
@@ -34,8 +36,12 @@ type Service struct {
 	Spool     *spool.Folder
 
 	Plans standing.Plans
-	// Retention is the age at which usage events are dropped.
-	Retention time.Duration
+	// Limits are those in the configuration, which need not be the store's.
+	Limits natsstore.Limits
+}
+
+func (s *Service) history() events.History {
+	return events.History{Ledger: s.Ledger, Stream: s.Store.Usage()}
 }
 
 // barrier returns once this node has applied all that any node has done. If the ledger

@@ -56,6 +56,7 @@ func (p *packer) add(m *events.Message) error {
 		}
 		p.begun = true
 	}
+	p.written.Dropped = quota.Dropped{FreeThrough: min(m.Mark.Dropped.FreeThrough, p.last), Until: m.Mark.Dropped.Until}
 	if !p.open {
 		p.open, p.round.Settled = true, min(m.Mark.Settled, p.settled)
 	}

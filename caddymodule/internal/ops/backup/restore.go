@@ -54,9 +54,9 @@ type restore struct {
 	ctx   context.Context
 	epoch quota.Nonce // names this attempt in the log
 
-	allAccounts       []*directory.Account
-	allKeys           []*directory.Key
-	firstSeq, lastSeq uint64 // of the messages that it has appended
+	allAccounts []*directory.Account
+	allKeys     []*directory.Key
+	lastSeq     uint64 // of the last message that it has appended
 }
 
 // Restore fills an empty store from a backup that has passed [Verify]. From its first
@@ -147,6 +147,13 @@ func (r *restore) clear() error {
 	if err := stream.Clear(r.ctx); err != nil {
 		return err
 	}
+	err = r.history().Update(r.ctx, func(k *quota.Kept) bool {
+		*k = quota.Kept{Revision: k.Revision}
+		return true
+	})
+	if err != nil {
+		return err
+	}
 	_, r.lastSeq, err = stream.Bounds(r.ctx)
 	return err
 }
@@ -165,11 +172,13 @@ func (r *restore) keys(some []*directory.Key) { r.allKeys = append(r.allKeys, so
 func (r *restore) message(m events.Message) (err error) {
 	ctx, cancel := context.WithTimeout(r.ctx, ledger.SettleWithin)
 	defer cancel()
-	r.lastSeq, err = r.Store.Usage().Append(ctx, m, r.lastSeq)
+	err = r.makeRoom(ctx, m)
+	if err == nil {
+		r.lastSeq, err = r.Store.Usage().Append(ctx, m, r.lastSeq)
+	}
 	if err != nil {
 		return fmt.Errorf("storing usage events: %w", err)
 	}
-	r.firstSeq = cmp.Or(r.firstSeq, r.lastSeq)
 	return nil
 }
 
@@ -184,8 +193,10 @@ func (r *restore) warnings(plans plan.Set) (warnings []string) {
 	for _, name := range slices.Sorted(maps.Keys(lacking)) {
 		warnings = append(warnings, fmt.Sprintf("the configuration lacks the plan %q, so the accounts on it get 503", name))
 	}
-	if first, _, err := r.Store.Usage().Bounds(r.ctx); err == nil && r.firstSeq != 0 && first > r.firstSeq {
+	if archive := r.Ledger.Kept().Archive; archive.Dropped > 0 {
 		warnings = append(warnings, "the usage events exceed the size that retention allows here, so the oldest were dropped")
+	} else if archive.Moved > 0 {
+		warnings = append(warnings, "the usage events exceed the size that retention allows here, so the oldest of free requests were dropped")
 	}
 	return warnings
 }

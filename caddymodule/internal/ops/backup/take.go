@@ -43,6 +43,11 @@ func (t *taking) lacks(what string) error {
 // Take writes a backup while the node goes on serving. It fails if anything cannot be read, unless
 // partial is set: then the summary lists that. After an error, what it wrote does not pass [Verify].
 func (p Parts) Take(ctx context.Context, out io.Writer, partial bool) error {
+	if partial {
+		if err := p.findLostEvents(ctx); err != nil {
+			return fmt.Errorf("reading usage events: %w", err)
+		}
+	}
 	pinned, unpin, err := pin(ctx, p.Ledger)
 	if err != nil {
 		return err

@@ -134,9 +134,15 @@ func printAudit(p *page, r billing.Report) {
 		if m.Finding == billing.NotCheckable {
 			finding, unchecked = finding+": retention has dropped events", " in the months that can be checked"
 		}
+		if m.Finding == billing.NotCheckable && len(r.AcceptedLosses) > 0 {
+			finding += ", or they are lost"
+		}
 		p.line("%s\t%d\t%d\t%s", m.Month, m.Ledger, m.Events, finding)
 	}
 	p.line("\nRead %s, up to number %d.", words.Count(r.Events, "event"), r.LastEvent)
+	for _, loss := range r.AcceptedLosses {
+		p.line("Accepted: %s.", loss)
+	}
 	for _, difference := range r.Differences {
 		p.line("- %s", difference)
 	}

@@ -29,6 +29,7 @@ func Mount(root *cobra.Command, launch Launch, load LoadRoutes) {
 		group(&cobra.Command{Use: "key", Short: "Creates, lists and revokes keys"}, keyCreate(), keyList(), keyRevoke()),
 		maintenanceCommand(), statusCommand(), receiptCommand(), refundCommand(), grantCommand(),
 		statementCommand(), auditCommand(), importCommand(), backupCommand(), restoreCommand(),
+		lowerLimitsCommand(), acceptLossCommand(),
 		presetCommand(), checkRuleCommand(load), tryCommand(launch, load),
 	)
 }

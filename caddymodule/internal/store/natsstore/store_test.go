@@ -150,7 +150,7 @@ func TestEventsLeaveByAgeAndBySize(t *testing.T) {
 		ctx := t.Context()
 		must(t, s.SetLimits(ctx, Limits{Retention: time.Hour, EventBytes: 64 << 10}))
 		for after := range uint64(10) {
-			_, err := s.Usage().Append(ctx, events.Message{Data: content(20 << 10)}, after)
+			_, err := s.Usage().Append(ctx, events.Message{Data: append([]byte("[{"), content(20<<10)...)}, after)
 			must(t, err)
 		}
 		first, last, err := s.Usage().Bounds(ctx)

@@ -1,10 +1,12 @@
 package natsstore
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,8 +16,12 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-// markHeader carries a message's events.Mark.
-const markHeader = "Scanmeter-Mark"
+const (
+	// markHeader carries a message's events.Mark.
+	markHeader = "Scanmeter-Mark"
+	// bundleHeader carries all of an events.Bundle but its data.
+	bundleHeader = "Scanmeter-Bundle"
+)
 
 // Usage returns the stream of usage events.
 func (s *Store) Usage() events.Stream { return usage{s} }
@@ -60,7 +66,12 @@ func (u usage) Bounds(ctx context.Context) (first, last uint64, err error) {
 // next returns the first message on a subject at or after a sequence.
 func (s *Store) next(ctx context.Context, r role, subject string, from uint64) (*jetstream.RawStreamMsg, error) {
 	return retry(ctx, s, func(ctx context.Context, all *streams) (*jetstream.RawStreamMsg, error) {
-		return all.of[r].GetMsg(ctx, from, jetstream.WithGetMsgSubject(subject))
+		m, err := all.of[r].GetMsg(ctx, from, jetstream.WithGetMsgSubject(subject))
+		if errors.Is(err, nats.ErrBadHeaderMsg) {
+			// NATS's checksum leaves out the length of the headers. Such damage is answered as any other is.
+			return nil, jetstream.ErrMsgNotFound
+		}
+		return m, err
 	})
 }
 
@@ -80,7 +91,97 @@ func (u usage) Next(ctx context.Context, shard events.Shard, from uint64) (event
 	if err != nil {
 		return events.Message{}, fmt.Errorf("message %d of stream %s was not published by Scanmeter; delete it", stored.Sequence, u.name(roleUsage))
 	}
+	if !bytes.HasPrefix(m.Data, []byte("[{")) && string(m.Data) != "[]" { // damaged headers have swallowed its start
+		return events.Message{}, events.ErrEnd
+	}
 	return m, nil
 }
 
-func (u usage) Clear(ctx context.Context) error { return u.purge(ctx, roleUsage) }
+func (u usage) Clear(ctx context.Context) error {
+	if err := u.purge(ctx, roleSnapshots, jetstream.WithPurgeSubject(u.archiveSubject("*"))); err != nil {
+		return err
+	}
+	return u.purge(ctx, roleUsage)
+}
+
+func (u usage) State(ctx context.Context) (events.State, error) {
+	info, err := u.info(ctx, roleUsage)
+	if err != nil {
+		return events.State{}, err
+	}
+	return events.State{
+		First: info.State.FirstSeq, Last: info.State.LastSeq, Messages: info.State.Msgs, Bytes: int64(info.State.Bytes),
+		Oldest: info.State.FirstTime, Retention: info.Config.MaxAge, MaxBytes: max(0, info.Config.MaxBytes),
+	}, nil
+}
+
+func (u usage) DropBefore(ctx context.Context, seq uint64) error {
+	return u.purge(ctx, roleUsage, jetstream.WithPurgeSequence(seq))
+}
+
+// The archive is in the stream of the snapshots, under subjects of its own. On the usage stream
+// subscribers would get its events a second time, and a sixth stream would need new permissions.
+func (u usage) archiveSubject(last string) string {
+	return "$O." + u.name(roleSnapshots) + ".E." + last
+}
+
+func (u usage) bundleSubject(number uint64) string {
+	return u.archiveSubject(strconv.FormatUint(number, 10))
+}
+
+// openArchive has the stream take the archive's subjects, unless it does.
+func (u usage) openArchive(ctx context.Context) error {
+	info, err := u.info(ctx, roleSnapshots)
+	if err != nil || slices.Contains(info.Config.Subjects, u.archiveSubject("*")) {
+		return err
+	}
+	config := info.Config
+	config.Subjects = slices.Concat(config.Subjects, []string{u.archiveSubject("*")})
+	ctx, cancel := context.WithTimeout(ctx, prepareWithin)
+	defer cancel()
+	_, err = u.js.UpdateStream(ctx, config)
+	return err
+}
+
+func (u usage) AddBundle(ctx context.Context, number uint64, b events.Bundle) (events.Bundle, error) {
+	head, err := json.Marshal(b)
+	if err == nil {
+		err = u.openArchive(ctx)
+	}
+	if err != nil {
+		return b, err
+	}
+	_, err = retry(ctx, u.Store, func(ctx context.Context, _ *streams) (*jetstream.PubAck, error) {
+		m := &nats.Msg{Subject: u.bundleSubject(number), Header: nats.Header{bundleHeader: {string(head)}}, Data: b.Data}
+		return u.js.PublishMsg(ctx, m, jetstream.WithExpectLastSequencePerSubject(0))
+	})
+	if isConflict(err) {
+		return u.Bundle(ctx, number)
+	}
+	return b, err
+}
+
+func (u usage) Bundle(ctx context.Context, number uint64) (b events.Bundle, err error) {
+	stored, err := u.next(ctx, roleSnapshots, u.bundleSubject(number), 1)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return b, events.ErrEnd
+	}
+	if err != nil {
+		return b, err
+	}
+	b.Data = stored.Data
+	err = json.Unmarshal([]byte(stored.Header.Get(bundleHeader)), &b)
+	return b, err
+}
+
+// DropBundles also removes the earlier bundles, in case a node stopped before it had removed one.
+func (u usage) DropBundles(ctx context.Context, through uint64) error {
+	stored, err := u.next(ctx, roleSnapshots, u.bundleSubject(through), 1)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil // it goes with the next one
+	}
+	if err != nil {
+		return err
+	}
+	return u.purge(ctx, roleSnapshots, jetstream.WithPurgeSubject(u.archiveSubject("*")), jetstream.WithPurgeSequence(stored.Sequence+1))
+}

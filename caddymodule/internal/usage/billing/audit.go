@@ -20,7 +20,7 @@ type Finding string
 const (
 	Agrees  Finding = "agrees"
 	Differs Finding = "differs"
-	// NotCheckable is a month of which retention has dropped events.
+	// NotCheckable is a month of which retention has dropped events, or with a loss that the operator has accepted.
 	NotCheckable Finding = "not_checkable"
 )
 
@@ -41,6 +41,8 @@ type Report struct {
 	// Differences has the first MaxDifferences of DifferenceCount.
 	Differences     []string `json:"differences"`
 	DifferenceCount int      `json:"difference_count"`
+	// AcceptedLosses are the losses that the operator has accepted. They are no differences.
+	AcceptedLosses []string `json:"accepted_losses,omitempty"`
 }
 
 // addDifference records a difference.
@@ -58,9 +60,16 @@ func Audit(ctx context.Context, books Books, source *Source, since quota.Month) 
 		return Report{}, err
 	}
 	report := Report{LastEvent: books.LastEvent, Events: counted.events, Months: []MonthReport{}, Differences: []string{}}
+	for _, loss := range counted.lost {
+		if loss.Accepted {
+			report.AcceptedLosses = append(report.AcceptedLosses, loss.String())
+		} else {
+			report.addDifference("%s", loss)
+		}
+	}
 	// If no book is as old as the retention, no event can have expired. Any that are missing are
 	// then a fault, even those that carry no scans and so change no sum.
-	if first, known := books.firstMonth(); counted.oldest.count > 0 && known && since <= first && !counted.expiredIn(first) {
+	if first, known := books.firstMonth(); counted.oldest.first > counted.excused && counted.oldest.count > 0 && known && since <= first && !counted.expiredIn(first) {
 		report.addDifference("the usage stream lacks %d of its oldest events, though none is past the retention: it was purged or replaced", counted.oldest.count)
 	}
 	if t := counted.gaps; t.count > 0 {
@@ -122,6 +131,10 @@ func (r *Report) compare(month *MonthReport, name bookName, book *quota.Book, co
 	month.Ledger += book.Used
 	month.Events += fromEvents.used
 	if fromEvents == sumsOf(book) {
+		return
+	}
+	if slices.ContainsFunc(lostIn(counted.lost, name.month), func(l quota.Loss) bool { return l.Accepted }) {
+		month.Finding = NotCheckable
 		return
 	}
 	if !counted.expiredIn(name.month) {

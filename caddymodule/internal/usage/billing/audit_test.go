@@ -54,7 +54,7 @@ func TestAudit(t *testing.T) {
 		"a purge before the months asked for": {change: func(h *history) { h.messages = h.messages[4:] }, since: "2027-03", findings: "agrees"},
 		"a gap": {
 			change:   func(h *history) { h.messages = slices.Delete(h.messages, 2, 3) },
-			findings: "agrees differs agrees", difference: "lacks 1 of its events, first number 3",
+			findings: "agrees differs agrees", difference: "(numbers up to 4) cannot all be read",
 		},
 		"a lost event that carries no scans": {
 			change: func(h *history) {

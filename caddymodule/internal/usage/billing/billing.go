@@ -5,7 +5,7 @@ package billing
 import (
 	"cmp"
 	"context"
-	"time"
+	"slices"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
@@ -73,38 +73,40 @@ func mayHaveDropped(books []quota.Book, month quota.Month) bool {
 
 // Source is where the events are read.
 type Source struct {
-	Stream events.Stream
+	History events.History
 	// Await returns once the events up to a number are on the stream.
 	Await func(context.Context, quota.EventNumber) error
-	// Retention is the age at which the stream drops events.
-	Retention time.Duration
-	// Full reports whether the stream is at its cap in bytes, and so drops them sooner.
-	Full func(context.Context) (bool, error)
-	// Progress is told how many of the stream's messages are read.
+	// Progress is told how many of the events are read.
 	Progress func(done, total int)
 }
 
-// walk visits the messages that may hold events of a month or a later one, up to a given event.
-func (s *Source) walk(ctx context.Context, shard events.Shard, since quota.Month, through quota.EventNumber, visit func(*events.Message) error) error {
+// walk visits the messages that may hold events of a month or a later one, once those up
+// to a given event are published. It returns what is lost among them.
+func (s *Source) walk(ctx context.Context, shard events.Shard, since quota.Month, through quota.EventNumber, visit func(*events.Message) error) ([]quota.Loss, error) {
 	if err := s.Await(ctx, through); err != nil {
-		return err
+		return nil, err
 	}
-	start, err := events.Seek(ctx, s.Stream, since.Start().Add(-events.ClockSlack))
-	if err != nil {
-		return err
-	}
-	_, end, err := s.Stream.Bounds(ctx)
-	if err != nil {
-		return err
-	}
-	// Starting one message early shows whether the stream reaches back far enough.
-	return events.Walk(ctx, s.Stream, shard, start-1, func(m *events.Message) (bool, error) {
-		if m.Seq > end {
-			return false, nil
+	if through > 0 {
+		if err := s.History.Begin(ctx); err != nil {
+			return nil, err
 		}
-		s.Progress(int(m.Seq+1-start), int(end+1-start))
-		return true, visit(m)
+	}
+	var first quota.EventNumber
+	return s.History.Read(ctx, shard, since.Start().Add(-events.ClockSlack), func(m *events.Message) error {
+		reached := min(slices.Max(m.Mark.Through[:]), through)
+		first = min(cmp.Or(first, reached), reached)
+		s.Progress(int(reached+1-first), int(through+1-first))
+		return visit(m)
 	})
+}
+
+// expired returns the time up to which events may have been dropped for their age, or 0 if they never are.
+func (s *Source) expired(ctx context.Context, now quota.Instant) (quota.Instant, error) {
+	state, err := s.History.Stream.State(ctx)
+	if state.Retention == 0 {
+		return 0, err
+	}
+	return now.Add(-state.Retention), err
 }
 
 // bookName identifies a book.

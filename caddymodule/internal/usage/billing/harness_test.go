@@ -27,11 +27,12 @@ type history struct {
 	lastSeq   uint64
 	retention time.Duration
 	full      bool
+	kept      quota.Kept
 	onRead    func(seq uint64)
 }
 
 func newHistory(t *testing.T, date string) *history {
-	h := &history{t: t, state: quota.New(), retention: 400 * day}
+	h := &history{t: t, state: quota.New(), retention: 400 * day, kept: quota.Kept{Begun: true}}
 	h.goTo(date)
 	return h
 }
@@ -101,6 +102,11 @@ func (h *history) Bounds(context.Context) (first, last uint64, err error) {
 	return h.messages[0].Seq, h.lastSeq, nil
 }
 
+func (h *history) State(ctx context.Context) (events.State, error) {
+	first, last, err := h.Bounds(ctx)
+	return events.State{First: first, Last: last, Messages: uint64(len(h.messages)), Retention: h.retention}, err
+}
+
 func (h *history) Next(_ context.Context, shard events.Shard, from uint64) (events.Message, error) {
 	for _, m := range h.messages {
 		if m.Seq >= from && (shard == events.AnyShard || shard == m.Shard) {
@@ -112,9 +118,8 @@ func (h *history) Next(_ context.Context, shard events.Shard, from uint64) (even
 
 func (h *history) source() *Source {
 	return &Source{
-		Stream: h, Retention: h.retention,
-		Await: func(context.Context, quota.EventNumber) error { return nil },
-		Full:  func(context.Context) (bool, error) { return h.full, nil },
+		History: events.History{Ledger: h, Stream: h},
+		Await:   func(context.Context, quota.EventNumber) error { return nil },
 		Progress: func(done, _ int) {
 			if h.onRead != nil {
 				h.onRead(uint64(done))
@@ -160,4 +165,22 @@ func (h *history) Accounts() (ids []quota.AccountID) {
 
 func (h *history) Books(id quota.AccountID) ([]quota.Book, quota.EventNumber) {
 	return h.state.Books(id), h.state.LastEvent()
+}
+
+// And it is the [events.Ledger] that says what should be on the stream.
+
+func (h *history) PublishedThrough() quota.EventNumber { return h.state.LastEvent() }
+func (h *history) Barrier() error                      { return nil }
+
+func (h *history) Kept() quota.Kept {
+	kept := h.kept
+	if h.full {
+		kept.Dropped.Until = h.Now()
+	}
+	return kept
+}
+
+func (h *history) Do(command quota.Command, _ time.Duration) (quota.Result, error) {
+	h.kept = command.(*quota.SetKept).Kept
+	return quota.Result{Outcome: quota.Done}, nil
 }

@@ -59,6 +59,10 @@ type recount struct {
 	repeats tally // events that were read more than once
 	gaps    tally // missing from the events that follow the stream's first message
 
+	lost []quota.Loss
+	// excused is the number up to which events are known to be missing: free requests that were dropped, or lost ones.
+	excused quota.EventNumber
+
 	// oldest is the events that are missing from the start of the stream. None is newer than oldestUntil.
 	oldest      tally
 	oldestUntil time.Time
@@ -72,7 +76,12 @@ type recount struct {
 
 // whole reports whether every event of a month was read.
 func (r *recount) whole(month quota.Month) bool {
-	return r.gaps.count == 0 && (r.oldest.count == 0 || r.oldestUntil.Before(month.Start()))
+	return r.gaps.count == 0 && len(lostIn(r.lost, month)) == 0 && (r.oldest.count == 0 || r.oldestUntil.Before(month.Start()))
+}
+
+// lostIn returns the losses that may have events of a month.
+func lostIn(losses []quota.Loss, month quota.Month) []quota.Loss {
+	return slices.DeleteFunc(slices.Clone(losses), func(l quota.Loss) bool { return l.Until.Month() < month || l.Since.Month() > month })
 }
 
 // expiredIn reports whether retention may have dropped events of a month.
@@ -82,40 +91,26 @@ func (r *recount) expiredIn(month quota.Month) bool {
 
 // recount reads the events from the month since up to the last one of books, and adds them up.
 func (s *Source) recount(ctx context.Context, books Books, since quota.Month) (*recount, error) {
-	// Wait before asking whether the stream is full, since these events may be what fills it.
-	if err := s.Await(ctx, books.LastEvent); err != nil {
-		return nil, err
-	}
-	full, err := s.Full(ctx)
+	aged, err := s.expired(ctx, books.Now)
 	if err != nil {
 		return nil, err
 	}
 	r := &recount{books: map[bookName]*quota.Book{}, days: map[dayName]quota.Scans{}}
-	// The stream must have every event after floor. Earlier ones may have been dropped from its start.
+	// Every event after floor must be there. Earlier ones may have been dropped from the start.
 	var floor quota.EventNumber
 	beginAt := func(number quota.EventNumber, at quota.Instant) {
-		floor, r.oldestUntil, r.expired = min(number, books.LastEvent), at.Time(), at.Time()
-		if cutoff := books.Now.Time().Add(-s.Retention); !full && cutoff.Before(r.expired) {
-			r.expired = cutoff
-		}
+		floor, r.oldestUntil = min(number, books.LastEvent), at.Time()
+		r.expired = min(at, max(aged, s.History.Ledger.Kept().Dropped.Until)).Time()
 	}
-	beginAt(books.LastEvent, books.Now)
 
-	seen := numbers{}
-	var previous uint64
-	err = s.walk(ctx, events.AnyShard, since, books.LastEvent, func(m *events.Message) error {
-		if previous == 0 {
+	seen, begun := numbers{}, false
+	r.lost, err = s.walk(ctx, events.AnyShard, since, books.LastEvent, func(m *events.Message) error {
+		if !begun || m.AfterDrop {
 			beginAt(slices.Max(m.Mark.Through[:]), m.Mark.Time)
-			r.daysFor = quota.At(r.expired).Month()
-		} else if m.Seq != previous+1 {
-			// Messages are missing. If retention dropped them while we read, the stream now begins here.
-			if first, _, err := s.Stream.Bounds(ctx); err != nil {
-				return err
-			} else if first >= m.Seq {
-				beginAt(slices.Max(m.Mark.Through[:]), m.Mark.Time)
-			}
 		}
-		previous = m.Seq
+		if !begun {
+			r.daysFor, begun = quota.At(r.expired).Month(), true
+		}
 		batch, err := m.Events()
 		for i := range batch {
 			number := batch[i].Number()
@@ -132,7 +127,18 @@ func (s *Source) recount(ctx context.Context, books Books, since quota.Month) (*
 		}
 		return err
 	})
-	r.oldest, r.gaps = seen.absent(1, floor), seen.absent(floor+1, books.LastEvent)
+	if !begun {
+		beginAt(books.LastEvent, books.Now)
+	}
+	// Where free requests were dropped, or a loss is known, the numbers cannot tell what else is missing. The sums can.
+	r.excused = s.History.Ledger.Kept().Dropped.FreeThrough
+	for _, loss := range r.lost {
+		r.excused = max(r.excused, loss.Through)
+	}
+	r.oldest, r.gaps = seen.absent(1, floor), seen.absent(min(max(floor, r.excused), books.LastEvent)+1, books.LastEvent)
+	if r.excused >= floor {
+		r.oldestUntil = r.expired
+	}
 	return r, err
 }
 

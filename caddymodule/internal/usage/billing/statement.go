@@ -125,7 +125,7 @@ func Entries(ctx context.Context, books Books, source *Source, q Query, emit fun
 	if q.Account != "" {
 		shard = events.ShardOf(q.Account)
 	}
-	err = source.walk(ctx, shard, q.Month, books.LastEvent, func(m *events.Message) error {
+	lost, err := source.walk(ctx, shard, q.Month, books.LastEvent, func(m *events.Message) error {
 		if !bytes.Contains(m.Data, period) {
 			return nil
 		}
@@ -142,23 +142,30 @@ func Entries(ctx context.Context, books Books, source *Source, q Query, emit fun
 	if err != nil {
 		return err
 	}
+	lost = lostIn(lost, q.Month)
+	// The sums do not show the loss of a charge together with its refund.
+	if i := slices.IndexFunc(lost, func(l quota.Loss) bool { return !l.Accepted }); i >= 0 {
+		return fmt.Errorf("%w: %s. The statement per account is still exact", ErrIncomplete, lost[i])
+	}
 	for _, name := range slices.SortedFunc(maps.Keys(found), bookName.compare) {
 		if inLedger, inEvents := sumsOf(found[name]), sumsOf(running[name]); inLedger != inEvents {
 			return fmt.Errorf("%w: for account %q the ledger has %v and the usage events %v; %s. The statement per account is still exact",
-				ErrIncomplete, name.account, inLedger, inEvents, source.whyShort(ctx, books.Now, q.Month))
+				ErrIncomplete, name.account, inLedger, inEvents, source.whyShort(ctx, books.Now, q.Month, lost))
 		}
 	}
 	return nil
 }
 
 // whyShort gives the likeliest reason why a month's events do not add up to its books.
-func (s *Source) whyShort(ctx context.Context, now quota.Instant, month quota.Month) string {
-	full, _ := s.Full(ctx)
-	switch {
-	case now.Time().Add(-s.Retention).After(month.Start()):
+func (s *Source) whyShort(ctx context.Context, now quota.Instant, month quota.Month, lost []quota.Loss) string {
+	aged, _ := s.expired(ctx, now)
+	switch start := quota.At(month.Start()); {
+	case len(lost) > 0:
+		return lost[0].String()
+	case aged > start:
 		return "retention has dropped events of that month by age"
-	case full:
-		return "the usage stream is at the size that retention allows, and has dropped its oldest events"
+	case s.History.Ledger.Kept().Dropped.Until >= start:
+		return "the usage events have been at the size that retention allows, or it was shorter, and the oldest were dropped"
 	}
 	return `events within the retention are lost or repeated, as "audit" shows`
 }

@@ -123,6 +123,8 @@ func newPublisher(l *ledger.Ledger, stream events.Stream) *events.Publisher {
 	return &events.Publisher{Ledger: l, Stream: stream, Logger: zap.NewNop()}
 }
 
+func (s *site) history() events.History { return events.History{Ledger: s.ledger, Stream: s.stream} }
+
 func (s *site) do(want quota.Outcome, commands ...quota.Command) {
 	s.t.Helper()
 	var calls []*ledger.Call

@@ -1,10 +1,12 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +27,8 @@ const (
 	maxRound = 50_000
 	// maxMessageBytes is the size from which a message takes no further event.
 	maxMessageBytes = 256 << 10
+	// passEndAfter is how long the end of the stream must have been unreadable before publishing goes on without it.
+	passEndAfter = 10 * time.Second
 )
 
 // Publisher moves events from the ledger to the stream. Every node runs one.
@@ -43,6 +47,9 @@ type Publisher struct {
 	known bool
 	seq   uint64
 	mark  Mark
+
+	// limit is the size cap, or 0. spare is how many bytes can be published before room must be made.
+	limit, spare int64
 
 	buf []byte // reused for each message
 }
@@ -112,6 +119,9 @@ func (p *Publisher) round(ctx context.Context) (more bool, err error) {
 	if len(round) == 0 {
 		return false, nil
 	}
+	if err := p.prepare(ctx, &round[0]); err != nil {
+		return false, err
+	}
 	var byShard [Shards][]*quota.Event
 	for i := range round {
 		e := &round[i]
@@ -124,9 +134,11 @@ func (p *Publisher) round(ctx context.Context) (more bool, err error) {
 	}
 	last := &round[min(len(round), maxRound)-1]
 	p.mark.Time, p.mark.Settled = last.At, settled
-	for shard, batch := range byShard {
-		for len(batch) > 0 {
-			batch, err = p.send(ctx, Shard(shard), batch)
+	// The shard of the last event goes last. A stream that has lost its end then lacks that event, which shows the loss.
+	for i := range Shard(Shards) {
+		shard := (ShardOf(last.Account) + 1 + i) % Shards
+		for batch := byShard[shard]; len(batch) > 0; {
+			batch, err = p.send(ctx, shard, batch)
 			if err != nil {
 				return false, err
 			}
@@ -136,33 +148,105 @@ func (p *Publisher) round(ctx context.Context) (more bool, err error) {
 	return len(round) > maxRound, err
 }
 
-// locate reads the stream's last message, and then has the ledger catch up, so that it
-// has every event that is on the stream.
+func (p *Publisher) history() History { return History{Ledger: p.Ledger, Stream: p.Stream} }
+
+// prepare learns the stream's limits, and has the ledger record that events from next on must be kept.
+func (p *Publisher) prepare(ctx context.Context, next *quota.Event) error {
+	ctx, cancel := context.WithTimeout(ctx, appendWithin)
+	defer cancel()
+	state, err := p.Stream.State(ctx)
+	if err != nil {
+		return err
+	}
+	p.limit, p.spare = state.MaxBytes, state.MaxBytes-state.Bytes-p.Ledger.Kept().Archive.Bytes
+	if state.Last != p.seq {
+		return ErrOvertaken
+	}
+	return p.history().addMilestone(ctx, state, next)
+}
+
+// takeRoom makes sure that a message fits under the size cap. NATS would otherwise drop the oldest, whatever they are.
+func (p *Publisher) takeRoom(ctx context.Context, size int64) (err error) {
+	if p.limit != 0 && p.spare < size {
+		p.spare, err = p.history().Fit(ctx, p.limit, size)
+	}
+	p.spare -= size
+	return err
+}
+
+// locate reads the stream's last message, and then has the ledger catch up, so that it has every event
+// that is on the stream. If the stream has lost its end, locate records that, and goes on from what is left.
 func (p *Publisher) locate(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, appendWithin)
 	defer cancel()
-	m, err := tail(ctx, p.Stream)
+	history := p.history()
+	if err := history.Begin(ctx); err != nil {
+		return err
+	}
+	end, err := history.end(ctx)
 	if err != nil {
 		return err
 	}
 	if err := p.Ledger.Barrier(); err != nil {
 		return err
 	}
-	if newest, have := m.Mark.newest(), p.Ledger.LastEvent(); newest > have {
+	if newest, have := end.last.Mark.newest(), p.Ledger.LastEvent(); newest > have {
 		return fmt.Errorf("the usage stream has event %d, but the ledger only %d: they are not of one history", newest, have)
 	}
-	p.known, p.seq, p.mark = true, m.Seq, m.Mark
+	// Without the last mark, events of an unfinished round could be repeated. So a read error is waited out.
+	if err := history.giveUp(ctx, end.lost, passEndAfter); err != nil {
+		return err
+	}
+	seq := max(end.state.Last, end.last.Seq)
+	if err := history.forgetBeyond(ctx, seq); err != nil {
+		return err
+	}
+	p.known, p.seq, p.mark = true, seq, end.last.Mark
 	return nil
+}
+
+// forgetBeyond corrects the ledger's record for a stream that was cut short or replaced, and
+// so will use the sequences after last again. It does nothing to the record of a sound stream.
+func (h History) forgetBeyond(ctx context.Context, last uint64) error {
+	beyond := func(k *quota.Kept) bool {
+		return k.Archive.Moved > last ||
+			slices.ContainsFunc(k.Milestones, func(m quota.Milestone) bool { return m.Seq > last+1 }) ||
+			slices.ContainsFunc(k.Losses, func(l quota.Loss) bool { return !l.Archived && l.To > last })
+	}
+	kept := h.Ledger.Kept()
+	if !beyond(&kept) {
+		return nil
+	}
+	// The record may only be newer than last is, so the stream is asked again.
+	_, now, err := h.Stream.Bounds(ctx)
+	if err != nil || now != last {
+		return cmp.Or(err, ErrOvertaken)
+	}
+	return h.Update(ctx, func(k *quota.Kept) bool {
+		k.Archive.Moved = min(k.Archive.Moved, last)
+		for i := range k.Milestones {
+			k.Milestones[i].Seq = min(k.Milestones[i].Seq, last+1)
+		}
+		for i := range k.Losses {
+			if loss := &k.Losses[i]; !loss.Archived && loss.To > last {
+				loss.From, loss.To = 0, 0
+			}
+		}
+		return true
+	})
 }
 
 // send appends one message from the start of batch, and returns the rest.
 func (p *Publisher) send(ctx context.Context, shard Shard, batch []*quota.Event) ([]*quota.Event, error) {
-	p.buf = p.buf[:0]
+	p.buf, p.mark.After = p.buf[:0], new(p.mark.Through[shard])
 	for separator := byte('['); len(batch) > 0 && len(p.buf) < maxMessageBytes; separator = ',' {
 		p.buf = appendEvent(append(p.buf, separator), batch[0])
 		p.mark.Through[shard], batch = batch[0].Number, batch[1:]
 	}
 	p.buf = append(p.buf, ']')
+	if err := p.takeRoom(ctx, int64(len(p.buf))+storedOverhead); err != nil {
+		return nil, err
+	}
 
 	ctx, cancel := context.WithTimeout(ctx, appendWithin)
 	defer cancel()

@@ -56,11 +56,13 @@ func (s *faultyStream) Append(ctx context.Context, m events.Message, after uint6
 	return s.Stream.Append(ctx, m, after)
 }
 
-func (s *faultyStream) Bounds(ctx context.Context) (first, last uint64, err error) {
-	if first, last, err = s.Stream.Bounds(ctx); last > 0 && s.strikes("stale bounds", 6) {
-		last--
+func (s *faultyStream) State(ctx context.Context) (events.State, error) {
+	state, err := s.Stream.State(ctx)
+	if state.Last > 0 && s.strikes("stale bounds", 6) {
+		state.Last--
+		state.Messages--
 	}
-	return first, last, err
+	return state, err
 }
 
 func (s *faultyStream) Next(ctx context.Context, shard events.Shard, from uint64) (events.Message, error) {
@@ -86,17 +88,19 @@ func (s *site) chargeMany(count, accounts int, clientID string) {
 func (s *site) wantEachOnce() (messages int) {
 	s.t.Helper()
 	seen, used := map[quota.EventNumber]bool{}, map[quota.AccountID]quota.Scans{}
-	must(s.t, events.Walk(s.t.Context(), s.stream, events.AnyShard, 1, func(m *events.Message) (bool, error) {
+	lost, err := s.history().Read(s.t.Context(), events.AnyShard, time.Time{}, func(m *events.Message) error {
 		messages++
 		batch, err := m.Events()
 		for _, e := range batch {
 			if used[e.Subject] += e.Data.Scans; seen[e.Number()] || used[e.Subject] != e.Data.Used || events.ShardOf(e.Subject) != m.Shard {
-				return false, fmt.Errorf("event %s in message %d is a repeat or out of place", e.ID, m.Seq)
+				return fmt.Errorf("event %s in message %d is a repeat or out of place", e.ID, m.Seq)
 			}
 			seen[e.Number()] = true
 		}
-		return true, err
-	}))
+		return err
+	})
+	must(s.t, err)
+	equal(s.t, "losses", len(lost), 0)
 	equal(s.t, "events", quota.EventNumber(len(seen)), s.ledger.LastEvent())
 	return messages
 }
@@ -124,6 +128,7 @@ func TestEachEventIsPublishedOnceByNodesThatRaceFailAndDie(t *testing.T) {
 			racing.Wait()
 		}
 		natstest.Eventually(t, func() error { return s.publisher.Publish(t.Context()) })
+		must(t, (&events.Watcher{History: s.history()}).Tend(t.Context())) // which finds that nothing was lost after all
 		s.wantEachOnce()
 		equal(t, fmt.Sprint("kinds of fault in ", streams[0].faults), len(streams[0].faults), 6)
 	})
@@ -188,6 +193,7 @@ func TestPublishingGoesOnAfterEveryEventHasExpired(t *testing.T) {
 			}
 			return nil
 		})
+		must(t, s.history().Expire(t.Context(), 100*time.Millisecond))
 		must(t, s.store.SetLimits(t.Context(), natsstore.Limits{Retention: time.Hour, EventBytes: 1 << 20}))
 		id := s.charge("acme", "new")
 		must(t, newPublisher(s.ledger, s.stream).Publish(t.Context()))

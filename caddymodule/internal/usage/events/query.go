@@ -26,6 +26,7 @@ type query struct {
 
 	mu    sync.Mutex
 	found []Receipt // the last admitted first
+	lost  []quota.Loss
 }
 
 // quoted returns text as a JSON string, as it stands in a message.
@@ -44,6 +45,14 @@ func (q *query) shard() Shard {
 func (q *query) covers(account quota.AccountID) bool { return q.account == "" || q.account == account }
 
 func (q *query) satisfied() bool { return len(q.found) >= q.keep }
+
+// newestOr returns when the newest match was admitted, or the given time if there is no match.
+func (q *query) newestOr(none time.Time) time.Time {
+	if len(q.found) == 0 {
+		return none
+	}
+	return q.found[0].Admitted
+}
 
 // never is the done function of a search that reads to its end.
 func never() bool { return false }
@@ -95,10 +104,24 @@ func (r *Receipts) between(ctx context.Context, from, to time.Time) (stretch, er
 	return stretch{low: low, high: end, end: end}, err
 }
 
+// walk visits the messages of the query's shard from one sequence to another, and notes what is lost among them.
+func (r *Receipts) walk(ctx context.Context, q *query, from, last uint64, visit func(*Message) (bool, error)) error {
+	w := walk{History: r.history(), shard: q.shard(), next: from, last: last, visit: visit}
+	err := w.all(ctx)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.lost = append(q.lost, w.lost...)
+	return err
+}
+
 // onwards searches forwards from a sequence. It stops when done says so, or once every hold
 // that was taken by the time admittedBy has ended.
 func (r *Receipts) onwards(ctx context.Context, q *query, from uint64, admittedBy time.Time, done func() bool) error {
-	return Walk(ctx, r.stream, q.shard(), from, func(m *Message) (more bool, err error) {
+	_, last, err := r.stream.Bounds(ctx)
+	if err != nil {
+		return err
+	}
+	return r.walk(ctx, q, from, last, func(m *Message) (more bool, err error) {
 		err = q.search(m)
 		return !done() && !m.Mark.Settled.Time().After(admittedBy), err
 	})
@@ -113,12 +136,7 @@ func (r *Receipts) backwards(ctx context.Context, q *query, s *stretch, done fun
 		for i := 0; i < parallelReads && s.high > s.low; i++ {
 			start, end := s.high-min(part, s.high-s.low), s.high
 			readers.Go(func() error {
-				return Walk(ctx, r.stream, q.shard(), start, func(m *Message) (bool, error) {
-					if m.Seq >= end {
-						return false, nil
-					}
-					return m.Seq+1 < end, q.search(m)
-				})
+				return r.walk(ctx, q, start, end-1, func(m *Message) (bool, error) { return true, q.search(m) })
 			})
 			s.high = start
 		}
@@ -127,4 +145,47 @@ func (r *Receipts) backwards(ctx context.Context, q *query, s *stretch, done fun
 		}
 	}
 	return nil
+}
+
+// searchBundle searches one bundle of the archive, and returns its mark if it could be read.
+func (r *Receipts) searchBundle(ctx context.Context, q *query, number uint64) (Mark, error) {
+	b, lost, err := r.history().readBundle(ctx, number)
+	q.lost = append(q.lost, lost...)
+	if err != nil || b == nil {
+		return Mark{}, err
+	}
+	m, err := b.unpack()
+	if err != nil {
+		return Mark{}, err
+	}
+	return m.Mark, q.search(&m)
+}
+
+// searchArchive searches the archive for the holds that were taken from one time to another, until done says so.
+// It comes after the search of the stream, since events move only from there to the archive.
+func (r *Receipts) searchArchive(ctx context.Context, q *query, from, to time.Time, done func() bool) error {
+	number, err := r.history().seekBundle(ctx, from)
+	for last := r.ledger.Kept().Archive.Last; err == nil && number <= last && !done(); number++ {
+		var mark Mark
+		mark, err = r.searchBundle(ctx, q, number)
+		if mark.Settled.Time().After(to) {
+			break
+		}
+	}
+	return err
+}
+
+// prove fails with a [LostError] if a lost event may be of a hold that was taken from one time to another.
+func (r *Receipts) prove(ctx context.Context, q *query, from, to time.Time) error {
+	_, lost, err := r.history().check(ctx)
+	if err != nil {
+		return err
+	}
+	losses, _ := r.history().record(ctx, append(lost, q.lost...)...)
+	for _, loss := range losses {
+		if !loss.Until.Time().Before(from) && !loss.Since.Time().After(to) {
+			return LostError{loss}
+		}
+	}
+	return ctx.Err()
 }

@@ -1,6 +1,7 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -27,7 +28,7 @@ const (
 var ErrNoReceipt = errors.New("no receipt")
 
 // Receipts finds receipts: among the open holds, then among the unpublished
-// events, then on the stream. An event moves only that way, so none is missed.
+// events, then on the stream, then in the archive. An event moves only that way, so none is missed.
 // The caller first brings the ledger up to date with a command of its own.
 type Receipts struct {
 	ledger *ledger.Ledger
@@ -40,9 +41,12 @@ func NewReceipts(l *ledger.Ledger, stream Stream) *Receipts {
 	return &Receipts{ledger: l, stream: stream, turns: newTurns()}
 }
 
+func (r *Receipts) history() History { return History{Ledger: r.ledger, Stream: r.stream} }
+
 // Find returns the receipt of a request. id is our id for it, or the client's own. A client
 // may reuse its ids, so of those Find takes the newest in the last hour, or in the hour around
 // at if that is not zero. If account is "", it looks at all accounts.
+// If the receipt may be among lost events, the error is a [LostError] and not ErrNoReceipt.
 func (r *Receipts) Find(ctx context.Context, account quota.AccountID, id string, at time.Time) (Receipt, error) {
 	ctx, cancel := context.WithTimeout(ctx, searchWithin)
 	defer cancel()
@@ -50,22 +54,28 @@ func (r *Receipts) Find(ctx context.Context, account quota.AccountID, id string,
 	likeOurs := parseErr == nil && request.Version() == 7
 
 	var found []Receipt
-	var err error
+	var err, doubt error
+	search := func(receipts []Receipt, failure error) {
+		found, err = receipts, failure
+		if errors.As(failure, new(LostError)) { // another way of searching may still find it
+			found, err, doubt = nil, nil, failure
+		}
+	}
 	if likeOurs {
-		found, err = r.byRequest(ctx, account, request, usualSlack)
+		search(r.byRequest(ctx, account, request, usualSlack))
 	}
 	// A client's own id may be a UUIDv7 too, so it is tried before the wide, slow search for ours.
 	if err == nil && len(found) == 0 && id != "" {
-		found, err = r.byClientID(ctx, account, ClientID(id), at)
+		search(r.byClientID(ctx, account, ClientID(id), at))
 	}
 	if err == nil && len(found) == 0 && likeOurs {
-		found, err = r.byRequest(ctx, account, request, ClockSlack)
+		search(r.byRequest(ctx, account, request, ClockSlack))
 	}
 	switch {
 	case err != nil:
 		return Receipt{}, err
 	case len(found) == 0:
-		return Receipt{}, ErrNoReceipt
+		return Receipt{}, cmp.Or(doubt, ErrNoReceipt)
 	}
 	return r.noteRefunds(found)[0], nil
 }
@@ -85,12 +95,36 @@ func (r *Receipts) Recent(ctx context.Context, account quota.AccountID, limit in
 		if err != nil {
 			return err
 		}
-		return r.backwards(short, &q, &all, q.satisfied)
+		err = r.backwards(short, &q, &all, q.satisfied)
+		archive := r.ledger.Kept().Archive
+		for number := archive.Last; err == nil && number > archive.Dropped && !q.satisfied(); number-- {
+			var mark Mark
+			mark, err = r.searchBundle(short, &q, number)
+			if mark.Time != 0 && mark.Time.Month() < books[0].Month {
+				break
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return r.proveRecent(short, &q, books[0].Month.Start())
 	})
 	if err != nil && (short.Err() == nil || ctx.Err() != nil) {
 		return nil, err
 	}
 	return r.noteRefunds(q.found), nil
+}
+
+// proveRecent fails if a list of the latest receipts may lack one, unless the operator has accepted that loss.
+func (r *Receipts) proveRecent(ctx context.Context, q *query, from time.Time) error {
+	if q.satisfied() {
+		from = q.found[len(q.found)-1].Admitted
+	}
+	err := r.prove(ctx, q, from, r.ledger.Now().Time())
+	if lost, ok := errors.AsType[LostError](err); ok && lost.Loss.Accepted {
+		return nil
+	}
+	return err
 }
 
 // lastActiveDay returns a day after which the account has had no request, as far as its books
@@ -133,10 +167,16 @@ func (r *Receipts) byRequest(ctx context.Context, account quota.AccountID, reque
 		if err == nil {
 			err = r.backwards(ctx, &q, &around, q.satisfied)
 		}
+		if err == nil && !q.satisfied() {
+			err = r.onwards(ctx, &q, around.end, made.Add(slack), q.satisfied)
+		}
+		if err == nil && !q.satisfied() {
+			err = r.searchArchive(ctx, &q, made.Add(-slack), made.Add(slack), q.satisfied)
+		}
 		if err != nil || q.satisfied() {
 			return err
 		}
-		return r.onwards(ctx, &q, around.end, made.Add(slack), q.satisfied)
+		return r.prove(ctx, &q, made.Add(-slack), made.Add(slack))
 	})
 	return q.found, err
 }
@@ -161,16 +201,22 @@ func (r *Receipts) byClientID(ctx context.Context, account quota.AccountID, clie
 		if err == nil {
 			err = r.backwards(ctx, &q, &hour, q.satisfied)
 		}
-		if err != nil || !q.satisfied() {
-			return err
+		if err == nil && q.satisfied() {
+			// A request that was admitted later has also ended later than that.
+			var since uint64
+			since, err = Seek(ctx, r.stream, q.found[0].Admitted)
+			hour.low = max(hour.low, since)
 		}
-		// A request that was admitted later has also ended later than that.
-		since, err := Seek(ctx, r.stream, q.found[0].Admitted)
+		if err == nil {
+			err = r.backwards(ctx, &q, &hour, never)
+		}
+		if err == nil {
+			err = r.searchArchive(ctx, &q, q.newestOr(from), to, never)
+		}
 		if err != nil {
 			return err
 		}
-		hour.low = max(hour.low, since)
-		return r.backwards(ctx, &q, &hour, never)
+		return r.prove(ctx, &q, q.newestOr(from), to)
 	})
 	return q.found, err
 }

@@ -3,7 +3,6 @@ package events
 import (
 	"context"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"slices"
 	"time"
@@ -38,6 +37,9 @@ type Message struct {
 	Shard Shard
 	Mark  Mark
 	Data  []byte // a JSON array of Event
+
+	// AfterDrop is set by [History.Read] if retention has overtaken the reading just before this message.
+	AfterDrop bool
 }
 
 // Mark is a header of each message. It says how far publishing had come once that message was
@@ -51,6 +53,10 @@ type Mark struct {
 	// Settled tells a search where to stop: every hold that was taken before this time has
 	// ended, and its event is in an earlier message.
 	Settled quota.Instant `json:"settled"`
+	// After is the last event of the shard's message before this one, if the writer has said.
+	After *quota.EventNumber `json:"after,omitzero"`
+	// Dropped is set in a backup, whose ledger is older than its events, and so may not know all that was dropped.
+	Dropped quota.Dropped `json:"dropped,omitzero"`
 }
 
 func (m *Mark) newest() quota.EventNumber { return slices.Max(m.Through[:]) }
@@ -63,53 +69,51 @@ type Stream interface {
 	Bounds(ctx context.Context) (first, last uint64, err error)
 	// Next returns the shard's first message at or after from, or ErrEnd.
 	Next(ctx context.Context, shard Shard, from uint64) (Message, error)
-	// Clear removes all messages.
+	// State describes the stream and its limits.
+	State(ctx context.Context) (State, error)
+	// DropBefore removes the messages below a sequence.
+	DropBefore(ctx context.Context, seq uint64) error
+	// Clear removes all messages, and the archive.
 	Clear(ctx context.Context) error
+
+	// AddBundle stores a bundle of the archive, unless there is one of that number. It returns the one that is stored.
+	AddBundle(ctx context.Context, number uint64, b Bundle) (Bundle, error)
+	// Bundle returns a bundle, or ErrEnd.
+	Bundle(ctx context.Context, number uint64) (Bundle, error)
+	// DropBundles removes the bundles up to a number.
+	DropBundles(ctx context.Context, through uint64) error
 }
 
-// tail returns the last message. For an empty stream, only its Seq is set.
-func tail(ctx context.Context, stream Stream) (Message, error) {
-	first, last, err := stream.Bounds(ctx)
-	if err != nil {
-		return Message{}, err
-	}
-	// "No message" is believed only of an empty stream. Publishing without the last mark would repeat events.
-	m, err := stream.Next(ctx, AnyShard, max(1, last))
-	switch {
-	case err == nil:
-		return m, nil
-	case errors.Is(err, ErrEnd) && (first == 0 || first > last):
-		return Message{Seq: last}, nil
-	default:
-		return Message{}, fmt.Errorf("reading the last message of the usage stream: %w", err)
-	}
+// State is the stream as NATS describes it.
+type State struct {
+	// First and Last are as [Stream.Bounds] returns them.
+	First, Last uint64
+	Messages    uint64
+	Bytes       int64
+	// Oldest is when the first message was stored.
+	Oldest time.Time
+	// Retention and MaxBytes are the limits in force, or 0 where there is none.
+	Retention time.Duration
+	MaxBytes  int64
 }
 
-// Newest returns the highest number of an event on the stream, or 0.
-func Newest(ctx context.Context, stream Stream) (quota.EventNumber, error) {
-	m, err := tail(ctx, stream)
-	return m.Mark.newest(), err
+func (s State) empty() bool { return s.First == 0 || s.First > s.Last }
+
+// full reports whether NATS itself has dropped messages at the size cap. Having done so, it is a little below.
+func (s State) full() bool {
+	return s.First > 1 && s.MaxBytes > 0 && s.Bytes+2*maxMessageBytes >= s.MaxBytes
+}
+
+// holes counts the messages that NATS lacks between the first and the last.
+func (s State) holes() uint64 {
+	if s.empty() {
+		return 0
+	}
+	return s.Last + 1 - s.First - s.Messages
 }
 
 // ClockSlack is how far a node's clock, or a step of the log's, may mislead a search by time.
 const ClockSlack = 65 * time.Minute
-
-// Walk calls visit with the shard's messages from a sequence on, until it returns false.
-func Walk(ctx context.Context, stream Stream, shard Shard, from uint64, visit func(*Message) (bool, error)) error {
-	for {
-		m, err := stream.Next(ctx, shard, max(1, from))
-		if errors.Is(err, ErrEnd) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		more, err := visit(&m)
-		if err != nil || !more {
-			return err
-		}
-		from = m.Seq + 1
-	}
-}
 
 // Seek returns a sequence before which every event is older than at. Most searches are for
 // recent events, so it steps back from the end in growing steps before it halves.
