@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -48,7 +49,7 @@ type outcome string
 
 const (
 	exact         outcome = "exact"
-	exactReported outcome = "exact, and damage reported"
+	exactReported outcome = "exact, with a warning"
 	partRefused   outcome = "part refused loudly"
 	allRefused    outcome = "all refused loudly"
 	failed        outcome = "FAILED"
@@ -179,6 +180,11 @@ func (tr *trial) loseFolderWhileRunning() {
 	if tr.nats == nil && (tr.stream != rig.SnapshotsStream || tr.hasSnapshot || lost == tr.store) {
 		// Open files can still be read and written, so no answer would show the loss.
 		rig.Eventually(tr.t, resumeWithin, "the node reports the loss", func() bool { return !tr.node.Alive() || !statusOf(tr.node).sound() })
+	}
+	if tr.nats == nil && (tr.stream == rig.LogStream || !strings.Contains(lost, string(tr.stream))) {
+		rig.Eventually(tr.t, resumeWithin, "the node delivers no success, since it cannot keep the charge", func() bool {
+			return tr.extract(tr.accounts[0]).Status != http.StatusOK
+		})
 	}
 	tr.giveKeeperTheLead()
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -100,27 +101,48 @@ func manifestCaddyfile(t *testing.T) string {
 	}
 }
 
+// extractorProbe returns the path and port of the readiness probe of the manifest's extractor.
+func extractorProbe(t *testing.T) (path, port string) {
+	t.Helper()
+	probe := regexp.MustCompile(`(?s)initContainers:.*readinessProbe:\s+httpGet: \{path: (\S+), port: (\d+)\}.*\n +containers:`).FindStringSubmatch(read(t, "docs/deploy/kubernetes.yaml"))
+	if probe == nil {
+		t.Fatal("the extractor has no readiness probe")
+	}
+	return probe[1], probe[2]
+}
+
 func TestTheKubernetesCaddyfileServesAndDrains(t *testing.T) {
 	t.Parallel()
 	backend, metrics := rig.NewBackend(t), rig.Address(t)
+	probePath, probePort := extractorProbe(t)
+	var extractorIsUp atomic.Bool
+	backend.HandleFunc(probePath, func(http.ResponseWriter, *http.Request) {
+		if !extractorIsUp.Load() {
+			panic(http.ErrAbortHandler)
+		}
+	})
 	nats := rig.NewNATS(t, 1, "authorization { user: scanmeter, password: sesame }")
 	nats.Start()
 	node := rig.NewNode(t, rig.Config{Env: []string{"KUBERNETES_SERVICE_HOST=kubernetes"}})
 	rig.Must(t, os.WriteFile(filepath.Join(node.Dir, "nats-password"), []byte("sesame"), 0o600))
 	rig.Must(t, os.WriteFile(node.Caddyfile(), []byte(strings.NewReplacer(
 		"/run/scanmeter", node.Dir, "/etc/scanmeter-secret", node.Dir, "nats://nats:4222", nats.URLs()[0], "127.0.0.1:9000", backend.Address,
-		":8080 {", node.URL+" {\nbind 127.0.0.1", ":9180 {", "http://"+metrics+" {\nbind 127.0.0.1", "shutdown_delay 5s", "shutdown_delay 50ms",
+		":"+probePort+" {", node.URL+" {\nbind 127.0.0.1", ":9180 {", "http://"+metrics+" {\nbind 127.0.0.1", "shutdown_delay 5s", "shutdown_delay 50ms",
 	).Replace(manifestCaddyfile(t))), 0o600))
 	node.Start()
 	key := node.Account("acme", "starter")
 	rig.Equal(t, "the probe", node.Get("", "/readyz").Status, http.StatusOK)
+	rig.Equal(t, "the extractor's probe before it is up", node.Get("", probePath).Status, http.StatusBadGateway)
+	extractorIsUp.Store(true)
+	rig.Equal(t, "the extractor's probe", node.Get("", probePath).Status, http.StatusOK)
+	probes := backend.Calls()
 	scraped, err := rig.Send(rig.NewClient(t), "http://"+metrics, rig.Request{Method: http.MethodGet, Path: "/metrics"})
 	rig.Must(t, err)
 	rig.Contains(t, "the metrics port", string(scraped.Body), "scanmeter_ready 1")
 
 	answered := make(chan *rig.Response)
 	go func() { answered <- node.Post(key, "/extract?sleep=500ms") }()
-	rig.Eventually(t, time.Minute, "the request is at the backend", func() bool { return backend.Calls() == 1 })
+	rig.Eventually(t, time.Minute, "the request is at the backend", func() bool { return backend.Calls() == probes+1 })
 	rig.Equal(t, "exit code", node.Stop(), 0)
 	rig.Equal(t, "scans used by the request that was running", (<-answered).Header.Get("X-IDParse-Scans-Used"), "1")
 }

@@ -94,9 +94,16 @@ func (r *request) admit() {
 	n := r.node
 	n.clients++
 	r.began = n.w.now
-	call := n.submit(r.Admit, ledger.AdmitWithin)
+	call := n.submit(r.Admit, pick(n.w, ledger.OutageWait, 1+n.w.upTo(ledger.OutageWait))) // or what is left of an outage's wait
 	if resolved(call) && call.Result().Outcome == quota.RateLimited {
 		n.w.auditor.refusedWithoutWriting(r)
+	}
+	if n.w.chance(0.1) { // the client leaves, before the result or just as it comes
+		n.after(n.w.upTo(pick(n.w, 50*time.Millisecond, 3*time.Second)), func() {
+			n.replica.TakeBack(call, n.clock())
+			r.answer(unavailable)
+		})
+		return
 	}
 	n.await(call, func(result quota.Result) { r.follow(call, result) })
 }
