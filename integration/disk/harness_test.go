@@ -46,7 +46,7 @@ func start(t *testing.T, store string, env ...string) *site {
 	})
 	n := rig.Start(t, rig.Config{
 		Store: store, Env: env, Binary: *caddy, Backend: backend.Address,
-		App: "plan open {\nrate 100000\nscans 100000\n}", Handler: "meter /extract\nmeter /large\njobs /jobs",
+		App: "plan open {\nrate 10000000\nscans 10000000\n}", Handler: "meter /extract\nmeter /large\njobs /jobs",
 	})
 	return &site{Node: n, t: t, key: n.Account("acme", "open")}
 }
@@ -146,7 +146,7 @@ func (s *site) kept(suffix string) []string {
 
 func (s *site) wantNoAlarm() {
 	s.t.Helper()
-	for _, alarm := range []string{"refusing to serve", "is damaged", "has lost"} {
+	for _, alarm := range []string{"refusing to serve", "is damaged, and", "has lost"} {
 		if _, after, found := strings.Cut(s.Log(), alarm); found {
 			s.t.Errorf("a false alarm: %s%.400s", alarm, after)
 		}

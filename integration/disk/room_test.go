@@ -37,8 +37,13 @@ func TestANodeServesAgainOnceItsFullDiskIsFreed(t *testing.T) {
 	s.awaitWell()
 	<-ended
 	s.wantExact()
+
+	// A node also starts on a full disk.
 	s.Kill()
-	s.Start()
+	disk.Fill()
+	s.relaunch()
+	s.awaitComplaint("100% full")
+	disk.Free()
 	s.wantExact()
 	s.wantNoAlarm()
 }

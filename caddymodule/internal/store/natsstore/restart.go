@@ -20,8 +20,8 @@ const (
 	spareBytes       = 512 << 10
 )
 
-// recover starts the server again if it has failed, and keeps the operator told.
-func (e *embedded) recover() {
+// restartIfFailed starts the server again if it has failed, and keeps the operator told.
+func (e *embedded) restartIfFailed() {
 	if running := e.server.Load(); running != nil && !running.JetStreamEnabled() {
 		e.fail(errors.New("NATS has switched JetStream off"))
 	}
@@ -32,7 +32,7 @@ func (e *embedded) recover() {
 	if cause == nil {
 		return
 	}
-	if !missing(string(e.streams[roleLog])) {
+	if !missing(string(e.streams[roleLog])) { // else restart has the better words
 		e.report(cause)
 	}
 	if err := e.restart(); err != nil {

@@ -40,7 +40,7 @@ func (s *Store) watch(ctx context.Context) {
 			w.lookAtAll(ctx)
 		}
 		if s.embedded != nil {
-			s.embedded.recover()
+			s.embedded.restartIfFailed()
 			s.embedded.reportNotes()
 		}
 	}
@@ -130,7 +130,10 @@ func (w *watcher) checkFiles(ctx context.Context, r role, info *jetstream.Stream
 	}
 	// Files also go when messages are removed. It is a loss only if none was removed meanwhile.
 	after, err := w.describe(ctx, r)
-	if err == nil && removed(after) == removed(info) {
+	if err != nil || removed(after) != removed(info) {
+		return
+	}
+	if stillLacks, _ := e.lacksFiles(r, after); stillLacks { // a purge moves even an empty stream's files for a moment
 		e.owed[r] = owed
 		e.fail(fmt.Errorf("a file of stream %s has been deleted or cut", info.Config.Name))
 	}
