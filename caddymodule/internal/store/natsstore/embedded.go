@@ -215,7 +215,7 @@ func (e *embedded) run(found [roles]inspection) error {
 	e.logMu.Lock()
 	defer e.logMu.Unlock()
 	for r, dir := range e.streams {
-		indexes, _, _ := dir.blocks() // without them, the first look finds out
+		indexes, _ := dir.blocks() // without them, the first look finds out
 		e.newestBlocks[r] = slices.Max(append(indexes, 0))
 	}
 	e.logBlock = e.newestBlocks[roleLog]
@@ -255,7 +255,7 @@ func (e *embedded) checkLogBlock() error {
 	if !missing(dir.block(e.logBlock)) && missing(dir.block(e.logBlock+1)) {
 		return nil
 	}
-	indexes, _, err := dir.blocks()
+	indexes, err := dir.blocks()
 	switch {
 	case err != nil: // being out of descriptors is no loss
 		return nil

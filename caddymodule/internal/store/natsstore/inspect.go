@@ -27,7 +27,7 @@ const (
 // inspection is what a stream's files hold before the server starts on them.
 type inspection struct {
 	highest      uint64 // the highest sequence in them
-	size         int64  // of the blocks
+	size         int64  // of the blocks' records
 	newestBlock  int
 	unsound      int  // blocks that NATS may cut
 	endIsDamaged bool // the newest block is damaged, and has a note
@@ -39,17 +39,17 @@ type inspection struct {
 // So unless thorough is set, they are read only to find the stream's end.
 func (e *embedded) inspect(r role, thorough bool) (found inspection, err error) {
 	dir := e.streams[r]
-	indexes, size, err := dir.blocks()
+	indexes, err := dir.blocks()
 	if err != nil {
 		return found, err
 	}
-	found.size = size
 	for _, index := range indexes {
 		found.newestBlock = max(found.newestBlock, index)
-		compressed, err := dir.isCompressed(index)
+		size, compressed, err := dir.describe(index)
 		if err != nil {
 			return found, err
 		}
+		found.size += size
 		if compressed && !thorough && found.highest > 0 && found.highest >= e.witness.reached(r) {
 			continue
 		}

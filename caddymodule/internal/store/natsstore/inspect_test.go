@@ -2,6 +2,7 @@ package natsstore
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore/natstest"
 )
@@ -36,6 +38,16 @@ func addUsage(t *testing.T, s *Store, count, size int) {
 		must(t, err)
 		must(t, s.embedded.witness.advance(roleUsage, ack.Sequence))
 	}
+}
+
+func awaitCompressed(t *testing.T, stream streamDir) {
+	t.Helper()
+	natstest.Eventually(t, func() error {
+		if _, compressed, err := stream.describe(1); !compressed {
+			return errors.Join(errors.New("the first block is not compressed"), err)
+		}
+		return nil
+	})
 }
 
 func TestEveryFlippedBitAndEveryCutOfABlockIsFound(t *testing.T) {
@@ -102,12 +114,7 @@ func TestADamagedCompressedBlockIsSetAsideAndTheRestOpens(t *testing.T) {
 	stream := newStreamDir(dir, "scanmeter_usage")
 	withStore(t, dir, func(s *Store) {
 		addUsage(t, s, 12, 900<<10)
-		natstest.Eventually(t, func() error {
-			if compressed, err := stream.isCompressed(1); !compressed {
-				return fmt.Errorf("the first block is not compressed: %w", err)
-			}
-			return nil
-		})
+		awaitCompressed(t, stream)
 	})
 	block, err := os.ReadFile(stream.block(1))
 	must(t, err)
@@ -119,6 +126,43 @@ func TestADamagedCompressedBlockIsSetAsideAndTheRestOpens(t *testing.T) {
 	if len(found) != 1 || !strings.Contains(found[0].What, "a file of stream scanmeter_usage is damaged") {
 		t.Errorf("problems: %v", found)
 	}
+}
+
+func TestAnOldBlockThatIsDeletedUnderTheServerIsReported(t *testing.T) {
+	t.Parallel()
+	withStore(t, t.TempDir(), func(s *Store) {
+		stream := s.embedded.streams[roleUsage]
+		addUsage(t, s, 12, 900<<10)
+		awaitCompressed(t, stream)
+		_, size, err := stream.measure()
+		must(t, err)
+		equal(t, "the size of the records", uint64(size), infoOf(t, s, roleUsage).State.Bytes)
+		must(t, os.Remove(stream.block(1)))
+		natstest.Eventually(t, func() error {
+			return says(fmt.Errorf("%v", s.config.Problems.Open()), "stream scanmeter_usage has lost messages")
+		})
+	})
+}
+
+func TestTheLogMovesOnToNewFilesAndIsLostWithItsNewest(t *testing.T) {
+	t.Parallel()
+	withStore(t, t.TempDir(), func(s *Store) {
+		log := s.Log()
+		for seq := range uint64(25) {
+			must(t, log.Append(t.Context(), make([]byte, 900<<10)))
+			if seq%12 == 11 {
+				must(t, log.Trim(t.Context(), seq))
+			}
+			_, err := log.Last(t.Context())
+			must(t, err)
+		}
+		stream := s.embedded.streams[roleLog]
+		newest, _, err := stream.measure()
+		must(t, err)
+		equal(t, "the first file is trimmed away", newest > 1 && missing(stream.block(1)), true)
+		must(t, os.Remove(stream.block(newest)))
+		wantError(t, "an entry", s.embedded.confirm(26), ledger.ErrLost)
+	})
 }
 
 func TestAStreamThatLostItsEndIsReportedUntilItsNoteIsDeleted(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -71,14 +70,13 @@ func (e *embedded) restart() error {
 // checkLogFiles fails if the log's files have lost something since the server started.
 func (e *embedded) checkLogFiles() error {
 	dir := e.streams[roleLog]
-	indexes, size, err := dir.blocks()
+	newest, size, err := dir.measure()
 	if err != nil {
 		return err
 	}
 	e.logMu.Lock()
 	defer e.logMu.Unlock()
-	newestIsGone := e.logBlock > 0 && (len(indexes) == 0 || indexes[0] < e.logBlock)
-	if newestIsGone || size < e.owed[roleLog] {
+	if newest < e.logBlock || size < e.owed[roleLog] {
 		return fmt.Errorf("%w: a file in %s has been deleted or cut", ledger.ErrLost, dir)
 	}
 	return nil
@@ -101,19 +99,14 @@ func (e *embedded) tryDisk() error {
 	return errors.Join(err, file.Sync())
 }
 
-// lacksFiles reports whether a running stream's files are too few or too small for
-// what it says that it holds. owed is the least size that they should have.
-func (e *embedded) lacksFiles(r role, info *jetstream.StreamInfo) (lacks bool, owed int64) {
+// lacksFiles reports whether a running stream's files are too few or too small for what it says that it holds.
+func (e *embedded) lacksFiles(r role, info *jetstream.StreamInfo) bool {
 	dir := e.streams[r]
-	indexes, size, err := dir.blocks()
+	newest, size, err := dir.measure()
 	if err != nil { // being out of descriptors is no loss
-		return false, 0
+		return false
 	}
-	if info.Config.Compression == jetstream.NoCompression {
-		owed = int64(info.State.Bytes)
-	}
-	newest := slices.Max(append(indexes, 0))
 	e.newestBlocks[r] = max(e.newestBlocks[r], newest) // NATS removes a block only once there is a newer one
 	settings := dir.settings()
-	return newest < e.newestBlocks[r] || size < owed || missing(settings[0]) || missing(settings[1]), owed
+	return newest < e.newestBlocks[r] || size < int64(info.State.Bytes) || missing(settings[0]) || missing(settings[1])
 }

@@ -55,22 +55,33 @@ func (d streamDir) settings() [2]string {
 	return [2]string{filepath.Join(string(d), server.JetStreamMetaFile), filepath.Join(string(d), server.JetStreamMetaFileSum)}
 }
 
-// blocks returns the blocks' numbers, newest first, and their size together.
-func (d streamDir) blocks() (indexes []int, size int64, err error) {
+// blocks returns the blocks' numbers, newest first.
+func (d streamDir) blocks() (indexes []int, err error) {
 	entries, err := os.ReadDir(filepath.Dir(d.block(0)))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, 0, nil
+		return nil, nil
 	}
 	for _, entry := range entries {
-		index, notBlock := strconv.Atoi(strings.TrimSuffix(entry.Name(), ".blk"))
-		info, gone := entry.Info()
-		if notBlock == nil && gone == nil {
-			indexes, size = append(indexes, index), size+info.Size()
+		if index, err := strconv.Atoi(strings.TrimSuffix(entry.Name(), ".blk")); err == nil {
+			indexes = append(indexes, index)
 		}
 	}
 	slices.Sort(indexes)
 	slices.Reverse(indexes)
-	return indexes, size, err
+	return indexes, err
+}
+
+// measure returns the number of the newest block, or 0, and the size of all blocks' records before compression.
+func (d streamDir) measure() (newest int, size int64, err error) {
+	indexes, err := d.blocks()
+	for _, index := range indexes {
+		blockSize, _, err := d.describe(index)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return 0, 0, err
+		}
+		newest, size = max(newest, index), size+blockSize
+	}
+	return newest, size, err
 }
 
 // missing reports whether a file is known not to exist. It needs no descriptor.
@@ -101,15 +112,23 @@ func (d streamDir) hasSettings() (bool, error) {
 	return hex.EncodeToString(digest.Sum(nil)) == string(contents[1]), nil
 }
 
-// isCompressed reads only the block's start.
-func (d streamDir) isCompressed(index int) (bool, error) {
+// describe reads only a block's start, and returns the size of its records before compression.
+func (d streamDir) describe(index int) (size int64, compressed bool, err error) {
 	file, err := os.Open(d.block(index))
 	if err != nil {
-		return false, err
+		return 0, false, err
 	}
 	defer file.Close()
-	start, err := io.ReadAll(io.LimitReader(file, int64(len(compressedMagic))))
-	return string(start) == compressedMagic, err
+	start, err := io.ReadAll(io.LimitReader(file, int64(len(compressedMagic)+binary.MaxVarintLen32)))
+	if err != nil {
+		return 0, false, err
+	}
+	if rest, compressed := bytes.CutPrefix(start, []byte(compressedMagic)); compressed {
+		original, _ := binary.Uvarint(rest)
+		return int64(original), true, nil
+	}
+	size, err = file.Seek(0, io.SeekEnd)
+	return size, false, err
 }
 
 // blockScan is what reading a block has found.

@@ -124,8 +124,7 @@ func (w *watcher) checkFiles(ctx context.Context, r role, info *jetstream.Stream
 			e.fail(err)
 		}
 	}
-	lacks, owed := e.lacksFiles(r, info)
-	if !lacks {
+	if !e.lacksFiles(r, info) {
 		return
 	}
 	// Files also go when messages are removed. It is a loss only if none was removed meanwhile.
@@ -133,8 +132,8 @@ func (w *watcher) checkFiles(ctx context.Context, r role, info *jetstream.Stream
 	if err != nil || removed(after) != removed(info) {
 		return
 	}
-	if stillLacks, _ := e.lacksFiles(r, after); stillLacks { // a purge moves even an empty stream's files for a moment
-		e.owed[r] = owed
+	if e.lacksFiles(r, info) { // a purge moves even an empty stream's files for a moment
+		e.owed[r] = int64(info.State.Bytes)
 		e.fail(fmt.Errorf("a file of stream %s has been deleted or cut", info.Config.Name))
 	}
 }
