@@ -736,7 +736,7 @@ components:
     Job:
       type: object
       required: [id, status, queue_position, estimated_seconds, created_at]
-      description: "`ended_at`, `scans` and `result_url` are there once the job has ended, and `error` if it has failed."
+      description: "`ended_at`, `scans` and `result_url` are there once the job has ended, and `error` if it has failed or its result cannot be read."
       properties:
         id: {$ref: "#/components/schemas/RequestID"}
         status: {type: string, enum: [queued, processing, succeeded, failed, cancelled]}

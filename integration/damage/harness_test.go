@@ -35,11 +35,13 @@ func start(t *testing.T) *rig.Node { return rig.Start(t, site(rig.NewBackend(t).
 // importedKey is the key that importAccounts gives an account.
 func importedKey(i int) string { return fmt.Sprint("an-imported-key-", i) }
 
-// importAccounts imports accounts whose ids are long, so that few of them fill a file of the store.
+// importedAccount is a long id, so that few accounts fill a file of the store.
+func importedAccount(i int) string { return fmt.Sprintf("%0250d", i) }
+
 func importAccounts(t *testing.T, n *rig.Node, count int) {
 	rows := []byte("account,plan,key\n")
 	for i := range count {
-		rows = fmt.Appendf(rows, "%0250d,open,%s\n", i, importedKey(i))
+		rows = fmt.Appendf(rows, "%s,open,%s\n", importedAccount(i), importedKey(i))
 	}
 	file := filepath.Join(n.Dir, "accounts.csv")
 	rig.Must(t, os.WriteFile(file, rows, 0o600))

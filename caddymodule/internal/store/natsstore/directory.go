@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
@@ -135,7 +136,7 @@ func (s *Store) get(ctx context.Context, key string) ([]byte, uint64, error) {
 	}
 	entry, err := all.directory.Get(ctx, key)
 	switch {
-	case errors.Is(err, jetstream.ErrKeyNotFound):
+	case errors.Is(err, jetstream.ErrKeyNotFound), errors.Is(err, nats.ErrBadHeaderMsg): // the second is damage that NATS's checksum misses
 		return nil, 0, nil
 	case err != nil:
 		return nil, 0, err
