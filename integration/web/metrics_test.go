@@ -94,7 +94,7 @@ func TestMetricsCountWhatHappenedAndNameNoAccount(t *testing.T) {
 	all := scrape(t, n)
 	lacks(t, "the metrics", all, "-customer", "smk_")
 	for _, series := range regexp.MustCompile(`(?m)^scanmeter_\w+\{.*`).FindAllString(all, -1) {
-		if !regexp.MustCompile(`\{((outcome|plan|le)="[^"]*",?)+\} `).MatchString(series) {
+		if !regexp.MustCompile(`\{((outcome|plan|result|le)="[^"]*",?)+\} `).MatchString(series) {
 			t.Errorf("a label that nothing bounds: %s", series)
 		}
 	}
@@ -105,7 +105,8 @@ func TestMetricsCountWhatHappenedAndNameNoAccount(t *testing.T) {
 		slices.Sort(found)
 		return found
 	}
-	rig.Equal(t, "the metrics in running.md", fmt.Sprint(names("(?m)^\\| `(scanmeter_\\w+)`", doc(t, "running.md"))), fmt.Sprint(names(`# TYPE (scanmeter_\w+)`, all)))
+	_, monitoring, _ := strings.Cut(doc(t, "running.md"), "\n## Monitor\n")
+	rig.Equal(t, "the metrics in running.md", fmt.Sprint(names("(?m)^\\| `(scanmeter_\\w+)`", monitoring)), fmt.Sprint(names(`# TYPE (scanmeter_\w+)`, all)))
 	rig.Contains(t, "what the alert rules use", all, names(`(scanmeter_\w+)`, doc(t, "alerts.rules.yml"))...)
 }
 
