@@ -111,7 +111,8 @@ func (a *App) Provision(ctx caddy.Context) (err error) {
 	if err := a.check(); err != nil {
 		return err
 	}
-	if a.store, err = a.storeConfig(); err != nil {
+	a.store, err = a.storeConfig()
+	if err != nil {
 		return err
 	}
 	a.settings = &node.Settings{
@@ -122,7 +123,8 @@ func (a *App) Provision(ctx caddy.Context) (err error) {
 		},
 		SpoolBytes: cmp.Or(a.SpoolSize, defaultSpoolSize), JobsKept: cmp.Or(a.JobsKept, defaultJobsKept),
 	}
-	if a.settings.Webhooks, err = a.webhookSettings(); err != nil {
+	a.settings.Webhooks, err = a.webhookSettings()
+	if err != nil {
 		return fmt.Errorf("webhook: %w", err)
 	}
 	for name, p := range a.Plans {
@@ -193,7 +195,8 @@ func readSecret(text string) (webhook.Secret, error) {
 func expand(values ...*string) (err error) {
 	replacer := caddy.NewReplacer()
 	for _, value := range values {
-		if *value, err = replacer.ReplaceOrErr(*value, true, false); err != nil {
+		*value, err = replacer.ReplaceOrErr(*value, true, false)
+		if err != nil {
 			return err
 		}
 	}

@@ -152,7 +152,8 @@ func (p *Plan) parse(d *caddyfile.Dispenser, name string) error {
 			return parseDuration(args[1], &p.Window, 1)
 		}},
 		"scans": {usage: "N [once]", least: 1, most: 2, set: func(args []string) error {
-			if p.Scans, p.Once = new(int64), len(args) == 2; p.Once && args[1] != "once" {
+			p.Scans, p.Once = new(int64), len(args) == 2
+			if p.Once && args[1] != "once" {
 				return fmt.Errorf("only \"once\" may follow the number, not %q", args[1])
 			}
 			return parseNumber(args[0], p.Scans, 0)

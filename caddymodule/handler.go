@@ -43,7 +43,8 @@ func (a *App) enter() bool {
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	if !h.app.enter() {
+	entered := h.app.enter()
+	if !entered {
 		if h.Shadow {
 			return next.ServeHTTP(w, r)
 		}

@@ -61,6 +61,9 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	for _, place := range h.settings.Gate.KeyHeaders {
 		keyHeaders = append(keyHeaders, place.Name)
 	}
+	if h.Account != nil { // the handler that identifies the account may take its key from there
+		keyHeaders = append(keyHeaders, "X-API-Key")
+	}
 	return logguard.Redact(ctx, keyHeaders...)
 }
 

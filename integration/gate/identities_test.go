@@ -185,3 +185,12 @@ func TestNoKeyReachesAnyLog(t *testing.T) {
 		rig.Equal(t, "a key in the metrics", strings.Contains(string(metrics.Body), key[4:]), false)
 	}
 }
+
+func TestAKeyThatAnEarlierHandlerReadsReachesNoLog(t *testing.T) {
+	t.Parallel()
+	const key = "a-key-that-another-service-issued"
+	s := start(t, rig.Config{Site: "log\nscanmeter {\naccount {header.X-User}\ndefault_plan open\n}\nreverse_proxy BACKEND"})
+	s.stranger(t).with("X-User", "acme", "X-API-Key", key).post("/echo").backendSaw("X-API-Key", key)
+	s.awaitLog(t, "handled request", `"X-Api-Key":["REDACTED"]`)
+	rig.Equal(t, "log lines with the key", s.logLines(key), 0)
+}

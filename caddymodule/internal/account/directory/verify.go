@@ -173,7 +173,8 @@ func (v Verifier) ask(ctx context.Context, key Secret) (Identity, error) {
 		return Identity{}, err
 	}
 	var identity Identity
-	if json.Unmarshal(body, &identity) != nil || CheckAccountID(identity.Account) != nil {
+	err = json.Unmarshal(body, &identity)
+	if err != nil || CheckAccountID(identity.Account) != nil {
 		return Identity{}, errors.New(`it answered 200, but not {"account": "…", "plan": "…"} with a valid account id as a string`)
 	}
 	return identity, nil

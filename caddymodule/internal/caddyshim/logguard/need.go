@@ -29,10 +29,11 @@ func caddyMayLogAuthorization(app *caddyhttp.App) bool {
 	return false
 }
 
-// readsAuthorization matches the ways in which a JSON config can get at the
-// header's value: its placeholder, a header_regexp matcher on it, whose groups
-// become placeholders, and the same matcher in an expression.
-var readsAuthorization = regexp.MustCompile(`(?i)http\.request\.header\.authorization|"authorization"\s*:\s*\{|header_regexp\([^)]*authorization`)
+// readsAuthorization matches the ways in which a JSON config can get at the header's
+// value: its placeholder, a header_regexp matcher on it, whose groups become placeholders,
+// and the same matcher in an expression. It also matches the placeholder of X-API-Key,
+// by which a site moves a key from that header into Authorization.
+var readsAuthorization = regexp.MustCompile(`(?i)http\.request\.header\.(authorization|x-api-key)|"authorization"\s*:\s*\{|header_regexp\([^)]*authorization`)
 
 // routeReadsAuthorization searches a route and those within it. Part of a config
 // is provisioned by now, and Caddy drops a module's JSON once it has loaded the

@@ -76,6 +76,14 @@ func TestACopyOfAuthorizationInstallsTheGuard(t *testing.T) {
 	}
 }
 
+func TestAKeyThatIsMovedIntoAuthorizationInstallsTheGuard(t *testing.T) {
+	r := newRig(t)
+	r.loadWithoutCredentials(`http://<one> { | log | request_header Authorization "Bearer {header.X-API-Key}" | guard Authorization | reverse_proxy <up> | }`)
+	r.get("http://<one>/", "X-Api-Key")
+	r.await("all", access, `"X-Api-Key":["REDACTED"]`)
+	r.expectNoKey()
+}
+
 func TestLogCredentialsInstallsTheGuard(t *testing.T) {
 	r := newRig(t)
 	r.load(`http://<one> { | log | guard Authorization | reverse_proxy <up> | }`)

@@ -27,7 +27,7 @@ func ErrorRoutes(w http.ResponseWriter, r *http.Request, err error) {
 	sent := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
 	r = server.Errors.WithError(r, err)
 	r.Method, r.RemoteAddr, r.RequestURI, r.URL = sent.Method, sent.RemoteAddr, sent.RequestURI, new(*sent.URL)
-	if routes.Compile(sendStatus).ServeHTTP(w, r) != nil {
+	if err := routes.Compile(sendStatus).ServeHTTP(w, r); err != nil {
 		w.WriteHeader(failure.StatusCode)
 	}
 }

@@ -50,7 +50,7 @@ type Account struct {
 	// Problem says why the account has no limits to go by, and so gets 503.
 	Problem string `json:"problem,omitempty"`
 
-	State standing.State `json:"state"`
+	State standing.State `json:"standing"`
 
 	Rate          *int64      `json:"rate"`
 	WindowSeconds float64     `json:"window_seconds,omitempty"`

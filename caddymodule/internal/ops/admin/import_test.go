@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/inflight"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
@@ -107,6 +108,7 @@ func startImportRig(t *testing.T, month string) *importRig {
 	})
 	r.must(err)
 	t.Cleanup(r.service.Directory.Close)
+	r.service.InFlight = &inflight.Updater{Ledger: l, Directory: r.service.Directory, Plans: func() standing.Plans { return r.service.Plans }}
 	r.awaitMonth(month)
 	return r
 }

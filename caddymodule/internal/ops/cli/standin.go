@@ -41,7 +41,8 @@ type extraction struct {
 // Like many real extractors it answers 200 when it fails.
 func standIn(w http.ResponseWriter, r *http.Request) {
 	answer, err := extract(r)
-	if answer.Extractor, answer.Success = standInLabel, err == nil; err != nil {
+	answer.Extractor, answer.Success = standInLabel, err == nil
+	if err != nil {
 		answer.Error = err.Error()
 	}
 	_, _ = io.Copy(io.Discard, r.Body) // an answer in mid-upload would break the connection

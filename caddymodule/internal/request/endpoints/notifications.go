@@ -88,7 +88,11 @@ func (s *Set) changeNotifications(w http.ResponseWriter, c *Call) *refusal.Refus
 	var url string
 	decoder := json.NewDecoder(bytes.NewReader(c.Content))
 	decoder.DisallowUnknownFields()
-	if !json.Valid(c.Content) || decoder.Decode(&change) != nil || change.URL != nil && json.Unmarshal(change.URL, &url) != nil {
+	err := decoder.Decode(&change)
+	if err == nil && change.URL != nil {
+		err = json.Unmarshal(change.URL, &url)
+	}
+	if err != nil || !json.Valid(c.Content) {
 		return refusal.New(refusal.InvalidRequest,
 			"The body must be one JSON object with any of url (a string or null), thresholds (a list), rotate_secret and end_old_secrets (booleans), and nothing else.")
 	}

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
@@ -146,23 +148,23 @@ func (g *Gate) unlessRepeat(r *Request, who caller, body *body, admit func() (qu
 
 // awaitStored waits while a job's upload is being stored. It returns nil if the job is then gone.
 func (g *Gate) awaitStored(r *Request, id quota.RequestID) (*quota.JobView, *refusal.Refusal) {
-	giveUp := time.After(repeatWithin)
-	for {
+	job, err := backoff.Retry(r.Context(), func() (*quota.JobView, error) {
 		job, kept := g.Ledger.Job(id)
+		if kept && job.Status == quota.JobStoring {
+			return nil, errors.New("the job is being stored")
+		}
 		if !kept {
 			return nil, nil
 		}
-		if job.Status != quota.JobStoring {
-			return &job, nil
-		}
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-r.Context().Done():
-			return nil, clientLeft
-		case <-giveUp:
-			return nil, refusal.New(refusal.Unavailable, "An earlier submission with this Idempotency-Key is still being stored. Try again shortly.")
-		}
+		return &job, nil
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(10*time.Millisecond)), backoff.WithMaxElapsedTime(repeatWithin))
+	switch {
+	case err == nil:
+		return job, nil
+	case r.Context().Err() != nil:
+		return nil, clientLeft
 	}
+	return nil, refusal.New(refusal.Unavailable, "An earlier submission with this Idempotency-Key is still being stored. Try again shortly.")
 }
 
 // takeCallback returns a submission's callback_url, and its body without that field.
