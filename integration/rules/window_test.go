@@ -66,6 +66,16 @@ func TestAWindowKeepsItsLimitThroughChangesOfPlan(t *testing.T) {
 		c.Run("account", "set", c.id, "--plan", "slow")
 		c.expect(c.post("/extract"), http.StatusTooManyRequests, "rate_limited")
 	})
+	t.Run("with a rate of the account's own", func(t *testing.T) {
+		c := s.customer(t, "own", "fast")
+		c.Run("account", "set", c.id, "--rate", "6")
+		for range 6 {
+			c.expect(c.post("/extract"), http.StatusOK, "")
+			time.Sleep(15 * time.Millisecond) // so that the short window needs none of them
+		}
+		c.Run("account", "set", c.id, "--plan", "slow")
+		c.expect(c.post("/extract"), http.StatusTooManyRequests, "rate_limited")
+	})
 	t.Run("to a longer window for the first time", func(t *testing.T) {
 		c := s.customer(t, "first", "fast")
 		sendThree(c)

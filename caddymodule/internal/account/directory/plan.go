@@ -20,6 +20,7 @@ func PlanOf(plans plan.Set, record *Account, fallback quota.PlanName) (plan.Plan
 	terms := *p.Terms
 	if record.Rate != nil {
 		terms.Rate.Limit = *record.Rate
+		terms.LongerRates = plans.LongerRates(terms.Rate.Per, *record.Rate)
 	}
 	if record.Scans != nil {
 		terms.Included = *record.Scans

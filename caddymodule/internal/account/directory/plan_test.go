@@ -57,3 +57,18 @@ func TestOverridesChangeOneAccountOnly(t *testing.T) {
 		t.Error("the shared plan has changed")
 	}
 }
+
+func TestAnAccountsOwnRateIsKeptForInEveryLongerWindow(t *testing.T) {
+	set := plans()
+	set["slow"] = plan.Plan{Terms: &quota.Terms{Rate: quota.Rate{Limit: 3, Per: time.Hour}}}
+	set["without a rate"] = plan.Plan{Terms: &quota.Terms{Rate: quota.Rate{Per: time.Minute}}}
+	set.LinkWindows()
+	p, err := PlanOf(set, &Account{Rate: new(int64(10))}, "starter")
+	want := []quota.Rate{{Limit: 10, Per: time.Minute}, {Limit: 10, Per: time.Hour}}
+	if err != nil || !reflect.DeepEqual(p.Terms.LongerRates, want) {
+		t.Errorf("got %+v, %v", p.Terms, err)
+	}
+	if shared := set["starter"].Terms.LongerRates; !reflect.DeepEqual(shared, []quota.Rate{{Limit: 3, Per: time.Hour}}) {
+		t.Errorf("the shared plan has %+v", shared)
+	}
+}

@@ -50,20 +50,28 @@ func (s Set) Names() []quota.PlanName {
 // are longer. An account that moves to one of those then finds its earlier requests
 // counted there. Call it once, before the plans are in use.
 func (s Set) LinkWindows() {
-	highest := map[time.Duration]int64{} // the highest limit of each span
 	for _, p := range s {
 		if rate := p.Terms.Rate; rate.Limit > 0 {
-			highest[rate.Per] = max(highest[rate.Per], rate.Limit)
+			p.Terms.LongerRates = s.LongerRates(rate.Per, 0)
 		}
 	}
-	spans := slices.Sorted(maps.Keys(highest))
+}
+
+// LongerRates returns the highest rate that an account can have in each of the plans' windows
+// that is longer than span. ownLimit is the account's own, which it keeps on every plan, or 0.
+func (s Set) LongerRates(span time.Duration, ownLimit int64) []quota.Rate {
+	highest := map[time.Duration]int64{}
 	for _, p := range s {
-		for _, span := range spans {
-			if p.Terms.Rate.Limit > 0 && span > p.Terms.Rate.Per {
-				p.Terms.LongerRates = append(p.Terms.LongerRates, quota.Rate{Limit: highest[span], Per: span})
-			}
+		rate := p.Terms.Rate
+		if limit := max(rate.Limit, ownLimit); limit > 0 && rate.Per > span {
+			highest[rate.Per] = max(highest[rate.Per], limit)
 		}
 	}
+	var rates []quota.Rate
+	for _, per := range slices.Sorted(maps.Keys(highest)) {
+		rates = append(rates, quota.Rate{Limit: highest[per], Per: per})
+	}
+	return rates
 }
 
 // UnknownError names a plan that the configuration lacks; "" if an account has none.
