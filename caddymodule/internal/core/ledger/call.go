@@ -9,6 +9,7 @@ import (
 // Call is a command that awaits its result. It is resolved once.
 type Call struct {
 	command  quota.Command
+	weight   int           // the quota.Weight of command
 	deadline time.Duration // on the replica's clock; 0 for none
 	binding  bool
 
@@ -30,7 +31,7 @@ type Options struct {
 }
 
 func newCall(command quota.Command) *Call {
-	return &Call{command: command, done: make(chan struct{})}
+	return &Call{command: command, weight: quota.Weight(command), done: make(chan struct{})}
 }
 
 // Done is closed once the call has its result.

@@ -106,7 +106,7 @@ func (l *Ledger) dropEarly() {
 
 // apply applies the next record, and then any early ones that follow it.
 func (l *Ledger) apply(rec quota.Record) error {
-	for more := true; more; rec, more = l.early[rec.Seq+1] {
+	for {
 		state := l.replica.State()
 		weightBefore, wasClosed := state.Weight(), l.replica.Closed()
 		effects, own, err := l.replica.Apply(rec, l.now())
@@ -129,8 +129,12 @@ func (l *Ledger) apply(rec quota.Record) error {
 		if (own || justClosed) && l.snapshotDue(weightBefore, state) {
 			signal(l.snapshotNow)
 		}
+		next, arrived := l.early[rec.Seq+1]
+		if !arrived {
+			return nil
+		}
+		rec = next
 	}
-	return nil
 }
 
 func (l *Ledger) syncLoop(ctx context.Context) {

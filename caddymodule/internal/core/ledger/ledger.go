@@ -294,12 +294,16 @@ func (l *Ledger) Status() Status {
 // Close sends what is queued, refunds included, ends the incarnation and stops.
 // If the log is unreachable it gives up after SettleWithin, or sooner with nothing to send.
 func (l *Ledger) Close() {
+	l.mu.Lock()
+	l.replica.Close()
+	l.sendAndUnlock()
 	begun := time.Now()
-	for !l.closeReplica(time.Since(begun)) {
+	for l.isWorthWaiting(time.Since(begun)) {
 		time.Sleep(5 * time.Millisecond)
 	}
-	// A sole node takes a last snapshot, so that its next start has little to replay.
 	l.mu.Lock()
+	l.replica.Abort()
+	// A sole node takes a last snapshot, so that its next start has little to replay.
 	if l.config.Sole && l.trusted && l.replica.State().Weight()-l.snapshotWeight > l.config.SnapshotEvery/16 {
 		signal(l.snapshotNow)
 	}
@@ -314,18 +318,13 @@ func (l *Ledger) Close() {
 	l.running.Wait()
 }
 
-// closeReplica asks the replica to close. It reports whether that has happened, or has been waited for long enough.
-func (l *Ledger) closeReplica(waited time.Duration) bool {
+// isWorthWaiting reports whether the replica has yet to close, and has not been waited for long enough.
+func (l *Ledger) isWorthWaiting(waited time.Duration) bool {
 	l.mu.Lock()
-	defer l.sendAndUnlock()
-	l.replica.Close()
+	defer l.mu.Unlock()
 	patience := tickEvery
 	if l.replica.Busy() && l.replica.Incarnation() != 0 {
 		patience = SettleWithin
 	}
-	if !l.replica.Closed() && waited <= patience {
-		return false
-	}
-	l.replica.Abort()
-	return true
+	return !l.replica.Closed() && waited <= patience
 }

@@ -102,7 +102,7 @@ func (r *Replica) Submit(command quota.Command, options Options, now time.Durati
 		call.resolve(quota.Result{})
 		return call
 	}
-	if quota.Weight(command) > maxCommandWeight {
+	if call.weight > maxCommandWeight {
 		call.resolve(quota.Result{Outcome: quota.Conflict})
 		return call
 	}
@@ -166,7 +166,7 @@ func (r *Replica) takeBatch() ([]*Call, []quota.Command) {
 	commands := make([]quota.Command, 0, min(len(r.queue), 512))
 	weight := 0
 	for _, call := range r.queue {
-		weight += quota.Weight(call.command)
+		weight += call.weight
 		if weight > maxBatchWeight && len(commands) > 0 {
 			break
 		}
@@ -179,13 +179,16 @@ func (r *Replica) takeBatch() ([]*Call, []quota.Command) {
 
 // refuseInactive answers the queued calls that need a higher version than the active one.
 func (r *Replica) refuseInactive() {
-	r.queue = slices.DeleteFunc(r.queue, func(call *Call) bool {
-		err := r.state.Allows(call.command)
-		if err != nil {
+	allowed := r.queue[:0]
+	for _, call := range r.queue {
+		if err := r.state.Allows(call.command); err != nil {
 			call.refuse(err)
+		} else {
+			allowed = append(allowed, call)
 		}
-		return err != nil
-	})
+	}
+	clear(r.queue[len(allowed):])
+	r.queue = allowed
 }
 
 // Expire gives up on the calls whose time has run out. Call it about ten times a second.
@@ -197,14 +200,13 @@ func (r *Replica) Expire(now time.Duration) {
 			}
 		}
 	}
-	r.queue = slices.DeleteFunc(r.queue, func(call *Call) bool {
-		if !call.overdue(now) {
-			return false
+	for _, call := range r.queue {
+		if call.overdue(now) {
+			call.resolve(quota.Result{})
+			call.withdraw()
 		}
-		call.resolve(quota.Result{})
-		call.withdraw()
-		return call.command == nil
-	})
+	}
+	r.queue = slices.DeleteFunc(r.queue, (*Call).hasNothingToSend)
 	if len(r.waiters) > 0 && max(r.Stalled(now), r.Ahead(now)) > giveUpAfter {
 		for _, id := range r.waiting() {
 			r.queue = append(r.queue, newCall(&quota.Release{Request: id, Reason: quota.ReasonWithheld}))
@@ -218,8 +220,11 @@ func (r *Replica) Expire(now time.Duration) {
 func (c *Call) withdraw() {
 	if !c.binding {
 		c.command = quota.Unsent(c.command)
+		c.weight = quota.Weight(c.command)
 	}
 }
+
+func (c *Call) hasNothingToSend() bool { return c.command == nil }
 
 // waiting lists the requests that await a notice, sorted so that a simulation can be repeated.
 func (r *Replica) waiting() []quota.RequestID {
@@ -337,7 +342,7 @@ func (r *Replica) reopen(sawAll bool) {
 				call.withdraw()
 			}
 		}
-		again := slices.DeleteFunc(f.calls, func(call *Call) bool { return call.command == nil })
+		again := slices.DeleteFunc(f.calls, (*Call).hasNothingToSend)
 		r.queue = append(again, r.queue...)
 	default: // nobody can tell whether it was applied
 		for _, call := range f.calls {

@@ -100,10 +100,12 @@ func admit(c *cursor, v *quota.Admit) {
 	number(c, &v.Reserve)
 	v.Shadow = c.flag()
 	text(c, &v.ClientID)
-	if hasKey := c.flag(); hasKey {
+	hasKey := c.flag()
+	if hasKey {
 		id(c, &v.Key)
 	}
-	if isJob := c.flag(); isJob {
+	isJob := c.flag()
+	if isJob {
 		v.Job = new(submission(c))
 	}
 }

@@ -148,7 +148,8 @@ func ticket(c *cursor) (v quota.TicketState) {
 	v.Shadow = c.flag()
 	text(c, &v.ClientID)
 	number(c, &v.Since)
-	if isJob := c.flag(); isJob {
+	isJob := c.flag()
+	if isJob {
 		v.Job = new(job(c))
 	}
 	return v
