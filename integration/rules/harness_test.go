@@ -134,6 +134,14 @@ func (c *customer) awaitHeld(scans int64) {
 	})
 }
 
+// awaitNoHolds waits until no account of the site holds scans, on a trial or on a monthly plan.
+func (c *customer) awaitNoHolds() {
+	c.t.Helper()
+	rig.Eventually(c.t, soon, "all holds have ended", func() bool {
+		return gjson.Get(c.Run("status", "--json"), "holds").Raw == "0"
+	})
+}
+
 // statementLine is the columns of a statement that these tests read.
 type statementLine struct {
 	Plan    string `json:"plan"`

@@ -16,9 +16,18 @@ const sizes = `
 		queue 10
 	}
 	plan trial {
-		scans 7 once
+		scans 4 once
 		concurrency 1
 		queue 10
+	}
+	plan long_trial {
+		scans 50 once
+		concurrency 1
+		queue 10
+	}
+	plan metered {
+		scans 0
+		overage 1000
 	}
 	plan large {
 		scans 100
@@ -39,7 +48,7 @@ func (c *customer) finishFourJobs(change func(), want statementLine) {
 	c.awaitRunning(1)
 	change()
 	c.backend.Release(c.id)
-	c.awaitHeld(0)
+	c.awaitNoHolds()
 	c.expectStatement(want)
 	c.expectJobs("succeeded", jobs...)
 }
@@ -63,7 +72,17 @@ func TestAChangeOfPlanAndQueuedJobs(t *testing.T) {
 	})
 	t.Run("a paid plan after a trial helps", func(t *testing.T) {
 		c := s.customer(t, "converted", "trial")
-		c.finishFourJobs(func() { c.Run("account", "set", c.id, "--plan", "large") }, onLarge)
+		jobs := c.submit(4, "pages=5&hold="+c.id)
+		c.awaitRunning(1)
+		c.Run("account", "set", c.id, "--plan", "large")
+		c.backend.Release(c.id)
+		c.awaitNoHolds()
+		c.expectJobs("succeeded", jobs...)
+		c.expectStatement(statementLine{Plan: "large", Scans: 20})
+	})
+	t.Run("a trial that has the scans is not turned into overage", func(t *testing.T) {
+		c := s.customer(t, "metered", "long_trial")
+		c.finishFourJobs(func() { c.Run("account", "set", c.id, "--plan", "metered") }, statementLine{Plan: "long_trial", Scans: 12, Trial: true})
 	})
 	t.Run("a smaller plan does not hurt", func(t *testing.T) {
 		c := s.customer(t, "cut", "large")

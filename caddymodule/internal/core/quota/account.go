@@ -28,15 +28,17 @@ type activity struct {
 	open        []*ticket // all its tickets, oldest first
 	waiting     []*ticket // those that wait for scans, in order
 	queue       []*ticket // those that wait for a place, in order
-	settling    []*ticket // successes that wait for other holds to end, in order
 	running     int       // tickets that take a place
 	runningJobs []*ticket
 	keptJobs    int   // ended ones included
 	keptBytes   int64 // of their uploads and results
 
-	// raisedTo, if set, is terms that can give no open ticket anything more. It only
-	// saves going through the tickets for each request, so a snapshot leaves it out.
-	raisedTo *Terms
+	// settling has the successes that wait for other holds to end, each line in order.
+	settling map[line][]*ticket
+
+	// offered has the serial up to which tickets have had each recent offer. The same offer
+	// gives them nothing more within a month, so this only saves time, and a snapshot leaves it out.
+	offered map[offer]uint64
 }
 
 // Book is an account's usage in one month. Trial scans have books of their
@@ -96,9 +98,12 @@ func (a *account) shrink(now time.Duration) {
 	a.Windows[Polls].clearIfIdle(now)
 }
 
+// stamps counts the stamps in the account's windows.
+func (a *account) stamps() int { return len(a.Windows[Requests].Stamps) + len(a.Windows[Polls].Stamps) }
+
 // isEmpty reports whether the ledger loses nothing by forgetting the account.
 func (a *account) isEmpty() bool {
-	return a.activity == nil && len(a.Books) == 0 && len(a.Windows[Requests].Stamps) == 0 && len(a.Windows[Polls].Stamps) == 0
+	return a.activity == nil && len(a.Books) == 0 && a.stamps() == 0
 }
 
 // book finds a book. The pointer is valid until the next openBook.

@@ -90,13 +90,18 @@ func (c *Admit) apply(s *State, author *NodeState) Result {
 // countInWindow gives the request a slot in its window, unless that is full.
 func (s *State) countInWindow(a *account, c *Admit) (window Window, full bool) {
 	rate, others := c.Terms.rates(c.Lane)
-	switch {
-	case rate.Limit <= 0:
+	if rate.Limit <= 0 {
 		return Window{}, false
-	case s.underVersion1():
-		return a.Windows[c.Lane].countUnderVersion1(rate, s.elapsed)
 	}
-	return a.Windows[c.Lane].count(rate, others, s.elapsed)
+	w := &a.Windows[c.Lane]
+	before := len(w.Stamps)
+	if s.underVersion1() {
+		window, full = w.countUnderVersion1(rate, s.elapsed)
+	} else {
+		window, full = w.count(rate, others, s.elapsed)
+	}
+	s.stamps += len(w.Stamps) - before
+	return window, full
 }
 
 // judge says what becomes of a request that wants a hold: Admitted, Queued,
@@ -135,9 +140,6 @@ func (s *State) issue(c *Admit, a *account, author *NodeState, outcome Outcome) 
 	}}
 	s.tickets[t.ID] = t
 	a.open = append(a.open, t)
-	if !a.raisedTo.equal(c.Terms) {
-		a.raisedTo = nil
-	}
 	if c.Job != nil {
 		s.addJob(t, c)
 	}

@@ -48,7 +48,7 @@ var (
 	}.DecMode())
 )
 
-// must is for errors that only a mistake in this package's options or types can cause.
+// must is for errors that only a mistake in this package's options can cause.
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -61,7 +61,10 @@ func encode[T any](mark string, value *T, size int) []byte {
 	out := bytes.NewBuffer(make([]byte, 0, size))
 	out.WriteString(mark)
 	out.WriteByte(taggedFormat)
-	return must(out, encoding.MarshalToBuffer(value, out)).Bytes()
+	if err := encoding.MarshalToBuffer(value, out); err != nil {
+		panic(err) // only a mistake in this package's types can cause it
+	}
+	return out.Bytes()
 }
 
 // decode reads CBOR into what the pointer points to. It fails with [ErrNewer] or [ErrDamaged].

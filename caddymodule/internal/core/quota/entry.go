@@ -120,9 +120,6 @@ func (e Entry) Encode() []byte {
 // isForeign reports whether a message was not written by any release of ours.
 func isForeign(data []byte) bool { return !bytes.HasPrefix(data, []byte(entryMark)) }
 
-// DecodeEntry is [Reader.DecodeEntry] for an entry that this release wrote.
-func DecodeEntry(data []byte) (Entry, error) { return Reader{}.DecodeEntry(data) }
-
 // DecodeEntry reads an entry of the log. It fails with [ErrNewer] or [ErrDamaged].
 func (r Reader) DecodeEntry(data []byte) (Entry, error) {
 	format, err := formatOf(entryMark, data)

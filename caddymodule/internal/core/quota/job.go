@@ -71,7 +71,7 @@ type Job struct {
 	// Settling means that the attempt has succeeded and stored its answer, and that the
 	// charge waits for other holds of the account to end. The status is JobProcessing meanwhile.
 	Settling bool `cbor:"18,keyasint,omitzero"`
-	// Moved means that a [Raise] has moved the job between a trial and a monthly plan since it was accepted.
+	// Moved means that the job has moved between a trial and a monthly plan since it was accepted.
 	Moved bool `cbor:"19,keyasint,omitzero"`
 }
 

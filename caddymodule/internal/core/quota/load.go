@@ -6,10 +6,10 @@ import (
 	"slices"
 )
 
-// load fills a new state from an image, and builds its indexes and counts. It reports
-// whether the image keeps all that the rules rely on. A checksum does not show
-// that, and a backup comes from outside.
-func (s *State) load(m *Image) bool {
+// load fills a new state from an image, and builds its indexes and counts. It fails with
+// [ErrDamaged] unless the image keeps all that the rules rely on. A checksum does not
+// show that, and a backup comes from outside.
+func (s *State) load(m *Image) error {
 	s.version, s.askedAt, s.seq, s.weight = m.Version, m.AskedAt, m.Seq, m.Weight
 	s.now, s.elapsed, s.leaseTime, s.nextSweep = m.Now, m.Elapsed, m.LeaseTime, m.NextSweep
 	s.history, s.maintenance, s.pinnedUntil = m.History, m.Maintenance, m.PinnedUntil
@@ -17,17 +17,38 @@ func (s *State) load(m *Image) bool {
 	s.epoch, s.serial, s.lastEvent, s.pending = m.Epoch, m.Serial, m.LastEvent, m.Pending
 	maps.Copy(s.runTimes, m.RunTimes)
 
-	return m.LastEvent <= 1<<62 && EventNumber(len(m.Pending)) <= m.LastEvent &&
-		every(m.Pending, validEvent) &&
-		every(m.Nodes, s.loadNode) &&
-		every(m.Accounts, s.loadAccount) &&
-		every(m.Tickets, s.loadTicket) &&
-		every(m.EndedJobs, s.loadEndedJob) &&
-		every(m.Deliveries, s.loadDelivery) &&
-		s.loadRunnable(m.Runnable)
+	if m.LastEvent > 1<<62 || EventNumber(len(m.Pending)) > m.LastEvent || !every(m.Pending, validEvent) {
+		return ErrDamaged
+	}
+	if err := loadEach(m.Nodes, s.loadNode); err != nil {
+		return err
+	}
+	if err := loadEach(m.Accounts, s.loadAccount); err != nil {
+		return err
+	}
+	if err := loadEach(m.Tickets, s.loadTicket); err != nil {
+		return err
+	}
+	if err := loadEach(m.EndedJobs, s.loadEndedJob); err != nil {
+		return err
+	}
+	if err := loadEach(m.Deliveries, s.loadDelivery); err != nil {
+		return err
+	}
+	return s.loadRunnable(m.Runnable)
 }
 
-// every calls accept for each item, and stops at the first that it does not accept.
+// loadEach loads the items in order, and stops at the first error.
+func loadEach[T any](list []T, load func(T) error) error {
+	for _, item := range list {
+		if err := load(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// every reports whether accept is true of each item.
 func every[T any](list []T, accept func(T) bool) bool {
 	return !slices.ContainsFunc(list, func(item T) bool { return !accept(item) })
 }
@@ -49,69 +70,92 @@ func validWindow(w WindowState) bool {
 	return true
 }
 
-func (s *State) loadNode(node NodeState) bool {
-	s.incarnations = append(s.incarnations, &node)
-	return node.ID != 0 && node.Nonce != 0 && node.Reads != 0
-}
-
-func (s *State) loadAccount(stored AccountState) bool {
-	if s.accounts[stored.ID] != nil {
-		return false
-	}
-	s.account(stored.ID).AccountState = stored
-	return every(stored.Books, validBook) && every(stored.Windows[:], validWindow)
-}
-
-func (s *State) loadDelivery(d Delivery) bool {
-	s.deliveries[d.ID] = &d
-	return validEvent(d.Alert)
-}
-
-func (s *State) loadJob(job *Job) bool {
-	if s.accounts[job.Account] == nil || s.jobs[job.ID] != nil || job.Status > JobCancelled {
-		return false
-	}
-	s.indexJob(job)
-	return true
-}
-
-func (s *State) loadEndedJob(job Job) bool {
-	s.ended = append(s.ended, &job)
-	return job.Status.Ended() && s.tickets[job.ID] == nil && s.loadJob(&job)
-}
-
-// loadTicket relies on tickets coming in serial order, which is also the order
-// of each account's waiters. Queued and settling tickets are ordered by turn.
-func (s *State) loadTicket(stored TicketState) bool {
-	a := s.accounts[stored.AccountID]
-	t := &ticket{TicketState: stored, account: a}
-	if a == nil || t.Terms == nil || s.tickets[t.ID] != nil {
-		return false
-	}
-	if t.Job != nil && (t.Job.ID != t.ID || t.Job.Account != a.ID || !s.loadJob(t.Job)) {
-		return false
-	}
-	s.tickets[t.ID] = t
-	a.activate()
-	a.open = append(a.open, t)
+// validStage reports whether a ticket's stage is a known one, and agrees with its job's status.
+func validStage(t *ticket) bool {
 	switch t.Stage {
 	case Waiting:
-		a.waiting = append(a.waiting, t)
 		return !t.isAcceptedJob()
 	case Queued:
-		a.queue = insertByTurn(a.queue, t)
 		return !t.isAcceptedJob() || t.Job.Status == JobQueued && t.Owner == 0
 	case Admitted:
-		t.takePlace()
 		return !t.isAcceptedJob() || t.Job.Status == JobProcessing
 	case Settling:
-		if t.waitsForHolds() {
-			a.settling = insertByTurn(a.settling, t)
-		}
 		return t.Job == nil || t.Job.Status == JobProcessing && t.Job.Settling && t.Owner == 0 && !t.Covered
 	default:
 		return false
 	}
+}
+
+func (s *State) loadNode(node NodeState) error {
+	if node.ID == 0 || node.Nonce == 0 || node.Reads == 0 {
+		return ErrDamaged
+	}
+	s.incarnations = append(s.incarnations, &node)
+	return nil
+}
+
+func (s *State) loadAccount(stored AccountState) error {
+	if s.accounts[stored.ID] != nil || !every(stored.Books, validBook) || !every(stored.Windows[:], validWindow) {
+		return ErrDamaged
+	}
+	a := s.account(stored.ID)
+	a.AccountState = stored
+	s.stamps += a.stamps()
+	return nil
+}
+
+func (s *State) loadDelivery(d Delivery) error {
+	if !validEvent(d.Alert) {
+		return ErrDamaged
+	}
+	s.deliveries[d.ID] = &d
+	return nil
+}
+
+func (s *State) loadJob(job *Job) error {
+	if s.accounts[job.Account] == nil || s.jobs[job.ID] != nil || job.Status > JobCancelled {
+		return ErrDamaged
+	}
+	s.indexJob(job)
+	return nil
+}
+
+func (s *State) loadEndedJob(job Job) error {
+	if !job.Status.Ended() || s.tickets[job.ID] != nil {
+		return ErrDamaged
+	}
+	s.ended = append(s.ended, &job)
+	return s.loadJob(&job)
+}
+
+// loadTicket relies on tickets coming in serial order, which is also the order
+// of each account's waiters. Queued and settling tickets are ordered by turn.
+func (s *State) loadTicket(stored TicketState) error {
+	a := s.accounts[stored.AccountID]
+	t := &ticket{TicketState: stored, account: a}
+	if a == nil || t.Terms == nil || s.tickets[t.ID] != nil || !validStage(t) {
+		return ErrDamaged
+	}
+	if t.Job != nil && (t.Job.ID != t.ID || t.Job.Account != a.ID) {
+		return ErrDamaged
+	}
+	s.tickets[t.ID] = t
+	a.activate()
+	a.open = append(a.open, t)
+	switch {
+	case t.Stage == Waiting:
+		a.waiting = append(a.waiting, t)
+	case t.Stage == Queued:
+		a.queue = insertByTurn(a.queue, t)
+	case t.Stage == Admitted:
+		t.takePlace()
+	case t.waitsForHolds():
+		t.joinLine()
+	}
+	if t.Job == nil {
+		return nil
+	}
+	return s.loadJob(t.Job)
 }
 
 func insertByTurn(list []*ticket, t *ticket) []*ticket {
@@ -119,8 +163,8 @@ func insertByTurn(list []*ticket, t *ticket) []*ticket {
 	return slices.Insert(list, at, t)
 }
 
-// loadRunnable reports whether ids are exactly the jobs that have a place and no node.
-func (s *State) loadRunnable(ids []RequestID) bool {
+// loadRunnable needs ids to be exactly the jobs that have a place and no node.
+func (s *State) loadRunnable(ids []RequestID) error {
 	unclaimed := map[RequestID]*ticket{}
 	for id, t := range s.tickets {
 		if t.isAcceptedJob() && t.Stage == Admitted && t.Owner == 0 {
@@ -129,10 +173,13 @@ func (s *State) loadRunnable(ids []RequestID) bool {
 	}
 	for _, id := range ids {
 		if unclaimed[id] == nil {
-			return false
+			return ErrDamaged
 		}
 		s.runnable = append(s.runnable, unclaimed[id])
 		delete(unclaimed, id)
 	}
-	return len(unclaimed) == 0
+	if len(unclaimed) > 0 {
+		return ErrDamaged
+	}
+	return nil
 }

@@ -48,7 +48,8 @@ type line struct {
 }
 
 type request struct {
-	quota.Admit // a copy, whose terms a raise replaces
+	quota.Admit              // a copy, whose terms a raise replaces
+	other       *quota.Terms // the best offered for the other kind of period
 	node        int
 	covered     bool // it is settling, and its wait is over
 	stage       quota.Outcome
@@ -61,6 +62,14 @@ func (q *request) period() period { return periodOf(q.Account, q.Terms.Once, q.t
 type standing struct{ limit, used, held quota.Scans }
 
 func (s standing) limited() bool { return s.limit != quota.Unlimited }
+
+func (s standing) leaves(cost quota.Scans) bool {
+	return !s.limited() || cost <= max(0, s.limit-s.used)
+}
+
+func (s standing) frees(cost quota.Scans) bool {
+	return !s.limited() || cost <= max(0, s.limit-s.used-s.held)
+}
 
 func (m *model) standing(p period, terms *quota.Terms) standing {
 	s := standing{limit: terms.Included + terms.Overage}
@@ -158,6 +167,11 @@ func (m *model) wake() {
 				m.notices[queued[0].Request] = append(m.notices[queued[0].Request], quota.Admitted)
 				continue
 			}
+			if len(waiting) > 0 {
+				q := waiting[0]
+				q.taken = m.now
+				m.choosePeriod(q, 1, m.present(q.Account, q.Terms).frees(1), true)
+			}
 			if len(waiting) == 0 || m.verdict(&waiting[0].Admit) == quota.Waiting {
 				break
 			}
@@ -170,7 +184,8 @@ func (m *model) wake() {
 
 // wakeSettling ends the wait of each success that fits beside the holds which are sure of their scans.
 func (m *model) wakeSettling(account quota.AccountID) {
-	for _, q := range m.inStage(account, quota.Settling) {
+	waiters := slices.DeleteFunc(m.inStage(account, quota.Settling), func(q *request) bool { return q.covered })
+	for _, q := range waiters {
 		s := m.standing(q.period(), q.Terms)
 		room := s.limit - s.used
 		for _, other := range m.requests {
@@ -178,14 +193,40 @@ func (m *model) wakeSettling(account quota.AccountID) {
 				room -= other.held
 			}
 		}
-		switch {
-		case q.covered:
-		case !s.limited() || q.held <= room:
+		if !s.limited() || q.held <= room {
 			q.covered = true
 			m.notices[q.Request] = append(m.notices[q.Request], quota.Done)
-		case q.held > s.limit-s.used:
+		}
+	}
+	for _, q := range waiters {
+		if q.covered || m.standing(q.period(), q.Terms).leaves(q.held) {
+			continue
+		}
+		m.choosePeriod(q, q.held, false, true)
+		if !m.standing(q.period(), q.Terms).leaves(q.held) {
 			m.drop(q)
 			m.notices[q.Request] = append(m.notices[q.Request], quota.Insufficient)
+		}
+		m.wakeSettling(account)
+		return
+	}
+}
+
+// choosePeriod moves a request between a trial and a monthly plan, if it gets its scans only there, or better there.
+func (m *model) choosePeriod(q *request, cost quota.Scans, fits, mayWait bool) {
+	if q.other == nil {
+		return
+	}
+	here, there := m.standing(q.period(), q.Terms), m.standing(periodOf(q.Account, q.other.Once, q.taken), q.other)
+	includedHere := standing{limit: here.limit - q.Terms.Overage, used: here.used}.leaves(cost) || !here.limited()
+	includedThere := standing{limit: there.limit - q.other.Overage, used: there.used}.leaves(cost) || !there.limited()
+	stuck := !fits && (!mayWait || !here.leaves(cost))
+	if stuck && there.leaves(cost) || includedThere && there.frees(cost) && (!fits || !includedHere) {
+		terms := *q.other
+		terms.Concurrency, terms.Queue = q.Terms.Concurrency, q.Terms.Queue
+		q.Terms, q.other = &terms, q.Terms
+		if q.stage != quota.Settling || q.covered {
+			q.held = 0
 		}
 	}
 }
@@ -197,19 +238,15 @@ func (m *model) raise(account quota.AccountID, offered *quota.Terms) {
 		if q.Account != account {
 			continue
 		}
-		when := q.taken
-		if q.stage == quota.Waiting {
-			when = m.now
-		}
-		here, there := m.standing(periodOf(account, q.Terms.Once, when), q.Terms), m.standing(periodOf(account, offered.Once, when), offered)
-		better := here.limited() && (!there.limited() || there.limit > here.limit)
-		if q.Terms.Once != offered.Once && here.limited() && there.limited() {
-			holdFits := q.held <= max(0, there.limit-there.used-there.held) || q.stage == quota.Settling && !q.covered
-			better = there.limit-there.used > max(0, here.limit-here.used) && holdFits
-		}
-		terms := *q.Terms
-		if better {
-			terms.Included, terms.Overage, terms.Once = offered.Included, offered.Overage, offered.Once
+		monthIsOver := q.stage != quota.Waiting && q.taken.Format("2006-01") < m.now.Format("2006-01")
+		terms, before := *q.Terms, q.other
+		switch {
+		case terms.Once == offered.Once:
+			terms = mostScans(terms, offered, monthIsOver)
+		case q.other != nil:
+			q.other = new(mostScans(*q.other, offered, monthIsOver))
+		case !monthIsOver:
+			q.other = offered
 		}
 		if q.stage == quota.Waiting || q.stage == quota.Queued {
 			terms.Concurrency, terms.Queue = max(terms.Concurrency, offered.Concurrency), max(terms.Queue, offered.Queue)
@@ -218,8 +255,31 @@ func (m *model) raise(account quota.AccountID, offered *quota.Terms) {
 			}
 		}
 		q.Terms = &terms
+		otherRose := q.other != nil && (before == nil || before.Included != q.other.Included || before.Overage != q.other.Overage)
+		if otherRose && q.stage == quota.Settling && !q.covered {
+			m.choosePeriod(q, q.held, false, true)
+		}
 	}
 	m.wake()
+}
+
+// mostScans raises the limit, and the included scans too unless their period is over.
+func mostScans(terms quota.Terms, offered *quota.Terms, monthIsOver bool) quota.Terms {
+	periodIsOver := monthIsOver && !terms.Once
+	switch {
+	case terms.Included == quota.Unlimited:
+	case offered.Included == quota.Unlimited && periodIsOver:
+		terms.Overage = quota.MaxScans - terms.Included
+	case offered.Included == quota.Unlimited:
+		terms.Included = quota.Unlimited
+	default:
+		limit := max(terms.Included+terms.Overage, offered.Included+offered.Overage)
+		if !periodIsOver {
+			terms.Included = max(terms.Included, offered.Included)
+		}
+		terms.Overage = limit - terms.Included
+	}
+	return terms
 }
 
 // window takes a slot if there is one.
@@ -293,6 +353,7 @@ func (m *model) settle(node int, c *quota.Settle) answer {
 	if q.stage == quota.Settling && !q.covered {
 		return answer{Outcome: quota.Settling}
 	}
+	m.choosePeriod(q, c.Cost, m.standing(q.period(), q.Terms).frees(c.Cost-q.held), c.Wait)
 	s := m.standing(q.period(), q.Terms)
 	m.drop(q)
 	a := answer{Outcome: quota.Charged}

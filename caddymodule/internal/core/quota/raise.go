@@ -1,10 +1,17 @@
 package quota
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+	"sort"
+)
 
 // JobConcurrency is how many jobs of an account run at once if its plan sets no
 // concurrency. A raise depends on it, so another value needs a new [Version].
 const JobConcurrency = 10
+
+// maxOffers bounds the offers that an account remembers.
+const maxOffers = 8
 
 // Raise tells an account's open requests and jobs of its present terms. Each takes
 // what is better in them, and keeps what is better in its own. So a raise helps
@@ -23,91 +30,108 @@ func (c *Raise) apply(s *State, _ *NodeState) Result {
 	return Result{Outcome: Done}
 }
 
+// offer is the part of some terms that decides whether they raise a ticket.
+type offer struct {
+	included, overage  Scans
+	once               bool
+	concurrency, queue int
+}
+
+func (t *Terms) offer() offer { return offer{t.Included, t.Overage, t.Once, t.Concurrency, t.Queue} }
+
 func (s *State) raise(a *account, offered *Terms) {
-	if a.activity == nil || a.raisedTo.equal(offered) {
+	if a.activity == nil {
 		return
 	}
-	a.raisedTo = offered
 	changed := false
-	for _, t := range a.open {
-		best := s.bestTerms(t, offered)
-		if best.Once != offered.Once {
-			a.raisedTo = nil // the other period may become the better one as scans are used
-		}
-		if !best.equal(t.Terms) {
-			t.setTerms(new(best))
+	for _, t := range a.yetToBeOffered(offered) {
+		own, other := s.raisedTerms(t, offered)
+		if own != t.Terms || other != t.OtherTerms {
+			s.setTerms(t, own, other)
 			changed = true
 		}
 	}
+	if a.offered == nil || len(a.offered) > maxOffers {
+		a.offered = map[offer]uint64{}
+	}
+	a.offered[offered.offer()] = s.serial
 	if changed {
 		s.advance(a)
 	}
 }
 
+// yetToBeOffered returns the open tickets but those that are known to have had these limits.
+func (a *account) yetToBeOffered(terms *Terms) []*ticket {
+	last := a.offered[terms.offer()]
+	return a.open[sort.Search(len(a.open), func(i int) bool { return a.open[i].Serial > last }):]
+}
+
 // WouldRaise reports whether a [Raise] would change anything.
 func (s *State) WouldRaise(c *Raise) bool {
-	return slices.ContainsFunc(s.openTickets(c.Account), func(t *ticket) bool {
-		best := s.bestTerms(t, c.Terms)
-		return !best.equal(t.Terms)
+	a := s.accounts[c.Account]
+	return a != nil && a.activity != nil && slices.ContainsFunc(a.yetToBeOffered(c.Terms), func(t *ticket) bool {
+		own, other := s.raisedTerms(t, c.Terms)
+		return own != t.Terms || other != t.OtherTerms
 	})
 }
 
-// bestTerms combines a ticket's terms with the offered ones, so that no limit falls.
-func (s *State) bestTerms(t *ticket, offered *Terms) Terms {
-	own := t.Terms
+// raisedTerms returns a ticket's Terms and OtherTerms after a raise. Where no limit rises, the pointer is the same.
+func (s *State) raisedTerms(t *ticket, offered *Terms) (own, other *Terms) {
+	own, other = t.Terms, t.OtherTerms
+	monthIsOver := s.monthOf(t) < s.now.Month()
+	if offered.Once == own.Once {
+		own = withMostScans(own, offered, monthIsOver)
+	} else {
+		other = withMostScans(other, offered, monthIsOver)
+	}
+	if t.Stage == Waiting || t.Stage == Queued {
+		return own.withPlaces(t.mostPlaces(offered), max(t.Terms.Queue, offered.Queue)), other
+	}
+	return own.withPlaces(t.Terms.Concurrency, t.Terms.Queue), other
+}
+
+// withMostScans returns the terms that include more scans, with enough overage to reach the
+// higher of the two limits. own may be nil. A month that is over stays on the plan that it had.
+func withMostScans(own, offered *Terms, monthIsOver bool) *Terms {
+	switch {
+	case own == nil && monthIsOver:
+		return nil
+	case own == nil:
+		return offered
+	case own.Included == Unlimited:
+		return own
+	}
+	mayChangePlan := own.Once || !monthIsOver
 	var best Terms
 	switch {
-	case own.Once == offered.Once:
-		best = withMostScans(own, offered)
-	case s.hasMoreRoom(t, offered):
+	case mayChangePlan && offered.Included == Unlimited:
+		return offered
+	case mayChangePlan && offered.Included > own.Included:
 		best = *offered
+	case offered.limit() <= own.limit():
+		return own
+	case mayChangePlan && offered.Included == own.Included:
+		best = *offered // it is the plan that allows the overage
 	default:
 		best = *own
 	}
-	best.Concurrency, best.Queue = own.Concurrency, own.Queue
-	if t.Stage == Waiting || t.Stage == Queued {
-		best.Concurrency, best.Queue = t.mostPlaces(offered), max(own.Queue, offered.Queue)
-	}
-	return best
+	best.Overage = max(own.limit(), offered.limit()) - best.Included
+	return new(best)
 }
 
-// withMostScans returns the terms that include more scans, or the offered ones if
-// they include as many, with enough overage to reach the higher of the two limits.
-func withMostScans(own, offered *Terms) Terms {
-	switch {
-	case offered.Included == Unlimited:
-		return *offered
-	case own.Included == Unlimited:
-		return *own
+// limit is the included scans and the overage. No limit counts as MaxScans.
+func (t *Terms) limit() Scans {
+	if t.Included == Unlimited {
+		return MaxScans
 	}
-	best := *offered
-	if own.Included > offered.Included {
-		best = *own
-	}
-	best.Overage = max(own.Included+own.Overage, offered.Included+offered.Overage) - best.Included
-	return best
-}
-
-// hasMoreRoom reports whether a ticket gains by moving from a trial to a monthly
-// plan, or the other way. The two count their scans apart, so their limits cannot
-// be compared. It gains if charges have left more there, and its hold fits.
-func (s *State) hasMoreRoom(t *ticket, offered *Terms) bool {
-	month := t.Admitted.Month()
-	if t.Stage == Waiting {
-		month = s.now.Month()
-	}
-	here, there := t.account.usage(month, t.Terms), t.account.usage(month, offered)
-	if !here.Limited() || !there.Limited() {
-		return here.Limited()
-	}
-	return there.Remaining() > here.Remaining() && (t.Held <= there.Free() || t.waitsForHolds())
+	return t.Included + t.Overage
 }
 
 // mostPlaces is the higher of the ticket's concurrency and the offered one, where 0 is no limit.
 func (t *ticket) mostPlaces(offered *Terms) int {
 	own, other := t.Terms.Concurrency, offered.Concurrency
-	if other == 0 && t.Job != nil {
-		other = JobConcurrency
+	if t.Job != nil {
+		other = cmp.Or(other, JobConcurrency)
 	}
 	if own == 0 || other == 0 {
 		return 0
@@ -115,27 +139,28 @@ func (t *ticket) mostPlaces(offered *Terms) int {
 	return max(own, other)
 }
 
-// setTerms changes a ticket's terms, and moves its hold if they count in another period.
-func (t *ticket) setTerms(terms *Terms) {
-	if terms.Once == t.Terms.Once || t.Stage == Waiting {
-		t.Terms = terms
-		return
+// withPlaces returns t if it has this concurrency and queue, and else a copy that has.
+func (t *Terms) withPlaces(concurrency, queue int) *Terms {
+	if t.Concurrency == concurrency && t.Queue == queue {
+		return t
 	}
-	held := t.Held
-	t.setHold(0)
-	t.Terms = terms
-	t.setHold(held)
-	if t.isAcceptedJob() {
-		t.Job.Moved = !t.Job.Moved
-	}
+	changed := *t
+	changed.Concurrency, changed.Queue = concurrency, queue
+	return &changed
 }
 
-// equal compares every field. A nil t equals nothing.
-func (t *Terms) equal(other *Terms) bool {
-	return t != nil && t.Plan == other.Plan &&
-		t.Rate == other.Rate && t.PollRate == other.PollRate && slices.Equal(t.LongerRates, other.LongerRates) &&
-		t.Included == other.Included && t.Overage == other.Overage && t.Once == other.Once &&
-		t.Concurrency == other.Concurrency && t.Queue == other.Queue &&
-		slices.Equal(t.Alerts, other.Alerts) && slices.Equal(t.OwnAlerts, other.OwnAlerts) &&
-		t.NotifyOperator == other.NotifyOperator && t.NotifyCustomer == other.NotifyCustomer
+// setTerms gives a ticket its raised terms. A success that waits goes to the line for its
+// new limit, or to the other period if that has become the better one.
+func (s *State) setTerms(t *ticket, own, other *Terms) {
+	if !t.waitsForHolds() {
+		t.Terms, t.OtherTerms = own, other
+		return
+	}
+	otherRose := other != t.OtherTerms
+	t.leaveLine()
+	t.Terms, t.OtherTerms = own, other
+	t.joinLine()
+	if otherRose && s.gainsByMoving(t, t.Held, false, true) {
+		t.moveWaiting()
+	}
 }

@@ -1,8 +1,9 @@
 package quota_test
 
 import (
-	"reflect"
+	"bytes"
 	"testing"
+	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
@@ -19,13 +20,14 @@ func TestWorkInFlightGetsTheBetterOfEachLimit(t *testing.T) {
 		plan          quota.PlanName
 		most, overage quota.Scans
 	}{
-		"more of both":                    {quota.Terms{Included: 30, Overage: 10}, "new", 40, 10},
-		"less of both":                    {quota.Terms{Included: 2, Overage: 1}, "old", 20, 10},
-		"more included, a lower limit":    {quota.Terms{Included: 15}, "new", 20, 5},
-		"fewer included, a higher limit":  {quota.Terms{Included: 5, Overage: 45}, "old", 50, 40},
-		"the same under another name":     {quota.Terms{Included: 10, Overage: 10}, "new", 20, 10},
-		"a trial with fewer scans left":   {quota.Terms{Included: 19, Once: true}, "old", 20, 10},
-		"a trial with more scans to give": {quota.Terms{Included: 21, Once: true}, "new", 21, 0},
+		"more of both":                     {quota.Terms{Included: 30, Overage: 10}, "new", 40, 10},
+		"less of both":                     {quota.Terms{Included: 2, Overage: 1}, "old", 20, 10},
+		"more included, a lower limit":     {quota.Terms{Included: 15}, "new", 20, 5},
+		"fewer included, a higher limit":   {quota.Terms{Included: 5, Overage: 45}, "old", 50, 40},
+		"as many included, a higher limit": {quota.Terms{Included: 10, Overage: 15}, "new", 25, 15},
+		"the same under another name":      {quota.Terms{Included: 10, Overage: 10}, "old", 20, 10},
+		"a trial with fewer scans left":    {quota.Terms{Included: 19, Once: true}, "old", 20, 10},
+		"a trial with more scans to give":  {quota.Terms{Included: 21, Once: true}, "new", 21, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, n := oneNode(t)
@@ -42,28 +44,122 @@ func TestWorkInFlightGetsTheBetterOfEachLimit(t *testing.T) {
 	}
 }
 
-// A field that is not compared would be lost when it is the only one that changes.
-func TestAChangeToAnyFieldOfTheTermsReachesWorkInFlight(t *testing.T) {
-	for field := range reflect.TypeFor[quota.Terms]().Fields() {
-		r, n := oneNode(t)
-		n.admit(quota.Admitted, &quota.Terms{Included: 5, Concurrency: 1, Queue: 1})
-		n.admit(quota.Queued, &quota.Terms{Included: 5, Concurrency: 1, Queue: 1})
-		offered := quota.Terms{Included: 5, Concurrency: 1, Queue: 1}
-		switch v := reflect.ValueOf(&offered).Elem().FieldByIndex(field.Index); v.Kind() {
-		case reflect.String:
-			v.SetString("other")
-		case reflect.Bool:
-			v.SetBool(true)
-		case reflect.Slice:
-			v.Set(reflect.MakeSlice(v.Type(), 1, 1))
-		case reflect.Struct:
-			v.Field(0).SetInt(9)
-		default:
-			v.SetInt(9)
-		}
-		// A trial of as many scans is no better.
-		equal(t, "a change of "+field.Name+" is a raise", r.state.WouldRaise(&quota.Raise{Account: acme, Terms: &offered}), field.Name != "Once")
+func trialOf(scans quota.Scans) *quota.Terms {
+	return &quota.Terms{Plan: "trial", Included: scans, Once: true}
+}
+
+func TestASuccessMovesBetweenATrialAndAMonthlyPlanOnlyIfItGains(t *testing.T) {
+	payAsYouGo := &quota.Terms{Plan: "metered", Overage: 1000}
+	for name, c := range map[string]struct {
+		admitted, offered *quota.Terms
+		onTrial           bool
+		overage           quota.Scans
+	}{
+		"the trial has the scans":        {trialOf(50), payAsYouGo, true, 0},
+		"both include them":              {trialOf(50), monthly(100), true, 0},
+		"the trial has too few":          {trialOf(2), payAsYouGo, false, 3},
+		"overage here, included there":   {payAsYouGo, trialOf(3), true, 0},
+		"overage here and too few there": {payAsYouGo, trialOf(2), false, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, n := oneNode(t)
+			id := n.admit(quota.Admitted, c.admitted)
+			n.raise(c.offered)
+			r.state = decode(t, r.state.Snapshot())
+			equal(t, "on the trial", n.must(quota.Charged, waitingSettle(id, 3)).Charge.Trial, c.onTrial)
+			equal(t, "overage", r.events(quota.EventCharged)[0].Overage, c.overage)
+			equal(t, "held", r.usage(c.admitted).Held+r.usage(c.offered).Held, 0)
+		})
 	}
+}
+
+func TestAMoveToATrialThatOthersUseUpDoesNotHurt(t *testing.T) {
+	_, n := oneNode(t)
+	id := n.admit(quota.Admitted, monthly(10))
+	n.charge(trialOf(12), 6)
+	equal(t, "on the trial", n.must(quota.Charged, waitingSettle(id, 8)).Charge.Trial, false)
+}
+
+func TestThoseWhoWaitForATrialsScansAreHelpedByAMonthlyPlan(t *testing.T) {
+	for name, c := range map[string]struct {
+		offered *quota.Terms
+		atOnce  bool
+	}{
+		"included scans end the wait":     {monthly(100), true},
+		"overage replaces only a refusal": {&quota.Terms{Overage: 100}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, n := oneNode(t)
+			holder, large := n.admit(quota.Admitted, trialOf(2)), waitingSettle(n.admit(quota.Admitted, trialOf(2)), 2)
+			n.must(quota.Settling, large)
+			n.raise(c.offered)
+			equal(t, "the wait is over", len(r.notices[large.Request]) > 0, c.atOnce)
+			n.must(quota.Charged, waitingSettle(holder, 1))
+			r.wantNotices(large.Request, quota.Done)
+			equal(t, "on the trial", n.must(quota.Charged, large).Charge.Trial, false)
+
+			holder = n.admit(quota.Admitted, trialOf(2))
+			withoutHold := n.admit(quota.Waiting, trialOf(2))
+			n.raise(c.offered)
+			equal(t, "it has a hold", len(r.notices[withoutHold]) > 0, c.atOnce)
+			n.must(quota.Charged, waitingSettle(holder, 1))
+			r.wantNotices(withoutHold, quota.Admitted)
+		})
+	}
+}
+
+func TestARaiseLeavesAnEarlierMonthOnItsPlan(t *testing.T) {
+	for _, offered := range []*quota.Terms{{Plan: "large", Included: 10_000}, {Plan: "boundless", Included: quota.Unlimited}} {
+		r := newRig(t, "2027-01-31T23:59:58Z")
+		n := r.open()
+		small := &quota.Terms{Plan: "small", Included: 10, Overage: 50}
+		n.charge(small, 50)
+		onTrial := n.admit(quota.Admitted, trialOf(1))
+		id := n.admit(quota.Admitted, small)
+		r.pass(4 * time.Second)
+		n.raise(offered)
+		n.raise(trialOf(100))
+		n.must(quota.Charged, waitingSettle(id, 30))
+		equal(t, "a trial outlasts the month, and its overage is", n.must(quota.Charged, waitingSettle(onTrial, 30)).Usage.Overage, 0)
+		january := r.state.Books(acme)[0]
+		equal(t, "plan", january.Plan, "small")
+		equal(t, "included, used and overage", [3]quota.Scans{january.Included, january.Used, january.Overage}, [3]quota.Scans{10, 80, 70})
+	}
+}
+
+func TestARaiseOpensNoPlanInAnEarlierMonth(t *testing.T) {
+	r := newRig(t, "2027-01-31T23:59:58Z")
+	n := r.open()
+	id := n.admit(quota.Admitted, trialOf(1))
+	r.pass(4 * time.Second)
+	n.raise(monthly(100))
+	n.must(quota.Insufficient, waitingSettle(id, 2))
+	equal(t, "books", len(r.state.Books(acme)), 1)
+}
+
+func TestAlternatingTermsGoThroughEachTicketOnce(t *testing.T) {
+	r, n := oneNode(t)
+	rollout := []*quota.Terms{{Included: 100}, {Included: 50, Overage: 100}, trialOf(100)}
+	for i := range 30 {
+		n.admit(quota.Admitted, rollout[i%len(rollout)])
+	}
+	for i, terms := range rollout {
+		equal(t, "tickets to go through", r.state.YetToBeOffered(acme, terms), len(rollout)-i)
+	}
+}
+
+func TestARaiseIsTheSameOnANodeThatLoadedASnapshotWhenTheClockGoesBack(t *testing.T) {
+	r := newRig(t, "2027-01-31T23:59:58Z")
+	n := r.open()
+	n.admit(quota.Admitted, monthly(1))
+	r.pass(4 * time.Second)
+	n.raise(monthly(100))
+	twin := decode(t, r.state.Snapshot())
+	r.pass(-4 * time.Second)
+	n.raise(monthly(100))
+	_, err := twin.Apply(r.last)
+	noError(t, err)
+	equal(t, "the snapshots are equal", bytes.Equal(twin.Snapshot(), r.state.Snapshot()), true)
 }
 
 func TestOnlyARequestsFirstCommandRaisesOthers(t *testing.T) {
@@ -93,9 +189,10 @@ func TestAJobThatMovedFromATrialIsRefundedWhereItWasCharged(t *testing.T) {
 	trial := &quota.Terms{Included: 3, Once: true}
 	withdraw := n.accept(n.submission(trial, 0))
 	n.raise(monthly(100))
-	equal(t, "held on the trial", r.usage(trial).Held, 0)
-	n.must(quota.Charged, n.claim(withdraw.Job))
-	equal(t, "used of the month", r.usage(monthly(100)).Used, 1)
+	finish := n.claim(withdraw.Job)
+	finish.Cost = 4
+	n.must(quota.Charged, finish)
+	equal(t, "used of the month", r.usage(monthly(100)).Used, 4)
 	n.must(quota.Done, withdraw)
 	equal(t, "used of the month", r.usage(monthly(100)).Used, 0)
 	equal(t, "used of the trial", r.usage(trial).Used, 0)

@@ -85,6 +85,7 @@ func (s *State) adopt(from *State) {
 	for _, a := range s.order {
 		a.Windows = [Counted]WindowState{}
 	}
+	s.stamps = 0
 	for _, job := range s.jobs {
 		job.KeyUntil += shift
 		job.Expires += shift

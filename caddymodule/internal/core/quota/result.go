@@ -98,8 +98,6 @@ type Charge struct {
 type Notice struct {
 	Request RequestID
 	Result  Result
-	// Command is the command of its entry that caused it, counting from 1, or 0 if the entry's time did.
-	Command int
 }
 
 // Effects are what the nodes must act on after an entry. They are valid until the next Apply.

@@ -1,7 +1,5 @@
 package quota
 
-import "slices"
-
 // Settle charges a request's success. Its result is Charged, Insufficient,
 // Settling, or Gone if the hold has ended.
 type Settle struct {
@@ -42,10 +40,11 @@ func (t *ticket) waitsForHolds() bool { return t.Stage == Settling && !t.Covered
 // settle decides what becomes of a success: it is charged, it is released
 // because too few scans are left, or it begins to wait. The caller advances its account.
 func (s *State) settle(t *ticket, cost Scans, mayWait bool) Result {
-	u := t.usage()
-	heldByOthers := u.Held - t.Held
-	fits := !u.Limited() || cost <= t.Held || cost <= u.Limit-u.Used-heldByOthers
-	fitsLater := mayWait && cost <= u.Remaining()
+	if cost.inRange() && s.gainsByMoving(t, cost, t.canPay(cost), mayWait) {
+		t.move()
+	}
+	fits := t.canPay(cost)
+	fitsLater := mayWait && cost <= t.usage().Remaining()
 	switch {
 	case !cost.inRange():
 		return s.refuseSuccess(t, cost)
@@ -61,6 +60,9 @@ func (s *State) settle(t *ticket, cost Scans, mayWait bool) Result {
 	}
 	return s.refuseSuccess(t, cost)
 }
+
+// canPay reports whether the ticket's hold and the free scans cover a cost.
+func (t *ticket) canPay(cost Scans) bool { return t.usage().hasFree(cost - t.Held) }
 
 // chargeSuccess ends a ticket as a charge, whatever the limit says.
 func (s *State) chargeSuccess(t *ticket, cost Scans) Result {
@@ -94,35 +96,86 @@ func (s *State) beginSettling(t *ticket, cost Scans) {
 	s.serial++
 	t.Stage, t.Turn, t.Covered = Settling, s.serial, false
 	t.setHold(cost)
-	t.account.settling = append(t.account.settling, t)
+	t.joinLine()
 }
 
-// advanceSettling lets each waiting success that now fits go on, oldest first,
-// and then refuses those for which charges have left too few scans.
+// line is what decides whether a waiting success fits. Those that have it in common
+// wait one behind the other, so only the first of them needs to be looked at.
+type line struct {
+	period      periodID
+	limited     bool
+	limit, cost Scans
+}
+
+func (t *ticket) line() line {
+	return line{period: t.period(), limited: t.Terms.Included != Unlimited, limit: t.Terms.limit(), cost: t.Held}
+}
+
+func (t *ticket) joinLine() {
+	a, l := t.account, t.line()
+	if a.settling == nil {
+		a.settling = map[line][]*ticket{}
+	}
+	a.settling[l] = insertByTurn(a.settling[l], t)
+}
+
+func (t *ticket) leaveLine() {
+	a, l := t.account, t.line()
+	if rest := without(a.settling[l], t); len(rest) > 0 {
+		a.settling[l] = rest
+	} else {
+		delete(a.settling, l)
+	}
+}
+
+// advanceSettling lets each waiting success that now fits go on, oldest first. Those for
+// which charges have left too few scans move to their other period, or else are refused.
+func (s *State) advanceSettling(a *account) {
+	for len(a.settling) > 0 {
+		fitting, tooCostly := a.nextSettling()
+		switch {
+		case fitting != nil:
+			s.notify(fitting, s.endSettling(fitting))
+		case tooCostly == nil:
+			return
+		case s.gainsByMoving(tooCostly, tooCostly.Held, false, true):
+			tooCostly.moveWaiting()
+		default:
+			s.notify(tooCostly, s.refuseSuccess(tooCostly, tooCostly.Held))
+		}
+	}
+}
+
+// nextSettling returns the oldest waiting success that fits, and the oldest
+// that costs more than charges have left. Either may be nil.
 //
 // The holds of waiting successes do not count against one another. If they did,
 // two could wait for each other for ever.
-func (s *State) advanceSettling(a *account) {
-	if len(a.settling) == 0 {
-		return
-	}
+func (a *account) nextSettling() (fitting, tooCostly *ticket) {
 	wanted := map[periodID]Scans{}
-	for _, t := range a.settling {
-		wanted[t.period()] += t.Held
+	for l, tickets := range a.settling {
+		wanted[l.period] += l.cost * Scans(len(tickets))
 	}
-	for _, t := range slices.Clone(a.settling) {
-		u := t.usage()
-		heldByOthers := u.Held - wanted[t.period()]
-		if !u.Limited() || t.Held <= u.Limit-u.Used-heldByOthers {
-			wanted[t.period()] -= t.Held
-			s.notify(t, s.endSettling(t))
+	for l, tickets := range a.settling {
+		first := tickets[0]
+		u := a.usage(l.period.month, first.Terms)
+		u.Held -= wanted[l.period]
+		switch {
+		case u.hasFree(l.cost):
+			fitting = earlierTurn(fitting, first)
+		case !u.hasLeft(l.cost):
+			tooCostly = earlierTurn(tooCostly, first)
 		}
 	}
-	for _, t := range slices.Clone(a.settling) {
-		if t.Held > t.usage().Remaining() {
-			s.notify(t, s.refuseSuccess(t, t.Held))
-		}
+	return fitting, tooCostly
+}
+
+// earlierTurn returns the ticket whose turn comes first. a may be nil.
+func earlierTurn(a, b *ticket) *ticket {
+	if a != nil && a.Turn < b.Turn {
+		return a
 	}
+	return b
 }
 
 // endSettling gives a waiting success its scans. A job's result is stored
@@ -130,7 +183,7 @@ func (s *State) advanceSettling(a *account) {
 func (s *State) endSettling(t *ticket) Result {
 	if t.Job == nil {
 		t.Covered = true
-		t.account.settling = without(t.account.settling, t)
+		t.leaveLine()
 		return t.result(Done, t.Held)
 	}
 	resultSize := t.Job.Size

@@ -94,3 +94,16 @@ func TestAWaitThatItsCallerNeverHeardOfIsUndone(t *testing.T) {
 	n.must(quota.Done, undo)
 	equal(t, "held", r.usage(monthly(2)).Held, 1)
 }
+
+func TestOfManyWaitingSuccessesOnlyTheFirstOfEachCostIsLookedAt(t *testing.T) {
+	r, n := oneNode(t)
+	var admits, settles []quota.Command
+	for i := range 1000 {
+		admit := r.request(monthly(1000))
+		admits, settles = append(admits, admit), append(settles, waitingSettle(admit.Request, quota.Scans(30+i%3)))
+	}
+	n.batch(admits...)
+	n.batch(settles...)
+	equal(t, "lines", r.state.SettlingLines(acme), 3)
+	equal(t, "successes that have their scans", len(r.notices), 1000/30)
+}

@@ -141,8 +141,8 @@ func (r Reader) DecodeSnapshot(data []byte) (*State, error) {
 		return nil, tooNew(image.Version)
 	}
 	s := r.New()
-	if !s.load(image) {
-		return nil, ErrDamaged
+	if err := s.load(image); err != nil {
+		return nil, err
 	}
 	return s, nil
 }

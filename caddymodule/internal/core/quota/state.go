@@ -48,6 +48,7 @@ type portable struct {
 	accounts map[AccountID]*account
 	order    []*account // as they first appeared, which makes snapshots reproducible
 	tickets  map[RequestID]*ticket
+	stamps   int // in all windows, for Size
 
 	jobs     map[RequestID]*Job
 	jobKeys  map[jobKey]*Job
@@ -106,7 +107,8 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 	s.expireJobs()
 	if s.now.Month() != month {
 		for _, t := range s.ticketsInOrder() {
-			s.advance(t.account) // those who wait now wait for another month's scans
+			t.account.offered = nil // what a raise gives depends on the month
+			s.advance(t.account)    // those who wait now wait for another month's scans
 		}
 	}
 	s.sweep()
@@ -115,14 +117,10 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 	if author != nil && entry.Incarnation != 0 && entry.Batch == author.Batch+1 {
 		author.Batch = entry.Batch
 		author.Results = author.Results[:0]
-		for i, command := range entry.Commands {
-			earlierNotices := len(s.effects.Notices)
+		for _, command := range entry.Commands {
 			result := command.apply(s, author)
 			result.At = s.now
 			author.Results = append(author.Results, result)
-			for j := earlierNotices; j < len(s.effects.Notices); j++ {
-				s.effects.Notices[j].Command = i + 1
-			}
 		}
 	}
 	return &s.effects, nil
@@ -144,13 +142,15 @@ func (s *State) sweep() {
 		return
 	}
 	s.nextSweep = s.elapsed + sweepEvery
-	s.order = slices.DeleteFunc(s.order, func(a *account) bool {
+	s.stamps = 0
+	for _, a := range s.order {
 		a.shrink(s.elapsed)
+		s.stamps += a.stamps()
 		if a.isEmpty() {
 			delete(s.accounts, a.ID)
 		}
-		return a.isEmpty()
-	})
+	}
+	s.order = slices.DeleteFunc(s.order, (*account).isEmpty)
 }
 
 // Seq is the sequence of the last record applied.
@@ -210,5 +210,5 @@ func (s *State) Totals() Totals {
 
 // Size estimates a snapshot's length in bytes.
 func (s *State) Size() int64 {
-	return int64(150*(len(s.order)+len(s.jobs)+len(s.tickets)+len(s.pending)) + len(s.restore.snapshot))
+	return int64(150*(len(s.order)+len(s.jobs)+len(s.tickets)+len(s.pending)) + 16*s.stamps + len(s.restore.snapshot))
 }

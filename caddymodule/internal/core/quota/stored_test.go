@@ -146,11 +146,14 @@ type content struct {
 
 // notCompared are the fields in which a state may differ from its snapshot.
 var notCompared = []string{
-	"State.effects",     // last for one entry
-	"State.reader",      // is given by whoever decodes
-	"activity.raisedTo", // only saves work, as TestAStateFromASnapshotGoesOnAsTheOriginalDoes shows
-	"portable.jobKeys",  // is rebuilt with expired keys that the original may have dropped
+	"State.effects",    // last for one entry
+	"State.reader",     // is given by whoever decodes
+	"activity.offered", // only saves work, as TestAStateFromASnapshotGoesOnAsTheOriginalDoes shows
+	"portable.jobKeys", // is rebuilt with expired keys that the original may have dropped
+	// These are the keys of maps, which are compared whole.
 	"jobKey.account", "jobKey.key",
+	"line.period", "line.limited", "line.limit", "line.cost", "periodID.month", "periodID.trial",
+	"offer.included", "offer.overage", "offer.once", "offer.concurrency", "offer.queue",
 }
 
 func contentOf[T any](value T) content {

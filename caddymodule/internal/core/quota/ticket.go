@@ -35,6 +35,10 @@ type TicketState struct {
 	Job       *Job          `cbor:"13,keyasint,omitzero"`
 	Since     time.Duration `cbor:"14,keyasint,omitzero"` // of a job: the lease time when it was offered, then the elapsed time when it was claimed
 	Covered   bool          `cbor:"15,keyasint,omitzero"` // of a settling request: its wait is over, and the scans of its hold are its own
+
+	// OtherTerms, if set, are the best that raises have offered for the other kind of period:
+	// monthly if Terms are a trial's, and the reverse. See move.go.
+	OtherTerms *Terms `cbor:"16,keyasint,omitzero"`
 }
 
 // usage is that of the period which the ticket counts in.
@@ -141,6 +145,9 @@ func (s *State) advance(a *account) {
 	}
 	for len(a.waiting) > 0 {
 		t := a.waiting[0]
+		if s.gainsByMoving(t, 1, a.usage(s.now.Month(), t.Terms).hasFree(1), true) {
+			t.move()
+		}
 		outcome := a.judge(a.usage(s.now.Month(), t.Terms), t.Terms, false)
 		switch outcome {
 		case Waiting:
@@ -175,7 +182,7 @@ func (s *State) remove(t *ticket) {
 	case Queued:
 		a.queue = without(a.queue, t)
 	case Settling:
-		a.settling = without(a.settling, t)
+		t.leaveLine()
 	default:
 		t.leavePlace()
 		if t.Job != nil {

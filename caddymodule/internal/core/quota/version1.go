@@ -34,9 +34,11 @@ func (s *State) leaveVersion1() {
 			w.Span = 0
 		}
 		for _, b := range a.Books {
+			// A percentage that is not reached of the book's present scans fired for a smaller plan.
+			u := a.usage(b.Month, &Terms{Included: b.Included, Once: b.Trial})
 			for i, firing := range b.Fired {
-				if firing.Threshold.Percent {
-					b.Fired[i].Included = max(0, b.Included)
+				if firing.Threshold.Percent && firing.Threshold.reached(u) {
+					b.Fired[i].Included = b.Included
 				}
 			}
 		}

@@ -79,3 +79,21 @@ func TestStateFollowsTheRequestsMadeAndNotTheLimit(t *testing.T) {
 	}
 	equal(t, "accounts once their windows are empty", accounts, 0)
 }
+
+func TestSizeCountsTheRequestsThatWindowsKeep(t *testing.T) {
+	r, n := oneNode(t)
+	terms := perMinute(1000)
+	terms.LongerRates = []quota.Rate{{Limit: 1000, Per: time.Hour}}
+	for range 1000 {
+		r.pass(time.Second)
+		n.must(quota.Admitted, &quota.Admit{Account: acme, Terms: terms})
+	}
+	snapshot, size := r.state.Snapshot(), int(r.state.Size())
+	if size < len(snapshot)/2 || size > 2*len(snapshot) {
+		t.Errorf("Size is %d for a snapshot of %d bytes", size, len(snapshot))
+	}
+	equal(t, "the size after loading", decode(t, snapshot).Size(), r.state.Size())
+	r.pass(2 * time.Hour)
+	n.batch()
+	equal(t, "the size once the window is idle", r.state.Size(), 0)
+}

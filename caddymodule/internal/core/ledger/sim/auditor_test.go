@@ -16,6 +16,7 @@ import (
 type auditor struct {
 	w       *world
 	witness *quota.State
+	stepper *stepper
 	nonces  map[quota.Incarnation]quota.Nonce
 	batches map[quota.Incarnation]uint64 // the last one applied
 
@@ -59,7 +60,7 @@ type audited struct {
 
 func newAuditor(w *world) *auditor {
 	return &auditor{
-		w: w, witness: quota.New(), nonces: map[quota.Incarnation]quota.Nonce{}, batches: map[quota.Incarnation]uint64{},
+		w: w, witness: quota.New(), stepper: newStepper(), nonces: map[quota.Incarnation]quota.Nonce{}, batches: map[quota.Incarnation]uint64{},
 		windows: map[quota.AccountID]*window{}, books: map[period]*book{}, keys: map[accountKey]*request{},
 	}
 }
@@ -77,15 +78,17 @@ func (a *auditor) observe(rec quota.Record) {
 	effects, err := a.witness.Apply(rec)
 	check(err == nil, "entry %d cannot be applied: %v", rec.Seq, err)
 
-	notices := func(command int) {
-		for _, notice := range effects.Notices {
-			if notice.Command == command {
-				a.notice(a.w.request(notice.Request), notice.Result)
-			}
+	entry, err := quota.Reader{}.DecodeEntry(rec.Data)
+	check(err == nil, "entry %d cannot be read: %v", rec.Seq, err)
+	byCause := a.stepper.notices(rec, entry)
+	check(slices.Equal(slices.Concat(byCause...), effects.Notices), "entry %d has other notices when its commands come one by one", rec.Seq)
+	notices := func(cause int) {
+		for _, notice := range byCause[cause] {
+			a.notice(a.w.request(notice.Request), notice.Result)
 		}
 	}
 	notices(0)
-	commands, results := a.applied(rec)
+	commands, results := a.applied(rec, entry)
 	for i, command := range commands {
 		admit, ok := command.(*quota.Admit)
 		if !ok {
@@ -100,7 +103,7 @@ func (a *auditor) observe(rec quota.Record) {
 		notices(i + 1)
 		a.admit(a.w.request(admit.Request), results[i])
 	}
-	if len(commands) == 0 {
+	if len(commands) == 0 && len(byCause) > 1 {
 		notices(1) // of a Close, which is alone in its batch and leaves no result
 	}
 
@@ -128,8 +131,7 @@ func (a *auditor) openOf(account quota.AccountID) (open []*request) {
 }
 
 // applied returns an entry's commands and their results, if it is its batch's first copy.
-func (a *auditor) applied(rec quota.Record) ([]quota.Command, []quota.Result) {
-	entry, _ := quota.DecodeEntry(rec.Data)
+func (a *auditor) applied(rec quota.Record, entry quota.Entry) ([]quota.Command, []quota.Result) {
 	if entry.Open != 0 {
 		a.nonces[quota.Incarnation(rec.Seq)] = entry.Open
 		return nil, nil
@@ -200,7 +202,7 @@ func (a *auditor) admit(r *request, result quota.Result) {
 	}
 	if r.Reserve > 0 {
 		a.open = append(a.open, r)
-		a.progress(r, result.Outcome)
+		a.progress(r, result)
 	}
 }
 
@@ -212,24 +214,25 @@ func (a *auditor) notice(r *request, result quota.Result) {
 	case quota.Done:
 		r.settling = false
 	default:
-		a.progress(r, result.Outcome)
+		a.progress(r, result)
 	}
 }
 
 // progress follows a request from its admission until it runs or is refused.
-func (a *auditor) progress(r *request, outcome quota.Outcome) {
-	switch outcome {
+func (a *auditor) progress(r *request, result quota.Result) {
+	switch result.Outcome {
 	case quota.Waiting:
 	case quota.Admitted, quota.Queued:
 		if r.hold == 0 {
 			a.holds++
 			r.hold, r.heldAt = a.holds, a.rec.Time
+			a.seenIn(r, result.Usage.Trial)
 			a.checkNewHold(r)
 		}
-		r.placed = outcome == quota.Admitted
+		r.placed = result.Outcome == quota.Admitted
 	case quota.Exhausted:
 		left := a.left(r)
-		check(r.unsure || left <= 0, "promise 4: %v is told that the scans are used up, though charges leave %d", r, left)
+		check(left <= 0, "promise 4: %v is told that the scans are used up, though charges leave %d", r, left)
 		r.leave()
 	default:
 		r.leave()

@@ -49,11 +49,9 @@ func allowanceOf(terms *quota.Terms) allowance {
 
 // limits are those that a request has a right to: the best that it was admitted under or offered since.
 type limits struct {
-	allowance
+	allowance                     // of the period that it was last seen in
+	other              *allowance // of the other kind of period, if one was offered
 	concurrency, queue int
-	// unsure means that it may or may not have moved between a trial and a monthly
-	// plan, since that depended on others' holds. Only the two below are checked then.
-	unsure bool
 	// highest is the highest limit that it was ever offered.
 	highest byKind
 	// ceiling also counts those of the requests that were open at its admission.
@@ -105,28 +103,47 @@ func (a *auditor) leftOf(r *request, of allowance) quota.Scans {
 	return of.limit + b.granted - b.used
 }
 
-// left is what charges leave to the request under its best limits.
-func (a *auditor) left(r *request) quota.Scans { return a.leftOf(r, r.allowance) }
+// left is what charges leave to the request under its best limits, in the period that has more.
+func (a *auditor) left(r *request) quota.Scans {
+	if r.other == nil {
+		return a.leftOf(r, r.allowance)
+	}
+	return max(a.leftOf(r, r.allowance), a.leftOf(r, *r.other))
+}
+
+// seenIn notes the kind of period that a result puts the request in.
+func (a *auditor) seenIn(r *request, trial bool) {
+	if trial != r.trial {
+		check(r.other != nil, "%v has moved to a period that it was never offered", r)
+		a.w.note("raise: another period", r)
+		r.allowance, *r.other = *r.other, r.allowance
+	}
+}
+
+// raise takes the better of each limit. A month that is over keeps its included scans.
+func (l *allowance) raise(offered allowance, monthIsOver bool) {
+	l.limit = max(l.limit, offered.limit)
+	if l.trial || !monthIsOver {
+		l.included = max(l.included, offered.included)
+	}
+}
 
 // raise notes that the ledger has been told of an account's terms.
 func (a *auditor) raise(account quota.AccountID, terms *quota.Terms) {
 	offered, open := allowanceOf(terms), a.openOf(account)
-	mostHeld := quota.Scans(len(open)) * maxCost
 	for _, r := range open {
 		r.highest, r.ceiling = r.highest.atLeast(offered.byKind()), r.ceiling.atLeast(offered.byKind())
-		there := a.leftOf(r, offered)
+		monthIsOver := r.hold != 0 && r.heldAt.Month() < a.rec.Time.Month()
 		switch {
 		case r.trial == offered.trial:
 			if offered.limit > r.limit {
 				a.w.note("raise: a higher limit", r)
 			}
-			r.included, r.limit = max(r.included, offered.included), max(r.limit, offered.limit)
-		case there <= max(0, a.left(r)):
-		case there >= mostHeld && !r.unsure:
-			a.w.note("raise: another period", r)
-			r.allowance = offered
-		default:
-			r.unsure = true
+			r.raise(offered, monthIsOver)
+		case r.other != nil:
+			r.other.raise(offered, monthIsOver)
+		case !monthIsOver:
+			r.other = new(offered)
 		}
 		if !r.placed {
 			r.raisePlaces(terms)
@@ -146,7 +163,7 @@ func (a *auditor) settle(r *request, result quota.Result) {
 		r.settling, r.vacated = true, true
 	case quota.Insufficient:
 		left := a.left(r)
-		check(r.unsure || cost > left, "promise 4: %v is refused its %d scans, though charges leave %d", r, cost, left)
+		check(cost > left, "promise 4: %v is refused its %d scans, though charges leave %d", r, cost, left)
 		r.leave()
 	case quota.Charged:
 		a.charge(r, cost, result)
@@ -162,15 +179,17 @@ func (a *auditor) charge(r *request, cost quota.Scans, result quota.Result) {
 	if cost <= r.Reserve || r.vacated {
 		limit = *r.ceiling.of(trial)
 	}
+	couldHaveStayed := trial != r.trial && !r.vacated && cost <= a.leftOf(r, r.allowance)
+	a.seenIn(r, trial)
 	r.charged, r.cost, r.chargedTo = true, cost, a.periodOf(r, trial)
 	b := a.book(r.chargedTo)
 	b.used += cost
 	check(b.used <= limit+b.granted, "promise 3: the charge of %v takes its account %d past the limit", r, b.used-limit-b.granted)
 
 	included := allowanceOf(&quota.Terms{Included: result.Usage.Included}).included
-	check(r.unsure || trial == r.trial && included == r.included,
-		"%v is charged with %d included scans (trial: %t), and has a right to %d (trial: %t)", r, included, trial, r.included, r.trial)
+	check(included == r.included, "%v is charged with %d included scans, and has a right to %d", r, included, r.included)
 	r.withinIncluded = b.used <= included+b.granted
+	check(r.withinIncluded || !couldHaveStayed, "%v has moved into overage, though its own period had the scans", r)
 
 	if included < quota.MaxScans && included > b.alertedFor && 100*b.used >= alertPercent*included {
 		if b.alertedFor > 0 {
@@ -190,7 +209,7 @@ func (a *auditor) refund(r *request) {
 // checkNewHold checks that a request takes no scans that a success is waiting for.
 func (a *auditor) checkNewHold(r *request) {
 	for _, waiter := range a.openOf(r.Account) {
-		sameScans := !r.unsure && !waiter.unsure && a.periodOf(r, r.trial) == a.periodOf(waiter, waiter.trial) && r.limit <= waiter.limit
+		sameScans := waiter.other == nil && a.periodOf(r, r.trial) == a.periodOf(waiter, waiter.trial) && r.limit <= waiter.limit
 		check(!waiter.settling || !sameScans, "%v gets a hold while the success of %v waits for scans", r, waiter)
 	}
 }
@@ -206,7 +225,7 @@ func (a *auditor) checkWaits(open []*request) {
 	for _, r := range open {
 		if r.settling {
 			check(someHoldWillEnd, "deadlock: the success of %v waits only for others that wait", r)
-			check(r.unsure || r.successes[r.attempts] <= a.left(r), "the success of %v waits for scans that charges have taken", r)
+			check(r.successes[r.attempts] <= a.left(r), "the success of %v waits for scans that charges have taken", r)
 		}
 	}
 }
