@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -126,10 +127,16 @@ func TestEventsDroppedBySizeAreNotADifference(t *testing.T) {
 	config.App += "\nretention 400d 1MiB"
 	n := rig.Start(t, config)
 	rig.Eventually(t, time.Minute, "the cap is in force", func() bool { return strings.Contains(n.Run("status"), "of 1.0 MiB") })
-	n.Run("import", write(t, n, manyRows(40000)))
+	// Random names keep the archive from compressing these events to a size that fits.
+	var rows strings.Builder
+	rows.WriteString("account,plan,used\n")
+	for range 6000 {
+		fmt.Fprintf(&rows, "%s,starter,1\n", rand.Text()+rand.Text()+rand.Text()+rand.Text()+rand.Text()+rand.Text()+rand.Text())
+	}
+	n.Run("import", write(t, n, rows.String()))
 	rig.Contains(t, "the audit", n.Run("audit"), "not checkable")
 	run(n, "statement", "--month", thisMonth(), "--detail").refused(t, "the size that retention allows")
-	rig.Equal(t, "rows of the statement per account", len(statement(t, n)), 40001)
+	rig.Equal(t, "rows of the statement per account", len(statement(t, n)), 6001)
 
 	file := n.Dir + "/backup.tgz"
 	n.Run("backup", file)

@@ -64,7 +64,7 @@ func Audit(ctx context.Context, books Books, source *Source, since quota.Month) 
 		if loss.Accepted {
 			report.AcceptedLosses = append(report.AcceptedLosses, loss.String())
 		} else {
-			report.addDifference("%s", loss)
+			report.addDifference(`%s: the stream is damaged, or was purged or replaced; "status" names the step that recovers`, loss)
 		}
 	}
 	// If no book is as old as the retention, no event can have expired. Any that are missing are

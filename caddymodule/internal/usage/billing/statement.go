@@ -145,7 +145,7 @@ func Entries(ctx context.Context, books Books, source *Source, q Query, emit fun
 	lost = lostIn(lost, q.Month)
 	// The sums do not show the loss of a charge together with its refund.
 	if i := slices.IndexFunc(lost, func(l quota.Loss) bool { return !l.Accepted }); i >= 0 {
-		return fmt.Errorf("%w: %s. The statement per account is still exact", ErrIncomplete, lost[i])
+		return fmt.Errorf(`%w: %s, as "audit" shows. The statement per account is still exact`, ErrIncomplete, lost[i])
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(found), bookName.compare) {
 		if inLedger, inEvents := sumsOf(found[name]), sumsOf(running[name]); inLedger != inEvents {

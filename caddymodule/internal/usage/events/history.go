@@ -160,6 +160,15 @@ func (h History) record(ctx context.Context, found ...quota.Loss) (all []quota.L
 				continue
 			}
 			loss.Found, changed = h.Ledger.Now(), true
+			var apart []quota.Loss
+			for _, recorded := range k.Losses {
+				if touches(recorded, loss) {
+					loss = merge(recorded, loss)
+				} else {
+					apart = append(apart, recorded)
+				}
+			}
+			k.Losses = apart
 			if len(k.Losses) == maxLosses {
 				loss = merge(k.Losses[maxLosses-1], loss)
 				k.Losses = k.Losses[:maxLosses-1]
@@ -170,6 +179,12 @@ func (h History) record(ctx context.Context, found ...quota.Loss) (all []quota.L
 		return changed
 	})
 	return all, err
+}
+
+// touches reports whether a loss that was just found continues a recorded one, which is not yet accepted.
+func touches(recorded, found quota.Loss) bool {
+	areRuns := recorded.From != 0 && recorded.From <= recorded.To && found.From <= found.To
+	return areRuns && !recorded.Accepted && recorded.Archived == found.Archived && recorded.From <= found.To+1 && found.From <= recorded.To+1
 }
 
 // merge returns a loss that spans two.

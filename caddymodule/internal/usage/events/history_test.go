@@ -63,7 +63,7 @@ func TestNoUnreadableRunOfMessagesPassesForAnAbsence(t *testing.T) {
 				read++
 				return nil
 			})
-			if err != nil || len(lost) == 0 || read != len(ids)-int(blind.to+1-blind.from) {
+			if err != nil || len(lost) != 1 || read != len(ids)-int(blind.to+1-blind.from) {
 				t.Fatalf("with %+v: read %d, lost %v, %v", *blind, read, lost, err)
 			}
 			must(t, watcher.Tend(t.Context()))

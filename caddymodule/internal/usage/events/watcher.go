@@ -128,8 +128,8 @@ func (h History) readable(ctx context.Context, loss quota.Loss) (bool, error) {
 			if _, lost, err := h.readBundle(ctx, at); err != nil || len(lost) > 0 {
 				return false, err
 			}
-		} else if m, ok, err := h.exactly(ctx, at); !ok || m.Mark.Time > loss.Until {
-			return false, err // a newer message has taken the place of one that NATS cut off
+		} else if _, ok, err := h.exactly(ctx, at); !ok {
+			return false, err
 		}
 	}
 	return true, nil
