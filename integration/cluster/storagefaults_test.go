@@ -21,7 +21,7 @@ import (
 // cannot be taken back, so each fault gets a store of its own, in a trial.
 
 // sideBySide is how many trials run at once on each kind of store. They mostly wait.
-const sideBySide = 3
+const sideBySide = 4
 
 // storageKind is a way for storage to go wrong.
 type storageKind struct {
@@ -145,6 +145,7 @@ func (tr *trial) crash(damage func()) {
 	}
 	damage()
 	tr.keeper.Launch()
+	tr.causeGone.Store(new(time.Now()))
 	stop()
 	tr.giveKeeperTheLead()
 }
@@ -224,7 +225,7 @@ func (tr *trial) askDuring(lasts time.Duration, end func()) {
 	asking.Go(func() { tr.tryBackup() })
 	time.Sleep(lasts)
 	end()
-	tr.causeGone = time.Now()
+	tr.causeGone.Store(new(time.Now()))
 	asking.Wait()
 }
 

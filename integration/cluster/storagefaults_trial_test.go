@@ -49,10 +49,11 @@ type trial struct {
 	published   int64 // events that were on the usage stream before the fault
 	requests    atomic.Int64
 
-	target    string // what exactly was struck
-	causeGone time.Time
-	recovery  time.Duration // from then until a success
-	outcome   outcome
+	target string // what exactly was struck
+	// causeGone is when the fault ended, and served when the first success after that was delivered.
+	causeGone, served atomic.Pointer[time.Time]
+	recovery          time.Duration // between the two
+	outcome           outcome
 }
 
 // trialAccount is what one account's client knows.
@@ -211,6 +212,9 @@ func (tr *trial) extract(a *trialAccount) *rig.Response {
 			tr.t.Errorf("a success says that %d scans are used, after %d were delivered", used, before)
 		}
 		a.delivered.Add(1)
+		if tr.causeGone.Load() != nil {
+			tr.served.CompareAndSwap(nil, new(time.Now()))
+		}
 	// A node without descriptors cannot connect to the backend.
 	case answer.Status == http.StatusServiceUnavailable, answer.Code() == "upstream_error" && tr.kind.needsLimits:
 	default:
@@ -303,12 +307,9 @@ func (tr *trial) tryBackup() bool {
 
 // judgeRecovery wants the node to serve again by itself, with nothing lost and no alarm left.
 func (tr *trial) judgeRecovery() outcome {
-	if tr.causeGone.IsZero() {
-		tr.causeGone = time.Now()
-	}
 	tr.node.AwaitListening()
 	rig.Eventually(tr.t, patience, "the node serves again", func() bool { return tr.extract(tr.accounts[0]).Status == http.StatusOK })
-	tr.recovery = time.Since(tr.causeGone)
+	tr.recovery = tr.served.Load().Sub(*tr.causeGone.Load())
 	if tr.nats == nil && tr.recovery > resumeWithin {
 		tr.t.Errorf("the node served again only after %v", tr.recovery)
 	}

@@ -32,6 +32,9 @@ func TestEveryKindOfRequestWaitsOutAShortOutage(t *testing.T) {
 	t.Parallel()
 	nats, backend := startNATS(t, 1, ""), rig.NewBackend(t)
 	n := rig.Start(t, keyedConfig(nats.Store(), backend))
+	settings := config(nats.Store(), backend)
+	settings.Handler = "shadow"
+	shadow := rig.Start(t, settings)
 	cached, uncached := n.Account("acme", "open"), n.Account("newcomer", "open")
 	n.Post(cached, "/extract")
 	nats.Servers[0].Kill()
@@ -47,11 +50,13 @@ func TestEveryKindOfRequestWaitsOutAShortOutage(t *testing.T) {
 		wait(rig.Request{Key: key, Path: "/edits", Body: []byte("page")}, http.StatusAccepted)
 	}
 	wait(rig.Request{Key: strings.Repeat("wrong", 8), Path: "/extract"}, http.StatusUnauthorized)
+	// Had this one waited too, the others' time would be up before NATS is back.
+	rig.Equal(t, "status in shadow mode", shadow.Post(uncached, "/extract").Status, http.StatusOK)
 	time.Sleep(4 * time.Second) // the outage, which is longer than any one look-up
 	nats.Start()
 	clients.Wait()
 	rig.Eventually(t, patience, "the requests and jobs are charged", func() bool { return n.Used(cached) == 3 && n.Used(uncached) == 2 })
-	rig.Equal(t, "backend calls", backend.Calls(), 5)
+	rig.Equal(t, "backend calls", backend.Calls(), 6)
 }
 
 func TestAnAccountsWaitersAreBoundedAndThoseThatLeaveMakeRoom(t *testing.T) {
