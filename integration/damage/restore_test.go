@@ -50,7 +50,7 @@ func TestASecondRestoreIsRefusedWhileTheFirstRuns(t *testing.T) {
 
 	// Its operator gives up, and the node lives on.
 	rig.Must(t, running.Process.Kill())
-	<-ended
+	rig.Equal(t, "the first command failed", <-ended != nil, true)
 	first.Resume()
 	second.Run("restore", file)
 	for _, n := range nodes {

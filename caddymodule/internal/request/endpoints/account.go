@@ -82,7 +82,7 @@ func (s *Set) showReceipt(w http.ResponseWriter, c *Call) *refusal.Refusal {
 		return refusal.New(refusal.NotFound, "The account has no receipt by that id. A request that was refused before it reached the backend has none, and was free. "+
 			"Your own X-Request-ID is found for an hour, and after that with ?at=TIME.")
 	case err != nil:
-		return refusal.Outage("its usage events", err)
+		return refusal.Outage("the usage stream", err)
 	}
 	return sendData(w, receipt)
 }
