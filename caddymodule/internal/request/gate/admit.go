@@ -51,7 +51,7 @@ func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit, body *bod
 }
 
 // submitInShadow is submitAndWait for shadow mode, which waits out no outage.
-func (g *Gate) submitInShadow(r *Request, who caller, command *quota.Admit, _ *body) (*ledger.Call, *refusal.Refusal) {
+func (g *Gate) submitInShadow(_ *Request, who caller, command *quota.Admit, _ *body) (*ledger.Call, *refusal.Refusal) {
 	if err := g.Ledger.Ready(); err != nil {
 		return nil, refusal.Outage("its ledger", err)
 	}
