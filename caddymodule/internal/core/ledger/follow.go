@@ -298,6 +298,9 @@ func (l *Ledger) trust(claimed bool) error {
 	if l.checked != l.interruptions {
 		return errOutdated
 	}
+	if !l.trusted && l.interruptions > 0 {
+		signal(l.reconnected)
+	}
 	l.trusted, l.claimed = true, claimed
 	if rec, ok := l.early[l.replica.State().Seq()+1]; ok {
 		if err := l.apply(rec); err != nil {

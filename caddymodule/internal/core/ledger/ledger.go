@@ -64,6 +64,7 @@ type Ledger struct {
 	syncNow     chan struct{}
 	repeats     chan []byte
 	snapshotNow chan struct{}
+	reconnected chan struct{} // the log is trusted again, and the store may have come back with less than it had
 
 	// Close calls leave, which closes left. The snapshot loop then finishes, and closes snapshotsTaken.
 	left           <-chan struct{}
@@ -98,8 +99,9 @@ func Start(config Config) *Ledger {
 	l := &Ledger{
 		config: config, started: time.Now(), stop: stop, left: member.Done(), leave: leave, snapshotsTaken: make(chan struct{}),
 		sendNow: make(chan struct{}, 1), syncNow: make(chan struct{}, 1), repeats: make(chan []byte, 1), snapshotNow: make(chan struct{}, 1),
-		replica:  NewReplica(NewNonce, config.Sole),
-		follower: follower{early: map[uint64]quota.Record{}, unreachable: errors.New("the node is starting")},
+		reconnected: make(chan struct{}, 1),
+		replica:     NewReplica(NewNonce, config.Sole),
+		follower:    follower{early: map[uint64]quota.Record{}, unreachable: errors.New("the node is starting")},
 	}
 	l.outage.Store(newOutage())
 	l.replica.Name = processName()

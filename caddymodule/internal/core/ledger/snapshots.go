@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -12,8 +13,14 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
-// snapshotWithin bounds the storing or loading of a snapshot.
-const snapshotWithin = 2 * time.Minute
+const (
+	// snapshotWithin bounds the storing or loading of a snapshot.
+	snapshotWithin = 2 * time.Minute
+	// checkSnapshotsEvery is how often a node makes sure that it could start again from what is stored.
+	checkSnapshotsEvery = 10 * time.Minute
+	// checkAgainAfter is the least wait after such a check has failed.
+	checkAgainAfter = 2 * time.Second
+)
 
 var errNoSnapshot = errors.New("no readable snapshot covers them")
 
@@ -28,24 +35,91 @@ func (l *Ledger) snapshotDue(before int64, state *quota.State) bool {
 	return before/every != state.Weight()/every
 }
 
-// snapshotLoop takes the snapshots that fall to this node. It ends once the node has left the log and no snapshot is due.
+// snapshotLoop takes the snapshots that fall to this node, and replaces those that are lost.
+// It does both once more when the node has left the log, and then ends.
 func (l *Ledger) snapshotLoop(ctx context.Context) {
 	defer close(l.snapshotsTaken)
+	check := time.NewTimer(checkSnapshotsEvery)
+	defer check.Stop()
 	for {
 		select {
 		case <-l.left:
-			if len(l.snapshotNow) == 0 {
-				return
+			if len(l.snapshotNow) > 0 {
+				l.takeSnapshot(ctx)
 			}
-			<-l.snapshotNow
+			_ = l.replaceLostSnapshots(ctx) // it has logged a loss, and there is no later try
+			return
 		case <-l.snapshotNow:
+			l.takeSnapshot(ctx)
+		case <-l.reconnected:
+			check.Reset(0)
+		case <-check.C:
+			wait := checkSnapshotsEvery
+			if err := l.replaceLostSnapshots(ctx); err != nil {
+				wait = checkAgainAfter + rand.N(checkAgainAfter) // two nodes that store the same snapshot at once spoil it
+			}
+			check.Reset(wait)
 		}
-		attempt, cancel := context.WithTimeout(ctx, snapshotWithin)
-		if err := l.compact(attempt); err != nil && ctx.Err() == nil {
-			l.config.Logger.Warn("the log was not trimmed; the next snapshot tries again", zap.Error(err))
-		}
-		cancel()
 	}
+}
+
+func (l *Ledger) takeSnapshot(ctx context.Context) {
+	attempt, cancel := context.WithTimeout(ctx, snapshotWithin)
+	defer cancel()
+	if err := l.compact(attempt); err != nil && ctx.Err() == nil {
+		l.config.Logger.Warn("the log was not trimmed; the next snapshot tries again", zap.Error(err))
+	}
+}
+
+// replaceLostSnapshots stores a snapshot if no node could start without one. The
+// state is then only in the memory of the nodes that run.
+func (l *Ledger) replaceLostSnapshots(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, snapshotWithin)
+	defer cancel()
+	l.mu.Lock()
+	following := l.trusted && l.unreachable == nil && l.replica.State().Seq() > 0
+	l.mu.Unlock()
+	if !following {
+		return errors.New("the node does not follow the log")
+	}
+	if err := l.checkStart(ctx); !errors.Is(err, errNoSnapshot) {
+		return err
+	}
+	// A snapshot is named after its last entry, so a new entry keeps it apart from a damaged one.
+	// This fails in a node that has left the log, but leaving has made an entry too.
+	_ = l.Barrier()
+	err := l.compact(ctx)
+	l.config.Logger.Warn("no readable snapshot covered the trimmed log, so this node stores a new one", zap.Error(err))
+	return err
+}
+
+// checkStart fails with errNoSnapshot unless the log has its first entry, or goes on from a snapshot that can be read.
+func (l *Ledger) checkStart(ctx context.Context) error {
+	if _, err := l.read(ctx, 1); !errors.Is(err, ErrMissing) {
+		return err
+	}
+	stored, err := l.snapshots(ctx)
+	if err != nil {
+		return err
+	}
+	for _, seq := range stored {
+		if l.checkSnapshot(ctx, seq) != nil {
+			continue
+		}
+		if _, err := l.read(ctx, seq); !errors.Is(err, ErrMissing) {
+			return err
+		}
+	}
+	return errNoSnapshot
+}
+
+// checkSnapshot fails unless a stored snapshot can be read, and is whole.
+func (l *Ledger) checkSnapshot(ctx context.Context, seq uint64) error {
+	data, err := l.config.Log.LoadSnapshot(ctx, seq)
+	if err != nil {
+		return err
+	}
+	return quota.CheckSnapshot(data)
 }
 
 // compact stores a snapshot, reads it back, and trims the log up to the snapshot
@@ -69,10 +143,7 @@ func (l *Ledger) compact(ctx context.Context) error {
 		if candidate > seq || len(whole) == 2 {
 			continue
 		}
-		data, err := log.LoadSnapshot(ctx, candidate)
-		if err == nil {
-			err = quota.CheckSnapshot(data)
-		}
+		err := l.checkSnapshot(ctx, candidate)
 		switch {
 		case err == nil:
 			whole = append(whole, candidate)

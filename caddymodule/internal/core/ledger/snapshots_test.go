@@ -3,6 +3,7 @@ package ledger
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
@@ -135,4 +136,35 @@ func TestStoredStateLevelsOffOverRestarts(t *testing.T) {
 		n.wantUsed(300)
 		equal(t, "nodes", n.Status().Totals.Nodes, 1)
 	})
+}
+
+func TestARunningNodeReplacesLostSnapshots(t *testing.T) {
+	for occasion, meet := range map[string]func(*node){
+		"an interruption": func(n *node) {
+			n.disconnect()
+			n.reconnect()
+			time.Sleep(2 * syncEvery)
+		},
+		"time":    func(*node) { time.Sleep(checkSnapshotsEvery + time.Second) },
+		"closing": func(n *node) { n.close() },
+	} {
+		for loss, lose := range map[string]func(*store){
+			"deleted": func(s *store) { clear(s.snapshots) },
+			"torn": func(s *store) {
+				for seq := range s.snapshots {
+					s.snapshots[seq] = []byte("SMS")
+				}
+			},
+		} {
+			t.Run(loss+", then "+occasion, func(t *testing.T) {
+				withStore(t, func(_ *testing.T, s *store) {
+					s.used()
+					n := s.join()
+					s.change(func() { lose(s) })
+					meet(n)
+					s.join().wantUsed(50)
+				})
+			})
+		}
+	}
 }
