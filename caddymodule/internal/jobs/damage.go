@@ -55,9 +55,9 @@ func (s *Store) IsDamaged(job *quota.Job) bool { return s.patrol.IsDamaged(Store
 
 // Patrol looks for jobs whose files cannot be read and reports them, until ctx ends.
 func (s *Store) Patrol(ctx context.Context) {
-	s.patrol.Run(ctx, problem.Beat[string]{
+	s.patrol.Run(ctx, problem.PatrolConfig[string]{
 		Board: s.Problems, Subject: "job files", Every: surveyEvery,
-		Ready: s.Ledger.Ready, Survey: s.survey, Look: s.look, Describe: describeDamage,
+		Ready: s.Ledger.Ready, Survey: s.newSurvey(), Look: s.look, Describe: describeDamage,
 	})
 }
 
@@ -71,18 +71,27 @@ func describeDamage(names []string) (what, remedy string) {
 			`or "refund" the job and use "backup --partial" until it expires, 24 hours after its end`
 }
 
-func (s *Store) survey(ctx context.Context) (failed []string, _ error) {
-	for _, job := range s.Ledger.Jobs() {
-		name := StoredFile(&job)
-		sound, err := s.look(ctx, name)
-		if err != nil {
-			return failed, err
+// newSurvey returns a function that reads every job's file, and returns those that failed.
+// The files may be gigabytes, so after an error its next call goes on where it stopped.
+func (s *Store) newSurvey() func(context.Context) ([]string, error) {
+	var unread []string
+	return func(ctx context.Context) (failed []string, _ error) {
+		if len(unread) == 0 {
+			for _, job := range s.Ledger.Jobs() {
+				unread = append(unread, StoredFile(&job))
+			}
 		}
-		if !sound {
-			failed = append(failed, name)
+		for ; len(unread) > 0; unread = unread[1:] {
+			sound, err := s.look(ctx, unread[0])
+			if err != nil {
+				return failed, err
+			}
+			if !sound {
+				failed = append(failed, unread[0])
+			}
 		}
+		return failed, nil
 	}
-	return failed, nil
 }
 
 // look reports whether a file can be read, or is not needed.

@@ -18,8 +18,8 @@ const surveyEvery = 10 * time.Minute
 
 // Patrol looks for damaged pages and reports them to board, until ctx ends.
 func (d *Directory) Patrol(ctx context.Context, board *problem.Board) {
-	d.patrol.Run(ctx, problem.Beat[quota.Page]{
-		Board: board, Subject: "directory", Every: surveyEvery,
+	d.patrol.Run(ctx, problem.PatrolConfig[quota.Page]{
+		Board: board, Subject: "directory", Every: surveyEvery, AfterOutage: true,
 		Ready: d.ledger.Ready, Survey: d.survey, Describe: describeDamage,
 		Look: func(ctx context.Context, number quota.Page) (bool, error) {
 			_, err := d.readOnce(ctx, number, nil)

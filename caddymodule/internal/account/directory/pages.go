@@ -120,7 +120,7 @@ func (d *Directory) read(ctx context.Context, number quota.Page, known *page) (*
 	switch {
 	case errors.Is(err, quota.ErrNewer):
 		return nil, fmt.Errorf("page %d of the directory cannot be read: %w", number, err)
-	case err != nil:
+	case err != nil: // what is stored is not a page, which is damage like the two cases below
 	case sequence == 0 && (listed || recorded > 0):
 		err = errors.New("it was stored, and NATS does not find it")
 	case p.Revision < recorded:

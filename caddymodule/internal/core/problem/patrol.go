@@ -19,7 +19,7 @@ const (
 // Patrol reads stored items of one kind in the background, so that damage is
 // found before a client meets it, and keeps one problem open while any is damaged.
 //
-// It reads all items when the node becomes ready, and then at intervals. An item
+// It reads all items when the node first becomes ready, and then at intervals. An item
 // counts as damaged once two looks in a row have failed, because a server that
 // is stopping or has just lost the lead may answer wrongly once.
 //
@@ -29,15 +29,18 @@ type Patrol[Item cmp.Ordered] struct {
 	failures map[Item]int // of each item in doubt: how many looks in a row have failed
 }
 
-// Beat says what a [Patrol] looks at.
-type Beat[Item cmp.Ordered] struct {
+// PatrolConfig says what a [Patrol] looks at.
+type PatrolConfig[Item cmp.Ordered] struct {
 	Board   *Board
 	Subject Subject
 	// Every is the time between two readings of all items.
 	Every time.Duration
+	// AfterOutage has all items read again whenever the node has not been ready, since the store may
+	// come back with less than it had. It is for items that are cheap to read.
+	AfterOutage bool
 	// Ready returns nil while the node knows what should be stored.
 	Ready func() error
-	// Survey reads all items, and returns those that failed.
+	// Survey reads all items, and returns those that failed. After an error it is called again.
 	Survey func(context.Context) ([]Item, error)
 	// Look reads one item. Its error means that the store did not answer, which proves nothing.
 	Look func(context.Context, Item) (sound bool, err error)
@@ -72,7 +75,7 @@ func (p *Patrol[Item]) doubted() []Item {
 }
 
 // Run patrols until ctx ends.
-func (p *Patrol[Item]) Run(ctx context.Context, beat Beat[Item]) {
+func (p *Patrol[Item]) Run(ctx context.Context, config PatrolConfig[Item]) {
 	var surveyed, lookedAtDamaged time.Time
 	for {
 		select {
@@ -80,12 +83,20 @@ func (p *Patrol[Item]) Run(ctx context.Context, beat Beat[Item]) {
 			return
 		case <-time.After(lookEvery):
 		}
-		if beat.Ready() != nil {
-			surveyed = time.Time{} // the store may come back with less than it had
+		if config.Ready() != nil {
+			if config.AfterOutage {
+				surveyed = time.Time{}
+			}
 			continue
 		}
-		if time.Since(surveyed) >= beat.Every && p.survey(ctx, beat) {
-			surveyed = time.Now()
+		if time.Since(surveyed) >= config.Every {
+			failed, err := config.Survey(ctx)
+			for _, item := range failed {
+				p.Doubt(item)
+			}
+			if err == nil {
+				surveyed = time.Now()
+			}
 		}
 		items := p.doubted()
 		if time.Since(lookedAtDamaged) >= damagedEvery {
@@ -93,23 +104,14 @@ func (p *Patrol[Item]) Run(ctx context.Context, beat Beat[Item]) {
 		} else {
 			items = slices.DeleteFunc(items, p.IsDamaged)
 		}
-		p.look(ctx, beat, items)
-		p.report(beat)
+		p.look(ctx, config, items)
+		p.report(config)
 	}
 }
 
-// survey reports whether it has read all items.
-func (p *Patrol[Item]) survey(ctx context.Context, beat Beat[Item]) bool {
-	failed, err := beat.Survey(ctx)
-	for _, item := range failed {
-		p.Doubt(item)
-	}
-	return err == nil
-}
-
-func (p *Patrol[Item]) look(ctx context.Context, beat Beat[Item], items []Item) {
+func (p *Patrol[Item]) look(ctx context.Context, config PatrolConfig[Item], items []Item) {
 	for _, item := range items {
-		sound, err := beat.Look(ctx, item)
+		sound, err := config.Look(ctx, item)
 		if err != nil {
 			return
 		}
@@ -123,12 +125,12 @@ func (p *Patrol[Item]) look(ctx context.Context, beat Beat[Item], items []Item) 
 	}
 }
 
-func (p *Patrol[Item]) report(beat Beat[Item]) {
+func (p *Patrol[Item]) report(config PatrolConfig[Item]) {
 	damaged := slices.DeleteFunc(p.doubted(), func(item Item) bool { return !p.IsDamaged(item) })
 	if len(damaged) == 0 {
-		beat.Board.Clear(beat.Subject)
+		config.Board.Clear(config.Subject)
 		return
 	}
-	what, remedy := beat.Describe(damaged)
-	beat.Board.Report(Problem{Subject: beat.Subject, What: what, Remedy: remedy})
+	what, remedy := config.Describe(damaged)
+	config.Board.Report(Problem{Subject: config.Subject, What: what, Remedy: remedy})
 }
