@@ -39,8 +39,8 @@ func TestALostRevocationDoesNotBringTheKeyBack(t *testing.T) {
 			refused(t, n, []string{"key", "revoke", leaked.ID}, "cannot be read")
 			backupFails(t, n, earlier, pagesDamaged)
 
-			rig.Contains(t, "the repair", n.Run("restore", "--repair", earlier), "Repaired 1 page", leaked.ID, "revoke it again")
-			n.Run("key", "revoke", leaked.ID)
+			rig.Contains(t, "the repair", n.Run("restore", "--repair", earlier), "Repaired 1 page", leaked.ID, "comes back revoked")
+			rig.Contains(t, "the log", n.Log(), leaked.ID+` of account \"acme\" comes back revoked`)
 			wantStatus(t, "the revoked key", n.Post(leaked.Key, "/extract"), http.StatusUnauthorized)
 			wantServed(t, n, good)
 			rig.Equal(t, "the usage", n.Used(good), 2)
@@ -52,6 +52,34 @@ func TestALostRevocationDoesNotBringTheKeyBack(t *testing.T) {
 			backUp(n, "earlier.tgz")
 		})
 	}
+}
+
+func TestWhatARepairHasBlockedIsAdmittedUnlessTheOperatorBlockedItToo(t *testing.T) {
+	t.Parallel()
+	n := start(t)
+	good, barred := n.Account("acme", "open"), n.Account("barred", "open")
+	leaked, spare := rig.RunJSON[key](n, "key", "create", "acme"), rig.RunJSON[key](n, "key", "create", "acme")
+	earlier, _ := backUp(n, "earlier.tgz")
+	n.Run("key", "revoke", leaked.ID)
+	n.Run("key", "revoke", spare.ID)
+	n.Run("account", "set", "acme", "--scans", "77")
+	n.Run("account", "set", "barred", "--suspended=true")
+	n.Kill()
+	rig.Must(t, os.RemoveAll(rig.DirectoryStream.Dir(n.DataDir())))
+	n.Start()
+	awaitReport(t, n, "has lost messages", repairStep)
+
+	want := func(when string, statuses map[string]int) {
+		for secret, status := range statuses {
+			wantStatus(t, when+", a key", n.Post(secret, "/extract"), status)
+		}
+	}
+	n.Run("restore", "--repair", earlier)
+	want("after the repair", map[string]int{good: 403, barred: 403, leaked.Key: 401, spare.Key: 401})
+	n.Run("key", "revoke", leaked.ID)
+	n.Run("account", "set", "barred", "--suspended=true")
+	n.Run("restore", "--repair", "--admit", earlier)
+	want("after --admit", map[string]int{good: 200, barred: 403, leaked.Key: 401, spare.Key: 200})
 }
 
 func TestALostDirectoryIsRepairedFromABackupAndUsageStays(t *testing.T) {
@@ -164,6 +192,7 @@ func TestNothingIsTakenForAbsentWhileNATSCanOpenNoFile(t *testing.T) {
 	}
 
 	backupFails(t, n, earlier, pagesDamaged)
+	refused(t, n, []string{"restore", "--repair", earlier}, "short of open files")
 	statuses := make([]int, 30)
 	rig.Parallel(len(statuses), len(statuses), func(i int) {
 		if answer, err := n.Send(rig.Request{Key: importedKey(i)}); err == nil {

@@ -64,7 +64,9 @@ func TestACrashInTheMiddleOfAWriteRaisesNoAlarm(t *testing.T) {
 
 func TestADamagedFileOfAnyStreamIsKeptAndReported(t *testing.T) {
 	t.Parallel()
-	for _, stream := range []rig.Stream{rig.LogStream, rig.DirectoryStream, rig.UsageStream, rig.JobsStream} {
+	for stream, remedy := range map[rig.Stream]string{
+		rig.LogStream: "restore a backup", rig.DirectoryStream: "restore --repair", rig.UsageStream: "accept-loss", rig.JobsStream: "restore --repair",
+	} {
 		t.Run(string(stream), func(t *testing.T) {
 			t.Parallel()
 			s := start(t, "")
@@ -77,7 +79,7 @@ func TestADamagedFileOfAnyStreamIsKeptAndReported(t *testing.T) {
 			damaged := read(t, block)
 			for range 2 { // a restart does not hide it
 				s.relaunch()
-				s.awaitComplaint("a file of stream "+string(stream)+" is damaged", "restore a backup")
+				s.awaitComplaint("a file of stream "+string(stream)+" is damaged", remedy)
 				s.Kill()
 			}
 			rig.Contains(t, "the log", s.Log(), "a file of stream "+string(stream)+" is damaged")

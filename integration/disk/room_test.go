@@ -5,6 +5,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -160,6 +162,22 @@ func TestABodyLargerThanTheDiskFailsAlone(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestADiskThatTakesNoJobIsAProblem(t *testing.T) {
+	t.Parallel()
+	disk := rig.SmallDisk(t, smallDisk)
+	if disk == nil {
+		return
+	}
+	s := start(t, "data_dir "+disk.Dir+"/data")
+	filler := filepath.Join(disk.Dir, "half")
+	rig.Must(t, os.WriteFile(filler, make([]byte, smallDisk/2), 0o600))
+	rig.Equal(t, "a job", s.job(100).Status, http.StatusServiceUnavailable)
+	s.burst(1)
+	s.awaitComplaint("every job is refused", "kept for the ledger", "make room")
+	rig.Must(t, os.Remove(filler))
+	s.wantExact()
 }
 
 func TestAFullTMPDIRIsNamedAndTheBackendIsNotBlamed(t *testing.T) {

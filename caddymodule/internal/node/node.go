@@ -137,9 +137,20 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 		Ledger: n.Ledger, Directory: n.Directory, Logger: logger.Named("webhooks"), Wake: wakeOutbox,
 		Settings: func() outbox.Settings { return n.Settings().Webhooks },
 	}
-	patrolDirectory := func(ctx context.Context) { n.Directory.Patrol(ctx, n.Problems) }
 	n.stopJobs = startLoops(runner.Run)
-	n.stopRest = startLoops(n.publisher.Run, sender.Run, n.Jobs.Run, n.spool.Watch, n.Jobs.Patrol, patrolDirectory, n.tendStorage, n.watchEvents, n.answerRollCalls, func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) })
+	n.stopRest = startLoops(
+		n.publisher.Run,
+		sender.Run,
+		n.Jobs.Run,
+		n.spool.Watch,
+		n.Jobs.Patrol,
+		func(ctx context.Context) { n.Directory.Patrol(ctx, n.Problems) },
+		n.tendStorage,
+		n.watchRoomForJobs,
+		n.watchEvents,
+		n.answerRollCalls,
+		func(ctx context.Context) { n.inFlight.Run(ctx, n.configured) },
+	)
 	return n, nil
 }
 
@@ -147,7 +158,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 func (n *Node) Admin() *admin.Service {
 	settings := n.Settings()
 	return &admin.Service{
-		Ledger: n.Ledger, Directory: n.Directory, Receipts: n.Receipts, Store: n.Store, Health: n.health, Spool: n.spool,
+		Ledger: n.Ledger, Directory: n.Directory, Receipts: n.Receipts, Store: n.Store, Health: n.health, Spool: n.spool, Logger: n.Logger,
 		InFlight: n.inFlight, Plans: settings.plans(), Limits: settings.Limits,
 	}
 }

@@ -20,7 +20,8 @@ const (
 	// measureEvery is how often the node measures its storage, and compares its limits with the store's.
 	measureEvery = 30 * time.Second
 
-	limitsSubject problem.Subject = "storage limits"
+	limitsSubject  problem.Subject = "storage limits"
+	jobRoomSubject problem.Subject = "room for jobs"
 )
 
 // storage is what the node last learnt about its storage.
@@ -60,6 +61,18 @@ func (n *Node) watchEvents(ctx context.Context) {
 		if !n.Ledger.Restoring() {
 			_ = watcher.Tend(ctx) // it fails while NATS is away, which the node's status says, and is tried again
 		}
+	})
+}
+
+// watchRoomForJobs reports a problem while the node has job routes and its disk takes no job, until ctx ends.
+func (n *Node) watchRoomForJobs(ctx context.Context) {
+	n.everySecond(ctx, func() {
+		err := n.Store.CheckRoomForJobs()
+		if err == nil || len(n.Settings().Backends) == 0 {
+			n.Problems.Clear(jobRoomSubject)
+			return
+		}
+		n.Problems.Report(problem.Problem{Subject: jobRoomSubject, What: "every job is refused: " + err.Error(), Remedy: "make room on that disk"})
 	})
 }
 

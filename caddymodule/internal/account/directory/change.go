@@ -156,6 +156,7 @@ func (d *Directory) RevokeKey(ctx context.Context, id KeyID) (key *Key, err erro
 		if key == nil {
 			return fmt.Errorf("key %s: %w", id, ErrNotFound)
 		}
+		key.Doubted = false
 		if key.Revoked.IsZero() {
 			key.Revoked = time.Now().UTC().Truncate(time.Second)
 		}

@@ -49,6 +49,8 @@ type Account struct {
 	Created       time.Time       `json:"created"`
 	Keys          []KeyID         `json:"keys,omitempty"` // after a crash, one may name a key that was not stored
 	Notifications *Notifications  `json:"notifications,omitempty"`
+	// Doubted says that a repair has suspended the account, because an operator may have done so after the backup.
+	Doubted bool `json:"doubted,omitempty"`
 }
 
 // Key is all that is stored of an API key.
@@ -59,6 +61,8 @@ type Key struct {
 	Created time.Time       `json:"created"`
 	Expires time.Time       `json:"expires,omitzero"`
 	Revoked time.Time       `json:"revoked,omitzero"`
+	// Doubted says that a repair has revoked the key, because an operator may have done so after the backup.
+	Doubted bool `json:"doubted,omitempty"`
 }
 
 // Valid reports whether the key is neither revoked nor expired.

@@ -125,3 +125,34 @@ func (d *Directory) Repair(ctx context.Context, s *Salvage) error {
 		return result, nil
 	})
 }
+
+// AdmitDoubted undoes every revocation and suspension that a repair has made, and that no
+// operator has confirmed since. It counts those among the salvage's records.
+func (d *Directory) AdmitDoubted(ctx context.Context, s *Salvage) (admitted int, _ error) {
+	var numbers []quota.Page
+	for _, account := range s.Accounts {
+		if account.Doubted {
+			numbers = append(numbers, account.Page())
+		}
+	}
+	for _, key := range s.Keys {
+		if key.Doubted {
+			numbers = append(numbers, key.Page())
+		}
+	}
+	admitted = len(numbers)
+	slices.Sort(numbers)
+	return admitted, d.change(ctx, slices.Compact(numbers), nil, func(_ quota.Page, p *page) error {
+		for _, account := range p.Accounts {
+			if account.Doubted {
+				account.Suspended, account.Doubted = false, false
+			}
+		}
+		for _, key := range p.Keys {
+			if key.Doubted {
+				key.Revoked, key.Doubted = time.Time{}, false
+			}
+		}
+		return nil
+	})
+}

@@ -97,7 +97,7 @@ func (c *AccountChange) applyTo(record *directory.Account) {
 		record.Plan = *c.Plan
 	}
 	if c.Suspended != nil {
-		record.Suspended = *c.Suspended
+		record.Suspended, record.Doubted = *c.Suspended, false
 	}
 	record.Rate, record.Scans = cmp.Or(c.Rate, record.Rate), cmp.Or(c.Scans, record.Scans)
 	for _, setting := range c.Clear {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -139,13 +140,15 @@ func repair(ctx context.Context, x *exchange, report *reporter[None]) (backup.Re
 	if err := x.service.catchUp(); err != nil {
 		return backup.Repaired{}, err
 	}
-	repaired, err := x.service.backupParts().Repair(ctx, func() io.Reader { return held.Reader() }, stages(report, "searching "))
+	options := backup.RepairOptions{Admit: x.request.URL.Query().Get("admit") == "true", Logger: x.service.Logger, Progress: stages(report, "searching ")}
+	repaired, err := x.service.backupParts().Repair(ctx, func() io.Reader { return held.Reader() }, options)
 	return repaired, refusedRestore(err)
 }
 
 // Repair sends a backup to a node, which takes from it what its store cannot read.
-func (c Client) Repair(ctx context.Context, file io.Reader, progress func(Step)) (backup.Repaired, error) {
-	response, err := c.post(ctx, routeRepair, file)
+// For admit, see [backup.RepairOptions].
+func (c Client) Repair(ctx context.Context, file io.Reader, admit bool, progress func(Step)) (backup.Repaired, error) {
+	response, err := c.post(ctx, routeRepair+"?admit="+strconv.FormatBool(admit), file)
 	if err != nil {
 		return backup.Repaired{}, err
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"go.uber.org/zap"
+
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/inflight"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
@@ -34,6 +36,7 @@ type Service struct {
 	Health    *health.Monitor
 	InFlight  *inflight.Updater
 	Spool     *spool.Folder
+	Logger    *zap.Logger
 
 	Plans standing.Plans
 	// Limits are those in the configuration, which need not be the store's.

@@ -11,6 +11,8 @@ import (
 type Store interface {
 	JobFiles() jobs.Files
 	Usage() events.Stream
+	// CheckDescriptors fails if the store seems unable to open a file.
+	CheckDescriptors() error
 }
 
 // Parts are the parts of a node that a backup is taken from, or restored into.

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -18,12 +21,28 @@ import (
 // ErrOtherStore means that a backup cannot repair a store, because it was not taken of it.
 var ErrOtherStore = errors.New(`the backup was taken of another store, or before this one was restored; repair with a newer one, or with one from "backup --partial"`)
 
+// ErrShortage means that a repair could not tell what is damaged, and has replaced no page.
+var ErrShortage = errors.New("NATS may be short of open files or of disk, and what it cannot read may be sound; mend that, and repair only what is still reported")
+
+const admitAdvice = `; if it was, do that again, and then run "restore --repair --admit FILE" to admit the rest`
+
+// RepairOptions say how a repair goes about its work.
+type RepairOptions struct {
+	// Admit lets the keys and accounts work that this repair, or an earlier one, would block or has blocked.
+	Admit bool
+	// Logger is told the warnings before any page is written, so that they outlast an interruption.
+	Logger   *zap.Logger
+	Progress Progress
+}
+
 // Repaired is what a repair has put back.
 type Repaired struct {
 	Pages    int `json:"pages"`
 	Accounts int `json:"accounts"`
 	Keys     int `json:"keys"`
 	JobFiles int `json:"job_files"`
+	// Admitted counts the keys and accounts that an earlier repair had blocked, and that work again.
+	Admitted int `json:"admitted"`
 	// Warnings name the records that are lost, and those that may be out of date.
 	Warnings []string `json:"warnings"`
 }
@@ -32,6 +51,7 @@ type Repaired struct {
 type repair struct {
 	Parts
 	ctx     context.Context
+	admit   bool
 	salvage *directory.Salvage
 
 	// The backup's records that belong on damaged pages.
@@ -42,7 +62,7 @@ type repair struct {
 
 // Repair takes from a backup what a store in use cannot read: the directory's damaged pages, and
 // jobs' files. All else stays as it is, usage included. verified opens a backup that has passed [Verify].
-func (p Parts) Repair(ctx context.Context, verified func() io.Reader, progress Progress) (Repaired, error) {
+func (p Parts) Repair(ctx context.Context, verified func() io.Reader, options RepairOptions) (Repaired, error) {
 	then, err := ledgerOf(verified())
 	if err != nil {
 		return Repaired{}, err
@@ -50,16 +70,19 @@ func (p Parts) Repair(ctx context.Context, verified func() io.Reader, progress P
 	if then.History() != p.Ledger.History() {
 		return Repaired{}, ErrOtherStore
 	}
-	r := &repair{Parts: p, ctx: ctx}
+	r := &repair{Parts: p, ctx: ctx, admit: options.Admit}
+	if err := r.checkDescriptors(); err != nil {
+		return Repaired{}, err
+	}
 	r.salvage, err = p.Directory.Salvage(ctx)
 	if err != nil {
 		return Repaired{}, err
 	}
-	_, summary, err := read(verified(), r, progress)
+	_, summary, err := read(verified(), r, options.Progress)
 	if err != nil {
 		return Repaired{}, err
 	}
-	doubts, err := r.doubts(then, len(summary.Lacks) > 0)
+	doubts, err := r.doubt(then, len(summary.Lacks) > 0)
 	if err != nil {
 		return Repaired{}, err
 	}
@@ -70,7 +93,26 @@ func (p Parts) Repair(ctx context.Context, verified func() io.Reader, progress P
 		Pages: len(r.salvage.Damaged), Accounts: len(r.oldAccounts), Keys: len(r.oldKeys), JobFiles: r.files,
 		Warnings: bounded(append(doubts, lost...)),
 	}
-	return repaired, p.Directory.Repair(ctx, r.salvage)
+	if err := r.checkDescriptors(); err != nil { // reading the backup may have taken long
+		return Repaired{}, err
+	}
+	if repaired.Pages > 0 {
+		options.Logger.Warn("repairing the directory from a backup", zap.Int("pages", repaired.Pages), zap.Strings("warnings", repaired.Warnings))
+	}
+	err = p.Directory.Repair(ctx, r.salvage)
+	if err != nil || !r.admit {
+		return repaired, err
+	}
+	options.Logger.Warn("admitting the keys and accounts that a repair has blocked")
+	repaired.Admitted, err = p.Directory.AdmitDoubted(ctx, r.salvage)
+	return repaired, err
+}
+
+func (r *repair) checkDescriptors() error {
+	if err := r.Store.CheckDescriptors(); err != nil {
+		return fmt.Errorf("%w (%w)", ErrShortage, err)
+	}
+	return nil
 }
 
 // ledgerOf reads no more of a backup than its ledger.
@@ -82,32 +124,49 @@ func ledgerOf(source io.Reader) (*quota.State, error) {
 	return format1.Reader().DecodeSnapshot(r.snapshot)
 }
 
-// doubts names the records that may be out of date, because their page was written after
-// the backup. then is the backup's ledger, which says nothing of the pages that a partial backup lacks.
-func (r *repair) doubts(then *quota.State, partial bool) ([]string, error) {
+// doubt names the backup's records whose page was written after it. Unless they are admitted,
+// it revokes the keys and suspends the accounts, as an operator may have done since.
+// then is the backup's ledger. A partial backup may lack pages that have not changed.
+func (r *repair) doubt(then *quota.State, partial bool) ([]string, error) {
 	var changed []quota.Page // in order
 	for _, page := range r.salvage.Damaged {
 		now, err := r.Ledger.Revision(page)
 		if err != nil {
 			return nil, err
 		}
-		if partial || now != then.Revision(page) {
+		if now != then.Revision(page) {
 			changed = append(changed, page)
 		}
 	}
-	if len(changed) == 0 {
+	incomplete := changed
+	if partial {
+		incomplete = r.salvage.Damaged
+	}
+	if len(incomplete) == 0 {
 		return []string{}, nil
 	}
-	doubts := []string{fmt.Sprintf("the backup lacks the newest state of %s (%s), so what was created there since is lost", words.Count(len(changed), "page"), words.Some(changed))}
+	doubts := []string{fmt.Sprintf("the backup lacks the newest state of %s (%s), so what was created there since is lost", words.Count(len(incomplete), "page"), words.Some(incomplete))}
 	for _, key := range r.oldKeys {
-		if _, found := slices.BinarySearch(changed, key.Page()); found && key.Revoked.IsZero() {
-			doubts = append(doubts, fmt.Sprintf("key %s of account %q works again; if it was revoked after the backup, revoke it again", key.Hash.ID(), key.Account))
+		if _, found := slices.BinarySearch(changed, key.Page()); !found || !key.Revoked.IsZero() {
+			continue
 		}
+		outcome := "works again; if it was revoked after the backup, revoke it again"
+		if !r.admit {
+			key.Revoked, key.Doubted = time.Now().UTC().Truncate(time.Second), true
+			outcome = "comes back revoked, since it may have been revoked after the backup" + admitAdvice
+		}
+		doubts = append(doubts, fmt.Sprintf("key %s of account %q %s", key.Hash.ID(), key.Account, outcome))
 	}
 	for _, account := range r.oldAccounts {
-		if _, found := slices.BinarySearch(changed, account.Page()); found {
-			doubts = append(doubts, fmt.Sprintf("account %q has the settings that are in the backup; repeat any later change", account.ID))
+		if _, found := slices.BinarySearch(changed, account.Page()); !found {
+			continue
 		}
+		outcome := "has the settings that are in the backup; repeat any later change"
+		if !r.admit && !account.Suspended {
+			account.Suspended, account.Doubted = true, true
+			outcome = "comes back suspended, with the backup's settings, since it may have been suspended after the backup" + admitAdvice
+		}
+		doubts = append(doubts, fmt.Sprintf("account %q %s", account.ID, outcome))
 	}
 	return doubts, nil
 }

@@ -68,15 +68,18 @@ func replaceFile(path string, write func(io.Writer) error) error {
 }
 
 func restoreCommand() *cobra.Command {
-	var repair bool
-	cmd := online("restore FILE [--repair]", "Copies a backup into a store that has no accounts or usage", func(s *session) error {
+	var repair, admit bool
+	cmd := online("restore FILE [--repair [--admit]]", "Copies a backup into a store that has no accounts or usage", func(s *session) error {
+		if admit && !repair {
+			return errors.New("--admit needs --repair")
+		}
 		file, err := s.openInput(s.args[0])
 		if err != nil {
 			return err
 		}
 		defer file.Close()
 		if repair {
-			repaired, err := s.client.Repair(s.ctx, file, s.progress(0))
+			repaired, err := s.client.Repair(s.ctx, file, admit, s.progress(0))
 			if err != nil {
 				return err
 			}
@@ -89,11 +92,15 @@ func restoreCommand() *cobra.Command {
 		return show(s, summary, printBackup("Restored "+plain(s.args[0])))
 	})
 	cmd.Flags().BoolVar(&repair, "repair", false, "In a store that is in use, put back only the accounts, keys and jobs' files that cannot be read")
+	cmd.Flags().BoolVar(&admit, "admit", false, "Let the keys and accounts work that a repair blocks, or has blocked, because they may have been revoked or suspended after the backup")
 	return cmd
 }
 
 func printRepair(p *page, r backup.Repaired) {
 	p.line("Repaired %s of the directory\naccounts\t%d\nkeys\t%d\njobs' files\t%d", words.Count(r.Pages, "page"), r.Accounts, r.Keys, r.JobFiles)
+	if r.Admitted > 0 {
+		p.line("admitted\t%d", r.Admitted)
+	}
 	for _, warning := range r.Warnings {
 		p.line("warning\t%s", plain(warning))
 	}

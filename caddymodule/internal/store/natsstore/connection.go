@@ -3,6 +3,7 @@ package natsstore
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -112,4 +113,24 @@ func (s *Store) explain(summary string) error {
 		return fmt.Errorf("%s: %w", summary, *trouble)
 	}
 	return errors.New(summary)
+}
+
+// CheckDescriptors fails if NATS seems unable to open a file. What it cannot read may then be sound.
+// An external server does not tell, but it needs a descriptor to greet a new connection too.
+func (s *Store) CheckDescriptors() error {
+	if s.embedded != nil {
+		return s.embedded.tryDisk()
+	}
+	options, err := s.config.security()
+	if err != nil {
+		return err
+	}
+	trial, err := nats.Connect(strings.Join(s.config.URLs, ","), append(options, nats.Timeout(attemptWithin), nats.NoReconnect())...)
+	if err == nil {
+		trial.Close()
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) { // any other refusal is an answer
+		return fmt.Errorf("it takes no new connection: %w", err)
+	}
+	return nil
 }

@@ -3,11 +3,11 @@ package natsstore
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -44,16 +44,15 @@ type embedded struct {
 	failure      atomic.Pointer[error]         // why it must be started again, or has not started
 	readFailures atomic.Int64
 
-	logMu    sync.Mutex
-	logBlock int // the newest block that the log is known to have had
+	// newestBlocks has the newest block that each stream has been seen with since the server
+	// started. NATS removes a block only once there is a newer one, so to find an older one is a loss.
+	newestBlocks [roles]atomic.Int64
 
 	// Only the goroutine that starts and watches the server uses the rest.
-	lock     *flock.Flock
-	ownFiles map[string]os.FileInfo // the lock and the witness, as they were opened
-	owed     [roles]int64           // for a stream that lost files while it ran, the bytes that it had
-	// newestBlocks has the newest block that each stream has been seen with since the start.
-	newestBlocks [roles]int
-	notes        map[string]bool // the paths of the notes on the board
+	lock           *flock.Flock
+	ownFiles       map[string]os.FileInfo // the lock and the witness, as they were opened
+	sizeBeforeLoss [roles]int64           // in bytes, of a stream that lost files while it ran
+	notes          map[string]bool        // the paths of the notes on the board
 }
 
 func (s *Store) startEmbedded() (*embedded, error) {
@@ -68,7 +67,7 @@ func (s *Store) startEmbedded() (*embedded, error) {
 	for r := range roles {
 		e.streams[r] = newStreamDir(dir, s.layout(r).Name)
 	}
-	if err := e.start(); err != nil {
+	if err := e.start(plainBlocks); err != nil {
 		e.close()
 		return nil, err
 	}
@@ -84,27 +83,34 @@ func (e *embedded) InProcessConn() (net.Conn, error) {
 	return nil, errors.New("the embedded server is stopped")
 }
 
-// start starts the server on all of its streams.
-func (e *embedded) start() error {
+// start inspects the streams to the given depth, and starts the server on all of them.
+func (e *embedded) start(read depth) error {
 	if err := e.openOwnFiles(); err != nil {
 		return err
 	}
-	// When NATS meets an unsound block it cuts that block, and gives up on the stream
-	// until its next start. So it gets one more try for as long as it makes such progress.
-	unsoundBefore := 0
-	for try := 0; ; try++ {
-		found, unsound, err := e.inspectAll(try > 0)
+	if err := e.inspectAndRun(read); err != nil {
+		return fmt.Errorf("starting the embedded NATS server in %s: %w", e.dir, err)
+	}
+	return nil
+}
+
+// inspectAndRun starts the server as often as that helps. When NATS meets an unsound
+// block it cuts that block, and gives up on the stream until its next start.
+func (e *embedded) inspectAndRun(read depth) error {
+	// unsoundBefore is how many unsound blocks the last inspection of all blocks has found.
+	unsoundBefore := math.MaxInt
+	for {
+		found, unsound, err := e.inspectAll(read)
 		if err == nil {
 			err = e.run(found)
 		}
-		if err == nil {
-			return nil
+		if !errors.Is(err, errStreamNotOpened) || unsound >= unsoundBefore {
+			return err
 		}
-		progress := try < 2 || unsound < unsoundBefore
-		if !errors.Is(err, errStreamNotOpened) || !progress {
-			return fmt.Errorf("starting the embedded NATS server in %s: %w", e.dir, err)
+		if read == allBlocks {
+			unsoundBefore = unsound
 		}
-		unsoundBefore = unsound
+		read = allBlocks // the cause may be in a block that was not read
 	}
 }
 
@@ -154,9 +160,9 @@ func (e *embedded) checkOwnFiles() error {
 
 // inspectAll inspects every stream, and counts the unsound blocks. It notes what a stream
 // has lost, and accepts that. The log's end stays on record: checkLogEnd refuses a shorter log.
-func (e *embedded) inspectAll(thorough bool) (found [roles]inspection, unsound int, err error) {
+func (e *embedded) inspectAll(read depth) (found [roles]inspection, unsound int, err error) {
 	for r := range roles {
-		found[r], err = e.inspect(r, thorough)
+		found[r], err = e.inspect(r, read)
 		if err != nil {
 			return found, 0, err
 		}
@@ -173,13 +179,13 @@ func (e *embedded) inspectAll(thorough bool) (found [roles]inspection, unsound i
 			if err == nil {
 				err = e.witness.reset(r, found[r].highest)
 			}
-		case found[r].size < e.owed[r]:
+		case found[r].size < e.sizeBeforeLoss[r]:
 			err = e.note(fmt.Sprintf("%s-files-%d", stream, reached), fmt.Sprintf("stream %s has lost messages: a file of it was deleted or cut", stream))
 		}
 		if err != nil {
 			return found, 0, err
 		}
-		e.owed[r] = 0
+		e.sizeBeforeLoss[r] = 0
 	}
 	return found, unsound, nil
 }
@@ -212,13 +218,10 @@ func (e *embedded) run(found [roles]inspection) error {
 		shutDown(ns)
 		return err
 	}
-	e.logMu.Lock()
-	defer e.logMu.Unlock()
 	for r, dir := range e.streams {
 		indexes, _ := dir.blocks() // without them, the first look finds out
-		e.newestBlocks[r] = slices.Max(append(indexes, 0))
+		e.newestBlocks[r].Store(int64(slices.Max(append(indexes, 0))))
 	}
-	e.logBlock = e.newestBlocks[roleLog]
 	e.server.Store(ns)
 	return nil
 }
@@ -247,22 +250,20 @@ func (e *embedded) confirm(seq uint64) error {
 	return err
 }
 
-// checkLogBlock fails if the block that the log writes to is gone. NATS removes a block only once there is a newer one.
+// checkLogBlock fails if the block that the log writes to is gone.
 func (e *embedded) checkLogBlock() error {
-	e.logMu.Lock()
-	defer e.logMu.Unlock()
-	dir := e.streams[roleLog]
-	if !missing(dir.block(e.logBlock)) && missing(dir.block(e.logBlock+1)) {
+	dir, known := e.streams[roleLog], int(e.newestBlocks[roleLog].Load())
+	if !missing(dir.block(known)) && missing(dir.block(known+1)) {
 		return nil
 	}
 	indexes, err := dir.blocks()
 	switch {
 	case err != nil: // being out of descriptors is no loss
 		return nil
-	case len(indexes) == 0 || indexes[0] < e.logBlock:
+	case len(indexes) == 0 || indexes[0] < known:
 		return fmt.Errorf("%w: its newest file in %s has been deleted", ledger.ErrLost, dir)
 	}
-	e.logBlock = indexes[0]
+	e.newestBlocks[roleLog].Store(int64(indexes[0]))
 	return nil
 }
 

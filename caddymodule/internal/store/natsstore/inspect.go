@@ -1,6 +1,7 @@
 package natsstore
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -20,37 +21,44 @@ const (
 	// A note is a problem until the operator deletes it, so a restart does not hide it.
 	damagedDir = "damaged"
 	noteSuffix = ".txt"
-	// unfinishedDir has, for each stream, the last block that ended in half a write. That is usual after a crash.
-	unfinishedDir = "unfinished"
+)
+
+// depth is how many of a stream's blocks an inspection reads. At any depth it reads enough to find the stream's end.
+type depth int
+
+const (
+	// newestBlock is for a restart under a running node, which must be quick. A failed write harms no other block.
+	newestBlock depth = iota
+	// plainBlocks leaves out the compressed ones. They are most of a large store, and NATS never cuts one as it starts.
+	plainBlocks
+	allBlocks
 )
 
 // inspection is what a stream's files hold before the server starts on them.
 type inspection struct {
 	highest      uint64 // the highest sequence in them
 	size         int64  // of the blocks' records
-	newestBlock  int
-	unsound      int  // blocks that NATS may cut
-	endIsDamaged bool // the newest block is damaged, and has a note
+	unsound      int    // blocks that NATS may cut
+	endIsDamaged bool   // the newest block is damaged, and has a note
 	hasSettings  bool
 }
 
 // inspect reads a stream's files while the server is stopped, and keeps those that are damaged.
-// NATS never cuts a compressed block as it starts, and they are most of a large store.
-// So unless thorough is set, they are read only to find the stream's end.
-func (e *embedded) inspect(r role, thorough bool) (found inspection, err error) {
-	dir := e.streams[r]
+func (e *embedded) inspect(r role, read depth) (found inspection, err error) {
+	dir, reached := e.streams[r], e.witness.reached(r)
 	indexes, err := dir.blocks()
 	if err != nil {
 		return found, err
 	}
+	unsound := map[int]blockScan{}
 	for _, index := range indexes {
-		found.newestBlock = max(found.newestBlock, index)
 		size, compressed, err := dir.describe(index)
 		if err != nil {
 			return found, err
 		}
 		found.size += size
-		if compressed && !thorough && found.highest > 0 && found.highest >= e.witness.reached(r) {
+		endIsFound := found.highest > 0 && found.highest >= reached
+		if endIsFound && (read == newestBlock || read == plainBlocks && compressed) {
 			continue
 		}
 		block, err := dir.scan(index)
@@ -58,18 +66,19 @@ func (e *embedded) inspect(r role, thorough bool) (found inspection, err error) 
 			return found, err
 		}
 		found.highest = max(found.highest, block.highest)
-		if len(block.rest) == 0 {
-			continue
+		if len(block.rest) > 0 {
+			block.rest = bytes.Clone(firstRecord(block.rest)) // so that the block's content is not held in memory
+			unsound[index] = block
 		}
-		found.unsound++
-		// If the block has no sound record, the stream's end is in an earlier one, and the caller judges that.
-		cutsWitnessed := block.highest != 0 && block.highest < e.witness.reached(r)
-		if block.unfinished && index == found.newestBlock && !cutsWitnessed {
-			e.keepUnfinished(dir, index)
-			continue
+	}
+	found.unsound = len(unsound)
+	for index, block := range unsound {
+		isNewest := index == indexes[0]
+		if isNewest && block.unfinished && found.highest >= reached {
+			continue // half a write is usual after a crash, and nothing that was stored is missing
 		}
-		found.endIsDamaged = found.endIsDamaged || index == found.newestBlock
-		if err := e.keepDamaged(dir, index, block, compressed); err != nil {
+		found.endIsDamaged = found.endIsDamaged || isNewest
+		if err := e.keepDamaged(dir, index, block); err != nil {
 			return found, fmt.Errorf("keeping a copy of the damaged file %s: %w", dir.block(index), err)
 		}
 	}
@@ -80,17 +89,10 @@ func (e *embedded) inspect(r role, thorough bool) (found inspection, err error) 
 	return found, err
 }
 
-// keepUnfinished copies a block in case its end is damage after all. Having no room for that must not stop the start.
-func (e *embedded) keepUnfinished(dir streamDir, index int) {
-	if err := copyFile(dir.block(index), filepath.Join(e.dir, unfinishedDir, dir.stream()+".blk")); err != nil {
-		e.logger.Info("no copy was kept of a file that ends in half a write", zap.String("file", dir.block(index)), zap.Error(err))
-	}
-}
-
-// keepDamaged copies a block and writes its note. NATS may leave the damage where it is, so
-// the copy is named after it, and a later start that finds the copy reports nothing new.
-func (e *embedded) keepDamaged(dir streamDir, index int, block blockScan, compressed bool) error {
-	name := fmt.Sprintf("%s-%d-%08x", dir.stream(), index, crc32.ChecksumIEEE(block.rest[:min(len(block.rest), recordHead)]))
+// keepDamaged copies a block and writes its note. NATS may leave the damage where it is, so the copy is
+// named after the damaged record's place and content, and a later start that finds the copy reports nothing new.
+func (e *embedded) keepDamaged(dir streamDir, index int, block blockScan) error {
+	name := fmt.Sprintf("%s-%d-%d-%08x", dir.stream(), index, block.offset, crc32.ChecksumIEEE(block.rest))
 	kept := filepath.Join(e.dir, damagedDir, name+".blk")
 	if missing(kept) {
 		what := fmt.Sprintf("a file of stream %s is damaged, and what it held from byte %d on may be lost; it is kept as %s", dir.stream(), block.offset, kept)
@@ -101,7 +103,7 @@ func (e *embedded) keepDamaged(dir streamDir, index int, block blockScan, compre
 			return err
 		}
 	}
-	if compressed { // with it in place, NATS would not open the stream at all
+	if block.compressed { // with it in place, NATS would not open the stream at all
 		return os.Remove(dir.block(index))
 	}
 	return nil
@@ -124,6 +126,26 @@ func (e *embedded) setSettingsAside(dir streamDir) error {
 		e.logger.Warn("a stream's configuration is not whole, and is made again", zap.String("stream", dir.stream()), zap.String("kept", kept))
 	}
 	return nil
+}
+
+// remedies has, for each stream, the step that recovers from a loss of its messages and costs the least.
+var remedies = [roles]string{
+	roleLog: "if the node refuses to serve, put the data back from a copy, or restore a backup into an empty store",
+	roleSnapshots: `a node that serves stores a new snapshot by itself, and "accept-loss" settles any usage events that "status" reports as lost; ` +
+		"only if it refuses to serve, put the data back from a copy, or restore a backup into an empty store",
+	roleDirectory: `run "restore --repair FILE" with the newest backup, which keeps all usage`,
+	roleUsage:     `the totals are not harmed; if "status" reports lost usage events, run "accept-loss"`,
+	roleJobs:      `run "restore --repair FILE" with a backup that has the jobs' files, which keeps all usage`,
+}
+
+// remedyFor returns the remedy for a note, whose name starts with that of its stream.
+func (e *embedded) remedyFor(note string) string {
+	for r, dir := range e.streams {
+		if strings.HasPrefix(note, dir.stream()+"-") {
+			return remedies[r]
+		}
+	}
+	return `run "audit"` // the note is about the witness
 }
 
 // note records a finding under a name.
@@ -153,7 +175,7 @@ func (e *embedded) reportNotes() {
 		e.notes[path] = true
 		e.problems.Report(problem.Problem{
 			Subject: problem.Subject(path), What: strings.TrimSpace(string(what)),
-			Remedy: "put data_dir back from a copy, or restore a backup into an empty one; or, to go on with what is left, delete " + path,
+			Remedy: e.remedyFor(entry.Name()) + "; then, or to go on with what is left, delete " + path,
 		})
 	}
 }

@@ -2,10 +2,12 @@ package natsstore
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -179,4 +181,83 @@ func TestAStreamThatLostItsEndIsReportedUntilItsNoteIsDeleted(t *testing.T) {
 	}
 	must(t, os.Remove(string(found[0].Subject)))
 	equal(t, "problems afterwards", len(withStore(t, dir, func(*Store) {})), 0)
+}
+
+// damageUsage changes the first block of a closed store's usage stream.
+func damageUsage(t *testing.T, dir string, change func(block []byte)) {
+	t.Helper()
+	stream := newStreamDir(dir, "scanmeter_usage")
+	block, err := os.ReadFile(stream.block(1))
+	must(t, err)
+	change(block)
+	must(t, os.WriteFile(stream.block(1), block, 0o600))
+	must(t, os.Remove(string(stream)+"/msgs/index.db")) // as after a crash
+}
+
+func keptBlocks(t *testing.T, dir string) int {
+	t.Helper()
+	kept, err := filepath.Glob(filepath.Join(dir, damagedDir, "*.blk"))
+	must(t, err)
+	return len(kept)
+}
+
+func TestADamagedLengthOfTheFirstRecordIsNotTakenForHalfAWrite(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	withStore(t, dir, func(s *Store) { addUsage(t, s, 3, 10) })
+	damageUsage(t, dir, func(block []byte) { block[2] ^= 16 })
+	found := withStore(t, dir, func(*Store) {})
+	equal(t, "copies", keptBlocks(t, dir), 1)
+	if len(found) != 1 || !strings.Contains(found[0].What, "is damaged") || !strings.Contains(found[0].Remedy, "accept-loss") {
+		t.Errorf("problems: %v", found)
+	}
+}
+
+func TestEachZeroedRecordHeadGetsACopyOfItsOwn(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	for range 2 {
+		withStore(t, dir, func(s *Store) { addUsage(t, s, 3, 10) })
+		damageUsage(t, dir, func(block []byte) { clear(block[len(block)-len(firstRecord(block)):][:recordHead]) })
+	}
+	equal(t, "problems", len(withStore(t, dir, func(*Store) {})), 2)
+	equal(t, "copies", keptBlocks(t, dir), 2)
+}
+
+func TestARestartReadsOnlyTheNewestBlock(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	var e *embedded
+	withStore(t, dir, func(s *Store) {
+		e = s.embedded
+		_, err := s.JobFiles().Put(t.Context(), "large", bytes.NewReader(make([]byte, 10<<20)))
+		must(t, err)
+	})
+	must(t, os.Truncate(e.streams[roleJobs].block(1), 100))
+	for read, want := range map[depth]int{newestBlock: 0, plainBlocks: 1} {
+		found, err := e.inspect(roleJobs, read)
+		must(t, err)
+		equal(t, "unsound blocks", found.unsound, want)
+	}
+}
+
+func TestAWriteThatWasLostWithItsConnectionRaisesNoAlarm(t *testing.T) {
+	t.Parallel()
+	withStore(t, t.TempDir(), func(s *Store) {
+		info, earlier := infoOf(t, s, roleDirectory), s.connection()
+		must(t, s.conn.ForceReconnect())
+		natstest.Eventually(t, func() error {
+			if s.connection() == earlier {
+				return errors.New("not connected again")
+			}
+			return nil
+		})
+		w := &watcher{Store: s}
+		w.last[roleDirectory] = info
+		for sentOn, want := range map[uint64]int{earlier: 0, s.connection(): 1} {
+			s.noteWrite(roleDirectory, sentOn, context.DeadlineExceeded)
+			w.checkWrites(roleDirectory, info)
+			equal(t, "problems", len(s.config.Problems.Open()), want)
+		}
+	})
 }

@@ -64,7 +64,7 @@ func (e *embedded) restart() error {
 	if err := e.checkLogFiles(); err != nil {
 		return err
 	}
-	return e.start()
+	return e.start(newestBlock)
 }
 
 // checkLogFiles fails if the log's files have lost something since the server started.
@@ -74,9 +74,7 @@ func (e *embedded) checkLogFiles() error {
 	if err != nil {
 		return err
 	}
-	e.logMu.Lock()
-	defer e.logMu.Unlock()
-	if newest < e.logBlock || size < e.owed[roleLog] {
+	if int64(newest) < e.newestBlocks[roleLog].Load() || size < e.sizeBeforeLoss[roleLog] {
 		return fmt.Errorf("%w: a file in %s has been deleted or cut", ledger.ErrLost, dir)
 	}
 	return nil
@@ -101,12 +99,14 @@ func (e *embedded) tryDisk() error {
 
 // lacksFiles reports whether a running stream's files are too few or too small for what it says that it holds.
 func (e *embedded) lacksFiles(r role, info *jetstream.StreamInfo) bool {
-	dir := e.streams[r]
+	dir, known := e.streams[r], int(e.newestBlocks[r].Load())
 	newest, size, err := dir.measure()
 	if err != nil { // being out of descriptors is no loss
 		return false
 	}
-	e.newestBlocks[r] = max(e.newestBlocks[r], newest) // NATS removes a block only once there is a newer one
+	if newest > known {
+		e.newestBlocks[r].Store(int64(newest))
+	}
 	settings := dir.settings()
-	return newest < e.newestBlocks[r] || size < int64(info.State.Bytes) || missing(settings[0]) || missing(settings[1])
+	return newest < known || size < int64(info.State.Bytes) || missing(settings[0]) || missing(settings[1])
 }

@@ -37,8 +37,8 @@ type Store struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	// unanswered says of each stream whether its last write got no answer in time.
-	unanswered [roles]atomic.Bool
+	// unanswered has, for a stream whose last write got no answer in time, the connection that it was sent on. Otherwise it has 0.
+	unanswered [roles]atomic.Uint64
 
 	streams     atomic.Pointer[streams]
 	prepared    chan struct{}             // closed once streams is set

@@ -138,6 +138,7 @@ type blockScan struct {
 	rest    []byte // what follows them; empty if the block is sound
 	// unfinished says that rest may be a write that a crash cut short.
 	unfinished bool
+	compressed bool
 }
 
 // scan checks every record of a block.
@@ -150,11 +151,11 @@ func (d streamDir) scan(index int) (blockScan, error) {
 	if compressed {
 		records, err = decompress(data)
 		if err != nil {
-			return blockScan{rest: data}, nil //nolint:nilerr // the block is damaged, which is a finding
+			return blockScan{rest: data, compressed: true}, nil //nolint:nilerr // the block is damaged, which is a finding
 		}
 	}
 	found := scanRecords(records, checksum(fmt.Sprintf("%s-%d", d.stream(), index)))
-	found.unfinished = found.unfinished && !compressed
+	found.unfinished, found.compressed = found.unfinished && !compressed, compressed
 	return found, nil
 }
 
@@ -186,6 +187,18 @@ func scanRecords(data []byte, digest hash.Hash) blockScan {
 	}
 	found.unfinished = len(found.rest) > 0
 	return found
+}
+
+// firstRecord returns the record that data starts with. If its length is
+// damaged, it returns enough bytes to tell that record from another.
+func firstRecord(data []byte) []byte {
+	if len(data) >= recordHead {
+		length := int(binary.LittleEndian.Uint32(data) &^ hasHeadersBit)
+		if length >= recordHead+recordChecksum && length <= len(data) {
+			return data[:length]
+		}
+	}
+	return data[:min(len(data), 256)]
 }
 
 // isSound checks one record against its checksum, which leaves the lengths out.

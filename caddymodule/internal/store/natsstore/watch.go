@@ -18,9 +18,8 @@ const watchEvery = time.Second
 // watcher finds the streams that have lost messages or files, or that take no writes.
 type watcher struct {
 	*Store
-	// last and reconnects are from the look before.
-	last       [roles]*jetstream.StreamInfo
-	reconnects uint64
+	// last is from the look before.
+	last [roles]*jetstream.StreamInfo
 	// noted has the names of the notes that it has written, so that one which the operator deletes stays away.
 	noted map[string]bool
 }
@@ -49,11 +48,7 @@ func (s *Store) watch(ctx context.Context) {
 func (w *watcher) lookAtAll(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, attemptWithin)
 	defer cancel()
-	reconnects := w.conn.Stats().Reconnects
 	for r := range roles {
-		if reconnects != w.reconnects { // the server may have been restarted
-			w.unanswered[r].Store(false)
-		}
 		info, err := w.describe(ctx, r)
 		if w.embedded != nil && errors.Is(err, jetstream.ErrStreamNotFound) {
 			w.createAgain(ctx, r)
@@ -61,7 +56,7 @@ func (w *watcher) lookAtAll(ctx context.Context) {
 		if err != nil {
 			continue // Health reports a stream that does not answer
 		}
-		w.reportLost(info)
+		w.reportLost(r, info)
 		if w.embedded != nil {
 			w.checkFiles(ctx, r, info)
 		} else {
@@ -69,7 +64,6 @@ func (w *watcher) lookAtAll(ctx context.Context) {
 		}
 		w.last[r] = info
 	}
-	w.reconnects = reconnects
 }
 
 // describe asks once for a stream's state.
@@ -91,7 +85,7 @@ func (w *watcher) createAgain(ctx context.Context, r role) {
 }
 
 // reportLost passes on what NATS itself says that a stream has lost.
-func (w *watcher) reportLost(info *jetstream.StreamInfo) {
+func (w *watcher) reportLost(r role, info *jetstream.StreamInfo) {
 	subject := problem.Subject("messages of " + info.Config.Name)
 	lost := info.State.Lost
 	// An embedded server counts a write that failed as lost, until its restart.
@@ -102,14 +96,17 @@ func (w *watcher) reportLost(info *jetstream.StreamInfo) {
 	what := fmt.Sprintf("NATS reports that stream %s has lost %s", info.Config.Name, words.Count(len(lost.Msgs), "message"))
 	if w.embedded != nil {
 		name := fmt.Sprintf("%s-lost-%d", info.Config.Name, lost.Msgs[0])
-		if w.noted[name] || w.embedded.note(name, what) == nil {
-			w.noted[name] = true
+		if !w.noted[name] {
+			err := w.embedded.note(name, what)
+			w.noted[name] = err == nil
+		}
+		if w.noted[name] {
 			return
 		}
 	}
 	w.config.Problems.Report(problem.Problem{
 		Subject: subject, What: what,
-		Remedy: "check the server's disk, then put its data back or restore a backup into an empty store; or, to go on with what is left, restart the server",
+		Remedy: "check the server's disk; " + remedies[r] + "; then, or to go on with what is left, restart the server",
 	})
 }
 
@@ -133,7 +130,7 @@ func (w *watcher) checkFiles(ctx context.Context, r role, info *jetstream.Stream
 		return
 	}
 	if e.lacksFiles(r, info) { // a purge moves even an empty stream's files for a moment
-		e.owed[r] = int64(info.State.Bytes)
+		e.sizeBeforeLoss[r] = int64(info.State.Bytes)
 		e.fail(fmt.Errorf("a file of stream %s has been deleted or cut", info.Config.Name))
 	}
 }
@@ -146,9 +143,9 @@ func removed(info *jetstream.StreamInfo) uint64 { return info.State.LastSeq - in
 func (w *watcher) checkWrites(r role, info *jetstream.StreamInfo) {
 	subject := problem.Subject("writes to " + info.Config.Name)
 	if w.last[r] == nil || w.last[r].State.LastSeq != info.State.LastSeq || info.Config.Replicas > 1 {
-		w.unanswered[r].Store(false)
+		w.unanswered[r].Store(0)
 	}
-	if !w.unanswered[r].Load() {
+	if w.unanswered[r].Load() != w.connection() { // on a new connection, the server may have been restarted
 		w.config.Problems.Clear(subject)
 		return
 	}

@@ -29,8 +29,9 @@ func (w watchedWrites) PublishMsg(ctx context.Context, m *nats.Msg, options ...j
 	s := w.store
 	r := s.roleOf(m.Subject)
 	publish := func() error {
+		sentOn := s.connection()
 		ack, err = w.JetStream.PublishMsg(ctx, m, options...)
-		s.noteWrite(r, err)
+		s.noteWrite(r, sentOn, err)
 		return err
 	}
 	if r == roleJobs {
@@ -56,8 +57,9 @@ type watchedBucket struct {
 }
 
 func (b watchedBucket) Update(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
+	sentOn := b.store.connection()
 	stored, err := b.KeyValue.Update(ctx, key, value, revision)
-	b.store.noteWrite(roleDirectory, err)
+	b.store.noteWrite(roleDirectory, sentOn, err)
 	return stored, err
 }
 
@@ -81,13 +83,16 @@ func (s *Store) roleOf(subject string) role {
 	return roleUsage
 }
 
-// noteWrite records how a write ended.
-func (s *Store) noteWrite(r role, err error) {
+// connection numbers the present connection to NATS, from 1.
+func (s *Store) connection() uint64 { return s.conn.Stats().Reconnects + 1 }
+
+// noteWrite records how a write ended, which was sent on the given connection.
+func (s *Store) noteWrite(r role, sentOn uint64, err error) {
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		s.unanswered[r].Store(true)
+		s.unanswered[r].Store(sentOn)
 	case answered(err):
-		s.unanswered[r].Store(false)
+		s.unanswered[r].Store(0)
 	}
 }
 
@@ -97,4 +102,12 @@ func (s *Store) Guard() *disk.Guard {
 		return nil
 	}
 	return s.embedded.guard
+}
+
+// CheckRoomForJobs fails while the disk of an embedded store takes no job's file.
+func (s *Store) CheckRoomForJobs() error {
+	if s.embedded == nil {
+		return nil
+	}
+	return s.embedded.guard.Check(s.config.DataDir, chunkSize)
 }
