@@ -52,6 +52,46 @@ func TestTheDocumentedPermissionsAreEnoughForEverything(t *testing.T) {
 	})
 }
 
+func TestTheDocumentedPermissionsAreEnoughAtTheSizeCap(t *testing.T) {
+	t.Parallel()
+	server := startNATS(t, 1, users(documentedPermissions(t, "")))
+	js := server.JetStream(nats.UserInfo("admin", "admin"))
+	c := config(server.Store("user meter meter"), rig.NewBackend(t))
+	n := rig.Start(t, c)
+	key := n.Account("acme", "open")
+	first := n.Post(key, "/extract").Header.Get("X-Request-ID")
+	request := rig.Request{Key: key, Path: "/extract", Header: http.Header{"X-Request-Id": {strings.Repeat("x", 120)}}}
+	rig.Parallel(2500, 32, func(int) { n.Do(request) })
+	awaitQuiet(t, n)
+	c.App += "retention 30d 1MiB"
+	rig.Must(t, n.Reload(c))
+	n.Run("lower-limits", "--confirm")
+	rig.Parallel(500, 32, func(int) { n.Do(request) })
+	awaitQuiet(t, n)
+
+	usage := streamInfo(t, js, "scanmeter_usage").State
+	rig.Equal(t, "the oldest messages have left the stream", usage.FirstSeq > 1, true)
+	rig.Equal(t, "an archived receipt", n.Get(key, "/v1/receipts/"+first).JSON("data.outcome").String(), "charged")
+	rig.Contains(t, "the audit", n.Run("audit"), "agrees")
+	n.Run("backup", filepath.Join(n.Dir, "backup"))
+	status := rig.RunJSON[struct {
+		NATS struct {
+			Streams []struct {
+				Name  string
+				Bytes uint64
+			}
+		}
+	}](n, "status")
+	sizes := map[string]uint64{}
+	for _, stream := range status.NATS.Streams {
+		sizes[stream.Name] = stream.Bytes
+	}
+	rig.Equal(t, "the archive counts towards the usage stream's cap", sizes["scanmeter_usage"] > usage.Bytes, true)
+	if log := server.Servers[0].Log(); strings.Contains(log, "Violation") {
+		t.Errorf("NATS refused something: %.300s", log[strings.Index(log, "Violation"):])
+	}
+}
+
 // useEverything runs two nodes, with a line more in the nats block of each, that connect to entry and keep their streams in hub.
 func useEverything(t *testing.T, hub, entry *rig.NATS, first, second string) {
 	backend := rig.NewBackend(t)

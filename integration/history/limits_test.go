@@ -60,9 +60,26 @@ func TestANodeNeverLowersTheLimitsAndTheCommandSaysWhatItDrops(t *testing.T) {
 	first.Start()
 	rig.Eventually(t, time.Minute, "the node has compared its defaults", func() bool { return strings.Contains(first.Log(), "below the defaults") })
 	rig.Contains(t, "the status", first.Run("status"), "of 1.0 MiB", "of 2.0 MiB")
+	upload := first.Do(rig.Request{Key: key, Path: "/edits", Body: make([]byte, 512<<10+1)})
+	rig.Equal(t, "an upload of more than a quarter of the store's job_space", upload.Status, http.StatusRequestEntityTooLarge)
 	usual.App += "retention 30d 8MiB"
 	rig.Must(t, first.Reload(usual))
 	awaitStatus(t, first, "of 8.0 MiB")
+}
+
+func TestALowNodeDoesNotSetTheCapThatNATSHadNoRoomFor(t *testing.T) {
+	t.Parallel()
+	server := rig.NewNATS(t, 1, "accounts { shared { jetstream { max_file: 64MB }, users: [{user: anyone, password: none}] } }\nno_auth_user: anyone")
+	server.Start()
+	usual, low := site(t, "job_space 2MiB"), site(t, "retention 400d 1MiB\njob_space 2MiB")
+	usual.Store, low.Store = server.Store(), server.Store()
+	first := rig.Start(t, usual)
+	awaitStatus(t, first, "setting the size of stream scanmeter_usage")
+	second := rig.Start(t, low)
+	awaitStatus(t, second, "the size of retention is 1.0 MiB against no limit")
+	first.Stop()
+	second.Run("lower-limits", "--confirm")
+	awaitStatus(t, second, "of 1.0 MiB")
 }
 
 func TestFreeFailuresCostNobodyACharge(t *testing.T) {

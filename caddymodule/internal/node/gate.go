@@ -1,6 +1,8 @@
 package node
 
 import (
+	"cmp"
+
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
@@ -26,7 +28,8 @@ type GateSettings struct {
 // settings, so a request that outlives a reload ends under the configuration that it began with.
 func (n *Node) NewGate(handler GateSettings, settings *Settings) *gate.Gate {
 	config := handler.Gate
-	config.Plans, config.JobsKept, config.JobBytes = settings.Plans, settings.JobsKept, settings.Limits.JobBytes/accountsPerJobStore
+	config.Plans, config.JobsKept = settings.Plans, settings.JobsKept
+	config.JobBytes = func() int64 { return cmp.Or(n.jobSpace.Load(), settings.Limits.JobBytes) / accountsPerJobStore }
 
 	var resolver directory.Resolver = n.Directory
 	if handler.VerifyURL != "" {

@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"sync/atomic"
 	"time"
@@ -32,6 +33,8 @@ type storage struct {
 	noted *Settings
 	// storageShare is how full the fullest stream or disk is, as the bits of a float64.
 	storageShare atomic.Uint64
+	// jobSpace is the store's job_space, or 0 if it has none or has not been asked yet.
+	jobSpace atomic.Int64
 }
 
 func (n *Node) history() events.History {
@@ -80,7 +83,7 @@ func (n *Node) watchRoomForJobs(ctx context.Context) {
 func (n *Node) answerRollCalls(ctx context.Context) {
 	var answered uint64
 	n.everySecond(ctx, func() {
-		call, limits := n.Ledger.Kept().RollCall, n.Settings().Limits
+		call, limits := n.Ledger.Kept().RollCall.Number, n.Settings().Limits
 		if call == answered {
 			return
 		}
@@ -101,7 +104,7 @@ func (n *Node) tendStorage(ctx context.Context) {
 	var triedAt time.Time
 	var rollCall uint64 // which changes when an operator lowers the limits
 	n.everySecond(ctx, func() {
-		previous, call := current, n.Ledger.Kept().RollCall
+		previous, call := current, n.Ledger.Kept().RollCall.Number
 		current = n.soleSettings()
 		if current == nil || current != previous {
 			return
@@ -127,16 +130,18 @@ func (n *Node) limitNewStore(ctx context.Context) {
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
-	if stored, err := n.Store.Limits(ctx); err == nil && stored.Retention == 0 {
+	stored, err := n.Store.Limits(ctx)
+	n.jobSpace.Store(stored.JobBytes)
+	if err == nil && stored.Retention == 0 {
 		_ = n.raiseLimits(ctx, n.Settings()) // tendStorage tries again, and reports a failure
 	}
 }
 
 // raised returns what a node makes of one of the store's limits, or 0 to leave it. Only a value that the
-// configuration gives raises a limit. One that the store lacks is set if that drops nothing of what is held.
-func raised[T ~int64](stored, own, given, held T) T {
+// configuration gives raises a limit. One that the store lacks is set if the node's own is at least floor.
+func raised[T ~int64](stored, own, given, floor T) T {
 	switch {
-	case stored == 0 && own >= held:
+	case stored == 0 && own >= floor:
 		return own
 	case stored != 0 && given > stored:
 		return given
@@ -159,18 +164,19 @@ func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
 		age = time.Since(usage.Oldest)
 	}
 	own, given := settings.Limits, settings.GivenLimits
+	// A limit that the store lacks must drop nothing that is held, nor be below what another node wants.
 	next := natsstore.Limits{
 		Retention:  raised(stored.Retention, own.Retention, given.Retention, age),
-		EventBytes: raised(stored.EventBytes, own.EventBytes, given.EventBytes, usage.Bytes),
+		EventBytes: raised(stored.EventBytes, own.EventBytes, given.EventBytes, max(usage.Bytes, n.Ledger.Kept().WantedSize)),
 		JobBytes:   raised(stored.JobBytes, own.JobBytes, given.JobBytes, 0),
 	}
-	unraised := admin.Below(stored, own)
+	unraised := stored.Below(own)
 	if own.JobBytes == 0 { // the node serves no jobs
 		unraised.JobBytes = 0
 	}
 	if unraised != (natsstore.Limits{}) && next == (natsstore.Limits{}) && n.noted != settings {
 		n.noted = settings
-		n.Logger.Warn("the store's limits are below the defaults, and only a value in the configuration raises them: " + admin.Compare(unraised, own))
+		n.Logger.Warn("the store's limits are below the defaults, and only a value in the configuration raises them: " + unraised.Compare(own))
 	}
 	if next.Retention != 0 {
 		// What the shorter retention has dropped must not be missed under the longer one.
@@ -180,6 +186,17 @@ func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
 		return err
 	}
 	err = n.Store.SetLimits(ctx, next)
+	if err != nil && stored.EventBytes == 0 {
+		err = errors.Join(err, n.history().Update(ctx, func(k *quota.Kept) bool {
+			higher := own.EventBytes > k.WantedSize
+			k.WantedSize = own.EventBytes
+			return higher
+		}))
+	}
+	n.jobSpace.Store(stored.JobBytes)
+	if err == nil && next.JobBytes != 0 {
+		n.jobSpace.Store(next.JobBytes)
+	}
 	n.compareLimits(own, natsstore.Limits{
 		Retention:  cmp.Or(next.Retention, stored.Retention),
 		EventBytes: cmp.Or(next.EventBytes, stored.EventBytes),
@@ -190,21 +207,21 @@ func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
 
 // compareLimits opens or clears the problem of a configuration whose limits are below the store's.
 func (n *Node) compareLimits(own, stored natsstore.Limits) {
-	lower := admin.Below(own, stored)
+	lower := own.Below(stored)
 	if lower == (natsstore.Limits{}) {
 		n.Problems.Clear(limitsSubject)
 		return
 	}
 	n.Problems.Report(problem.Problem{
 		Subject: limitsSubject,
-		What:    "this node's limits are lower than the store's, which stay in force: " + admin.Compare(lower, stored),
+		What:    "this node's limits are lower than the store's, which stay in force: " + lower.Compare(stored),
 		Remedy:  `set the store's values in the configuration, or lower the store's with "caddy scanmeter lower-limits"`,
 	})
 }
 
 // measureStorage keeps the last measurement if NATS does not answer.
 func (n *Node) measureStorage(ctx context.Context) {
-	nats, err := n.Store.Health(ctx)
+	nats, err := n.health.Storage(ctx)
 	if err != nil {
 		return
 	}

@@ -19,10 +19,27 @@ type Kept struct {
 	Archive    Archive     `cbor:"4,keyasint,omitzero"`
 	Dropped    Dropped     `cbor:"5,keyasint,omitzero"`
 	Losses     []Loss      `cbor:"6,keyasint,omitempty"`
+	RollCall   RollCall    `cbor:"7,keyasint,omitzero"`
+	// SpacedFor is the retention for which the milestones are close enough together.
+	SpacedFor time.Duration `cbor:"8,keyasint,omitzero"`
+	// WantedSize is the highest size cap that a node has wanted and could not set, while the stream had none.
+	WantedSize int64     `cbor:"9,keyasint,omitzero"`
+	Shrinking  Shrinking `cbor:"10,keyasint,omitzero"`
+}
 
-	// RollCall is raised to ask every running node for its storage limits, which it adds to Answers.
-	RollCall uint64       `cbor:"7,keyasint,omitzero"`
-	Answers  []NodeLimits `cbor:"8,keyasint,omitempty"`
+// RollCall asks every running node for its storage limits, which it adds to Answers.
+type RollCall struct {
+	// Number is raised when a roll call opens, and when it closes.
+	Number  uint64       `cbor:"1,keyasint,omitzero"`
+	Open    bool         `cbor:"2,keyasint,omitzero"`
+	Answers []NodeLimits `cbor:"3,keyasint,omitempty"`
+}
+
+// Shrinking announces a lower size cap, which publishers keep to before NATS enforces it.
+type Shrinking struct {
+	Size int64 `cbor:"1,keyasint,omitzero"`
+	// Until ends it, in case the node that announced it has died.
+	Until Instant `cbor:"2,keyasint,omitzero"`
 }
 
 // Milestone says that no message of the usage stream from Seq on is older than Time.
@@ -59,13 +76,26 @@ func (d Dropped) Plus(other Dropped) Dropped {
 	return Dropped{FreeThrough: max(d.FreeThrough, other.FreeThrough), Until: max(d.Until, other.Until)}
 }
 
+// LossKind says where lost events were kept.
+type LossKind uint8
+
+// The kinds of loss.
+const (
+	// LostMessages are those of the usage stream from From to To.
+	LostMessages LossKind = iota
+	// LostBundles are those of the archive from From to To.
+	LostBundles
+	// LostEnd is the end of a usage stream that was cut short. From is the first sequence that it lacks.
+	LostEnd
+	// LostEarlier is a loss of a stream that has been replaced, so it has no place in this one.
+	LostEarlier
+)
+
 // Loss is a run of usage events that should exist and cannot be read.
 type Loss struct {
-	// From and To are its first and last message, or bundle if Archived. Where the end of the
-	// stream is gone, To is below From. Both are 0 for a loss of a stream that has been replaced.
-	From     uint64 `cbor:"1,keyasint,omitzero"`
-	To       uint64 `cbor:"2,keyasint,omitzero"`
-	Archived bool   `cbor:"3,keyasint,omitzero"`
+	From uint64   `cbor:"1,keyasint,omitzero"`
+	To   uint64   `cbor:"2,keyasint,omitzero"`
+	Kind LossKind `cbor:"3,keyasint,omitzero"`
 	// Its events have numbers up to Through, and are of requests from Since to Until. Since is 0 if unknown.
 	Through EventNumber `cbor:"4,keyasint,omitzero"`
 	Since   Instant     `cbor:"5,keyasint,omitzero"`
@@ -93,7 +123,7 @@ type NodeLimits struct {
 }
 
 func (k Kept) clone() Kept {
-	k.Milestones, k.Losses, k.Answers = slices.Clone(k.Milestones), slices.Clone(k.Losses), slices.Clone(k.Answers)
+	k.Milestones, k.Losses, k.RollCall.Answers = slices.Clone(k.Milestones), slices.Clone(k.Losses), slices.Clone(k.RollCall.Answers)
 	return k
 }
 
@@ -102,7 +132,7 @@ func (k Kept) clone() Kept {
 func (k Kept) adopt(backup Kept) Kept {
 	losses := slices.Clone(backup.Losses)
 	for i := range losses {
-		losses[i].From, losses[i].To, losses[i].Archived = 0, 0, false
+		losses[i].From, losses[i].To, losses[i].Kind = 0, 0, LostEarlier
 	}
 	return Kept{Revision: k.Revision, Archive: k.Archive, Dropped: k.Dropped.Plus(backup.Dropped), Losses: losses}
 }

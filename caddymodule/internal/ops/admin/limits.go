@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -37,67 +37,23 @@ type Lowered struct {
 	Warning string `json:"warning,omitempty"`
 }
 
-// Below returns those of some limits that are below the others, and 0 for the rest.
-// A limit that is 0 among the others does not exist, so any is below it.
-func Below(some, others natsstore.Limits) natsstore.Limits {
-	return natsstore.Limits{
-		Retention:  below(some.Retention, others.Retention),
-		EventBytes: below(some.EventBytes, others.EventBytes),
-		JobBytes:   below(some.JobBytes, others.JobBytes),
-	}
-}
-
-func below[T ~int64](one, other T) T {
-	if other == 0 || one < other {
-		return one
-	}
-	return 0
-}
-
-// Compare puts each of some limits that is not 0 beside the other's, in the words of the configuration.
-func Compare(some, others natsstore.Limits) string {
-	age := func(d time.Duration) string {
-		if d%(24*time.Hour) == 0 {
-			return fmt.Sprintf("%dd", d/(24*time.Hour))
-		}
-		return d.String()
-	}
-	size := func(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
-	return strings.TrimSuffix(
-		contrast("retention", some.Retention, others.Retention, age)+
-			contrast("the size of retention", some.EventBytes, others.EventBytes, size)+
-			contrast("job_space", some.JobBytes, others.JobBytes, size), ", ")
-}
-
-func contrast[T ~int64](name string, one, other T, write func(T) string) string {
-	switch {
-	case one == 0:
-		return ""
-	case other == 0:
-		return fmt.Sprintf("%s is %s against no limit, ", name, write(one))
-	}
-	return fmt.Sprintf("%s is %s against %s, ", name, write(one), write(other))
-}
-
-// A roll call is open while its number is odd.
-func isOpen(rollCall uint64) bool { return rollCall%2 == 1 }
-
-// AnswerRollCall adds a node's limits to a roll call, if that is still open.
-func AnswerRollCall(ctx context.Context, history events.History, rollCall uint64, own quota.NodeLimits) error {
+// AnswerRollCall adds a node's limits to a roll call, if that is still open and lacks them.
+func AnswerRollCall(ctx context.Context, history events.History, number uint64, own quota.NodeLimits) error {
 	return history.Update(ctx, func(k *quota.Kept) bool {
-		k.Answers = append(k.Answers, own)
-		return k.RollCall == rollCall && isOpen(rollCall)
+		call := &k.RollCall
+		if call.Number != number || !call.Open || slices.Contains(call.Answers, own) {
+			return false
+		}
+		call.Answers = append(call.Answers, own)
+		return true
 	})
 }
 
 // nextRollCall opens a roll call or closes it, and returns its new number.
 func (s *Service) nextRollCall(ctx context.Context, open bool) (number uint64, err error) {
 	err = s.history().Update(ctx, func(k *quota.Kept) bool {
-		k.RollCall, k.Answers = k.RollCall+1, nil
-		if isOpen(k.RollCall) != open {
-			k.RollCall++
-		}
-		number = k.RollCall
+		number = k.RollCall.Number + 1
+		k.RollCall = quota.RollCall{Number: number, Open: open}
 		return true
 	})
 	return number, err
@@ -118,13 +74,13 @@ func (s *Service) askNodes(ctx context.Context, progress func(done, total int)) 
 		if err := s.barrier(); err != nil { // which also ages the leases of dead nodes
 			return nil, err
 		}
-		kept, nodes := s.Ledger.Kept(), s.Ledger.Status().Totals.Nodes
-		progress(len(kept.Answers), nodes)
-		if kept.RollCall != number {
+		call, nodes := s.Ledger.Kept().RollCall, s.Ledger.Status().Totals.Nodes
+		progress(len(call.Answers), nodes)
+		if call.Number != number {
 			return nil, conflict("nothing was done: somebody else is lowering the limits")
 		}
-		if len(kept.Answers) >= nodes && time.Since(began) > answerAfter {
-			return kept.Answers, nil
+		if len(call.Answers) >= nodes && time.Since(began) > answerAfter {
+			return call.Answers, nil
 		}
 	}
 	return nil, conflict("nothing was done: a running node does not say what its limits are")
@@ -143,8 +99,8 @@ func lower(ctx context.Context, x *exchange, report *reporter[None]) (answer Low
 	if err != nil {
 		return answer, err
 	}
-	wanted := Below(s.Limits, stored)
-	answer.Changes = Compare(wanted, stored)
+	wanted := s.Limits.Below(stored)
+	answer.Changes = wanted.Compare(stored)
 	if answer.Changes == "" {
 		return answer, nil
 	}
@@ -161,7 +117,7 @@ func lower(ctx context.Context, x *exchange, report *reporter[None]) (answer Low
 	for _, node := range nodes {
 		// A node that serves no jobs has no job_space.
 		theirs := natsstore.Limits{Retention: node.Retention, EventBytes: node.EventBytes, JobBytes: cmp.Or(node.JobBytes, wanted.JobBytes)}
-		if higher := Compare(Below(wanted, theirs), theirs); higher != "" {
+		if higher := wanted.Below(theirs).Compare(theirs); higher != "" {
 			return answer, conflict("nothing was done: node %s is set higher (here %s there); give every node the lower limits first", node.Node, higher)
 		}
 	}
@@ -186,13 +142,13 @@ func (s *Service) lowerLimits(ctx context.Context, wanted natsstore.Limits) (war
 		return "", err
 	}
 	if wanted.EventBytes != 0 {
-		// The room to spare is for what is published before the new cap is in force.
-		if _, err := history.Fit(ctx, wanted.EventBytes, wanted.EventBytes/16); err != nil {
+		enforce := func() error { return s.Store.SetLimits(ctx, natsstore.Limits{EventBytes: wanted.EventBytes}) }
+		if err := history.Shrink(ctx, wanted.EventBytes, enforce); err != nil {
 			return "", err
 		}
-		if err := s.Store.SetLimits(ctx, natsstore.Limits{EventBytes: wanted.EventBytes}); err != nil {
-			return "", err
-		}
+	}
+	if err := history.SpaceMilestones(ctx); err != nil {
+		return "", err
 	}
 	now, err := s.Store.Limits(ctx)
 	if wanted.JobBytes != 0 && now.JobBytes > wanted.JobBytes {

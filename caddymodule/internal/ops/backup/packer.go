@@ -23,12 +23,13 @@ type packer struct {
 	last         quota.EventNumber
 	now, settled quota.Instant
 
-	count   int                   // events taken
-	begun   bool                  // the first message has been added
-	written events.Mark           // of the last message emitted
-	open    bool                  // a round has begun
-	round   events.Mark           // the mark that is true once the whole round is emitted
-	batches [events.Shards][]byte // each event's JSON, after a comma
+	count   int         // events taken
+	begun   bool        // the first message has been added
+	written events.Mark // of the last message emitted
+	open    bool        // a round has begun
+	round   events.Mark // the mark that is true once the whole round is emitted
+	batches [events.Shards][]json.RawMessage
+	sizes   [events.Shards]int // of the batches, in bytes
 }
 
 func newPacker(s *quota.State, emit func(events.Message) error) *packer {
@@ -44,7 +45,7 @@ func (p *packer) add(m *events.Message) error {
 	if err != nil || len(batch) == 0 {
 		return err
 	}
-	if len(p.batches[m.Shard])+len(m.Data) > packedBytes {
+	if p.sizes[m.Shard]+len(m.Data) > packedBytes {
 		if err := p.flush(); err != nil {
 			return err
 		}
@@ -61,9 +62,8 @@ func (p *packer) add(m *events.Message) error {
 		p.open, p.round.Settled = true, min(m.Mark.Settled, p.settled)
 	}
 	p.round.Through[m.Shard], p.round.Time = min(m.Mark.Through[m.Shard], p.last), min(m.Mark.Time, p.now)
-	for _, event := range batch {
-		p.batches[m.Shard] = append(append(p.batches[m.Shard], ','), event...)
-	}
+	p.batches[m.Shard] = append(p.batches[m.Shard], batch...)
+	p.sizes[m.Shard] += len(m.Data)
 	p.count += len(batch)
 	return nil
 }
@@ -93,9 +93,8 @@ func (p *packer) flush() error {
 		if len(batch) == 0 {
 			continue
 		}
-		batch[0] = '[' // in place of the first comma
-		p.batches[shard], p.written.Through[shard] = nil, p.round.Through[shard]
-		if err := p.emit(events.Message{Shard: events.Shard(shard), Mark: p.written, Data: append(batch, ']')}); err != nil {
+		p.batches[shard], p.sizes[shard], p.written.Through[shard] = nil, 0, p.round.Through[shard]
+		if err := p.emit(events.Message{Shard: events.Shard(shard), Mark: p.written, Data: events.Join(batch)}); err != nil {
 			return err
 		}
 	}

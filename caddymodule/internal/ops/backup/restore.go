@@ -154,7 +154,8 @@ func (r *restore) clear() error {
 	if err != nil {
 		return err
 	}
-	_, r.lastSeq, err = stream.Bounds(r.ctx)
+	state, err := stream.State(r.ctx)
+	r.lastSeq = state.Last
 	return err
 }
 

@@ -84,9 +84,16 @@ func (m *Monitor) Ready() error {
 	return nil
 }
 
+// Storage asks NATS about its streams. The usage stream's size includes its archive, since the two share one cap.
+func (m *Monitor) Storage(ctx context.Context) (natsstore.Health, error) {
+	nats, err := m.Store.Health(ctx)
+	nats.CountArchive(m.Ledger.Kept().Archive.Bytes)
+	return nats, err
+}
+
 // Status asks NATS about its streams. If that fails, the rest is still filled in, and a warning says why.
 func (m *Monitor) Status(ctx context.Context) Status {
-	nats, natsErr := m.Store.Health(ctx)
+	nats, natsErr := m.Storage(ctx)
 	progress := m.Ledger.Status()
 	t := progress.Totals
 	s := Status{

@@ -103,7 +103,7 @@ func (g *Gate) explain(outcome quota.Outcome, result quota.Result, terms *quota.
 			terms.Concurrency, terms.Queue).After(queueRetry)
 	case quota.JobsFull:
 		return refusal.New(refusal.QueueFull, "An account may keep %s and %d bytes of uploads and results, and this one has no room for more. Jobs are dropped 24 hours after they end.",
-			words.Count(g.JobsKept, "job"), g.JobBytes).After(time.Minute)
+			words.Count(g.JobsKept, "job"), g.JobBytes()).After(time.Minute)
 	case quota.Crowded:
 		return refusal.New(refusal.Unavailable, "Requests in progress hold all remaining scans, and %d more wait for them. Nothing was charged. Try again shortly.", quota.MaxWaiters)
 	}

@@ -50,7 +50,7 @@ type Config struct {
 	Timeout time.Duration
 	// JobsKept and JobBytes are the most jobs, and bytes of their files, that one account may keep.
 	JobsKept int
-	JobBytes int64
+	JobBytes func() int64
 }
 
 // Ledger is what the gate needs of the ledger.

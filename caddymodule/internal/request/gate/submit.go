@@ -35,7 +35,7 @@ func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) 
 	if refused != nil {
 		return refused
 	}
-	body := g.newBody(r, who, bodyLimit(min(g.MaxRequest, g.JobBytes), to))
+	body := g.newBody(r, who, bodyLimit(min(g.MaxRequest, g.JobBytes()), to))
 	defer body.close()
 
 	key, badKey := idempotencyKey(r.Header)
@@ -62,7 +62,7 @@ func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) 
 	}
 	who.plan.Terms = plan.ForJobs(who.plan.Terms)
 	submission := &quota.Submission{
-		Route: jobRoute.Name, Path: publicPath(r, jobRoute), Callback: callback, MaxKept: g.JobsKept, MaxBytes: g.JobBytes,
+		Route: jobRoute.Name, Path: publicPath(r, jobRoute), Callback: callback, MaxKept: g.JobsKept, MaxBytes: g.JobBytes(),
 	}
 	for _, part := range content {
 		submission.Size += int64(len(part))

@@ -45,6 +45,18 @@ type StreamHealth struct {
 	Leader   string `json:"leader,omitempty"`
 }
 
+// CountArchive moves the size of the archive from the stream that stores it to the usage stream, whose cap it shares.
+func (h *Health) CountArchive(bytes int64) {
+	for i := range h.Streams {
+		switch stream := &h.Streams[i]; stream.Role {
+		case roleNames[roleUsage]:
+			stream.Bytes += bytes
+		case roleNames[roleSnapshots]:
+			stream.Bytes = max(0, stream.Bytes-bytes)
+		}
+	}
+}
+
 // Health returns what it could learn, with the error that stopped it.
 func (s *Store) Health(ctx context.Context) (Health, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*attemptWithin)

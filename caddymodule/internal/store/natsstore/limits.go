@@ -4,9 +4,54 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats.go/jetstream"
 )
+
+// Below returns those of the limits that are below the others, and 0 for the rest.
+// A limit that is 0 among the others does not exist, so any is below it.
+func (l Limits) Below(others Limits) Limits {
+	return Limits{
+		Retention:  below(l.Retention, others.Retention),
+		EventBytes: below(l.EventBytes, others.EventBytes),
+		JobBytes:   below(l.JobBytes, others.JobBytes),
+	}
+}
+
+func below[T ~int64](one, other T) T {
+	if other == 0 || one < other {
+		return one
+	}
+	return 0
+}
+
+// Compare puts each of the limits that is not 0 beside the other's, in the words of the configuration.
+func (l Limits) Compare(others Limits) string {
+	age := func(d time.Duration) string {
+		if d%(24*time.Hour) == 0 {
+			return fmt.Sprintf("%dd", d/(24*time.Hour))
+		}
+		return d.String()
+	}
+	size := func(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+	return strings.TrimSuffix(
+		contrast("retention", l.Retention, others.Retention, age)+
+			contrast("the size of retention", l.EventBytes, others.EventBytes, size)+
+			contrast("job_space", l.JobBytes, others.JobBytes, size), ", ")
+}
+
+func contrast[T ~int64](name string, one, other T, write func(T) string) string {
+	switch {
+	case one == 0:
+		return ""
+	case other == 0:
+		return fmt.Sprintf("%s is %s against no limit, ", name, write(one))
+	}
+	return fmt.Sprintf("%s is %s against %s, ", name, write(one), write(other))
+}
 
 // Limits returns the limits that are in force. One that has never been set is 0.
 func (s *Store) Limits(ctx context.Context) (Limits, error) {
@@ -51,10 +96,10 @@ func (s *Store) SetLimits(ctx context.Context, limits Limits) (failures error) {
 			change("size", func(c *jetstream.StreamConfig) { c.MaxBytes = limits.EventBytes })
 		}
 		if r == roleJobs && limits.JobBytes != 0 {
-			// A cap below what is stored would delete accepted jobs.
+			// A lower cap stays well above what is stored, since it would otherwise delete accepted jobs.
 			size := max(limits.JobBytes, int64(info.State.Bytes)*2)
-			if config.MaxBytes >= limits.JobBytes {
-				size = min(size, config.MaxBytes)
+			if config.MaxBytes > 0 {
+				size = max(limits.JobBytes, min(size, config.MaxBytes))
 			}
 			change("size", func(c *jetstream.StreamConfig) { c.MaxBytes = size })
 		}

@@ -153,9 +153,9 @@ func TestEventsLeaveByAgeAndBySize(t *testing.T) {
 			_, err := s.Usage().Append(ctx, events.Message{Data: append([]byte("[{"), content(20<<10)...)}, after)
 			must(t, err)
 		}
-		first, last, err := s.Usage().Bounds(ctx)
+		state, err := s.Usage().State(ctx)
 		must(t, err)
-		equal(t, "the messages that fit", [2]uint64{first, last}, [2]uint64{8, 10})
+		equal(t, "the messages that fit", [2]uint64{state.First, state.Last}, [2]uint64{8, 10})
 
 		must(t, s.SetLimits(ctx, Limits{Retention: 200 * time.Millisecond, EventBytes: 64 << 10}))
 		natstest.Eventually(t, func() error {

@@ -21,6 +21,8 @@ const (
 	markHeader = "Scanmeter-Mark"
 	// bundleHeader carries all of an events.Bundle but its data.
 	bundleHeader = "Scanmeter-Bundle"
+	// gzipStart is how the data of every bundle begins.
+	gzipStart = "\x1f\x8b\x08"
 )
 
 // Usage returns the stream of usage events.
@@ -55,12 +57,12 @@ func (u usage) Append(ctx context.Context, m events.Message, after uint64) (uint
 	return ack.Sequence, nil
 }
 
-func (u usage) Bounds(ctx context.Context) (first, last uint64, err error) {
-	info, err := u.info(ctx, roleUsage)
+func (u usage) Holes(ctx context.Context) ([]uint64, error) {
+	info, err := u.info(ctx, roleUsage, jetstream.WithDeletedDetails(true))
 	if err != nil {
-		return 0, 0, err
+		return nil, err
 	}
-	return info.State.FirstSeq, info.State.LastSeq, nil
+	return slices.Sorted(slices.Values(info.State.Deleted)), nil
 }
 
 // next returns the first message on a subject at or after a sequence.
@@ -111,7 +113,7 @@ func (u usage) State(ctx context.Context) (events.State, error) {
 	}
 	return events.State{
 		First: info.State.FirstSeq, Last: info.State.LastSeq, Messages: info.State.Msgs, Bytes: int64(info.State.Bytes),
-		Oldest: info.State.FirstTime, Retention: info.Config.MaxAge, MaxBytes: max(0, info.Config.MaxBytes),
+		Oldest: info.State.FirstTime, Newest: info.State.LastTime, Retention: info.Config.MaxAge, MaxBytes: max(0, info.Config.MaxBytes),
 	}, nil
 }
 
@@ -171,7 +173,10 @@ func (u usage) Bundle(ctx context.Context, number uint64) (b events.Bundle, err 
 	}
 	b.Data = stored.Data
 	err = json.Unmarshal([]byte(stored.Header.Get(bundleHeader)), &b)
-	return b, err
+	if err != nil || !bytes.HasPrefix(b.Data, []byte(gzipStart)) { // the length of its headers is damaged
+		return events.Bundle{}, events.ErrEnd
+	}
+	return b, nil
 }
 
 // DropBundles also removes the earlier bundles, in case a node stopped before it had removed one.

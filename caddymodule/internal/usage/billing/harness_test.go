@@ -95,16 +95,21 @@ func (h *history) expire() {
 	h.messages = slices.DeleteFunc(h.messages, func(m events.Message) bool { return h.clock.Sub(m.Mark.Time.Time()) > h.retention })
 }
 
-func (h *history) Bounds(context.Context) (first, last uint64, err error) {
-	if len(h.messages) == 0 {
-		return h.lastSeq + 1, h.lastSeq, nil
+func (h *history) State(context.Context) (events.State, error) {
+	state := events.State{First: h.lastSeq + 1, Last: h.lastSeq, Messages: uint64(len(h.messages)), Retention: h.retention}
+	if len(h.messages) > 0 {
+		state.First = h.messages[0].Seq
 	}
-	return h.messages[0].Seq, h.lastSeq, nil
+	return state, nil
 }
 
-func (h *history) State(ctx context.Context) (events.State, error) {
-	first, last, err := h.Bounds(ctx)
-	return events.State{First: first, Last: last, Messages: uint64(len(h.messages)), Retention: h.retention}, err
+func (h *history) Holes(context.Context) (holes []uint64, err error) {
+	for seq := h.messages[0].Seq; seq <= h.lastSeq; seq++ {
+		if !slices.ContainsFunc(h.messages, func(m events.Message) bool { return m.Seq == seq }) {
+			holes = append(holes, seq)
+		}
+	}
+	return holes, nil
 }
 
 func (h *history) Next(_ context.Context, shard events.Shard, from uint64) (events.Message, error) {

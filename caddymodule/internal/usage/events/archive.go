@@ -24,13 +24,14 @@ const (
 	maxMoveBytes = 512 << 10
 	// storedOverhead is more than NATS stores of a message beside its events.
 	storedOverhead = 1 << 10
-	// passLossAfter is how long messages must have been unreadable before they are given up to make room.
-	passLossAfter = time.Minute
+	// shrinkWithin is how long publishers keep to a lower cap that is announced and not yet in force.
+	shrinkWithin = time.Minute
 )
 
 // Bundle is what the archive keeps of a run of messages.
 type Bundle struct {
-	// Moved is the sequence of the run's last message. Mark is that message's, with the Settled of the first.
+	// Every message from First to Moved was read. Mark is the last one's, with the Settled of the first.
+	First uint64 `json:"first"`
 	Moved uint64 `json:"moved"`
 	Mark  Mark   `json:"mark"`
 	// Data is a JSON array of Event, in gzip.
@@ -68,17 +69,18 @@ func (b *Bundle) messages(after Mark) (messages []Message, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var batches [Shards][]byte
+	var batches [Shards][]json.RawMessage
+	through := after.Through
 	for i := range decoded {
-		if shard := ShardOf(decoded[i].Subject); decoded[i].Number() > after.Through[shard] {
-			batches[shard] = append(append(batches[shard], ','), stored[i]...)
+		if shard := ShardOf(decoded[i].Subject); decoded[i].Number() > through[shard] {
+			batches[shard], through[shard] = append(batches[shard], stored[i]), decoded[i].Number()
 		}
 	}
 	mark := Mark{Through: after.Through, Time: b.Mark.Time, Settled: b.Mark.Settled}
 	for shard, batch := range batches {
 		if len(batch) > 0 {
-			batch[0], mark.Through[shard] = '[', b.Mark.Through[shard] // the bracket replaces the first comma
-			messages = append(messages, Message{Seq: b.Moved, Shard: Shard(shard), Mark: mark, Data: append(batch, ']')})
+			mark.Through[shard] = max(through[shard], b.Mark.Through[shard])
+			messages = append(messages, Message{Seq: b.Moved, Shard: Shard(shard), Mark: mark, Data: Join(batch)})
 		}
 	}
 	return messages, nil
@@ -100,7 +102,7 @@ func (h History) readBundle(ctx context.Context, number uint64) (*Bundle, []quot
 	if number <= kept.Archive.Dropped {
 		return nil, nil, nil
 	}
-	loss := quota.Loss{From: number, To: number, Archived: true, Through: kept.Dropped.FreeThrough, Until: kept.Archive.Until}
+	loss := quota.Loss{From: number, To: number, Kind: quota.LostBundles, Through: kept.Dropped.FreeThrough, Until: kept.Archive.Until}
 	if before, err := h.Stream.Bundle(ctx, number-1); err == nil {
 		loss.Since = before.Mark.Settled
 	}
@@ -161,6 +163,28 @@ func (h History) Fit(ctx context.Context, limit, room int64) (spare int64, err e
 	}
 }
 
+// Shrink makes the events fit a lower size cap, and then calls enforce, which has NATS keep to it.
+func (h History) Shrink(ctx context.Context, size int64, enforce func() error) error {
+	announce := func(ctx context.Context, shrinking quota.Shrinking) error {
+		return h.Update(ctx, func(k *quota.Kept) bool {
+			k.Shrinking = shrinking
+			return true
+		})
+	}
+	// The first pass may take long. The second is for what was published meanwhile.
+	if _, err := h.Fit(ctx, size, size/16); err != nil {
+		return err
+	}
+	defer func() { _ = announce(context.WithoutCancel(ctx), quota.Shrinking{}) }() // it also ends by itself
+	if err := announce(ctx, quota.Shrinking{Size: size, Until: h.Ledger.Now().Add(shrinkWithin)}); err != nil {
+		return err
+	}
+	if _, err := h.Fit(ctx, size, size/16); err != nil {
+		return err
+	}
+	return enforce()
+}
+
 // move takes about size bytes from the start of the stream, and archives all but their free
 // requests. It stores the bundle, then tells the ledger, and only then drops the messages.
 // So any node can go on from any step, and two may try at once.
@@ -179,9 +203,11 @@ func (h History) move(ctx context.Context, state State, archive quota.Archive, s
 		return err
 	}
 	err = h.Update(ctx, func(k *quota.Kept) bool {
-		if k.Archive.Last != archive.Last || b.Data == nil && k.Archive.Moved >= b.Moved {
+		nothingNew := b.Data == nil && k.Archive.Moved >= b.Moved
+		if k.Archive.Last != archive.Last || nothingNew {
 			return false
 		}
+		k.Losses = b.mend(k.Losses)
 		if b.Data != nil {
 			k.Archive.Last++
 			k.Archive.Bytes += b.size()
@@ -196,62 +222,86 @@ func (h History) move(ctx context.Context, state State, archive quota.Archive, s
 	return h.Stream.DropBefore(ctx, h.Ledger.Kept().Archive.Moved+1)
 }
 
-// pack makes a bundle of the messages that follow those in the archive. Its Data is nil if they have only free requests.
-func (h History) pack(ctx context.Context, state State, archive quota.Archive, size int64) (b Bundle, err error) {
-	var kept []byte
-	// The last message stays, since its mark tells the publishers where to go on.
-	w := walk{History: h, shard: AnyShard, next: max(archive.Moved+1, min(state.First, h.required(state).Seq)), last: state.Last - 1}
-	w.visit = func(m *Message) (bool, error) {
-		if b.Moved != 0 {
-			m.Mark.Settled = b.Mark.Settled
+// mend returns the losses without the messages that were read for the bundle, which a read error had only hidden.
+func (b *Bundle) mend(losses []quota.Loss) (left []quota.Loss) {
+	for _, loss := range losses {
+		if loss.Kind == quota.LostMessages && !loss.Accepted && b.First <= loss.From && loss.From <= b.Moved {
+			if loss.To <= b.Moved {
+				continue
+			}
+			loss.From = b.Moved + 1
 		}
+		left = append(left, loss)
+	}
+	return left
+}
+
+// pack makes a bundle of the messages that follow those in the archive, up to the first
+// that cannot be read. Its Data is nil if they have only free requests.
+func (h History) pack(ctx context.Context, state State, archive quota.Archive, size int64) (b Bundle, err error) {
+	var kept []json.RawMessage
+	// The last message stays, since its mark tells the publishers where to go on.
+	start := max(archive.Moved+1, min(state.First, h.required(state).Seq))
+	w := walk{History: h, shard: AnyShard, next: start, last: state.Last - 1}
+	left := size
+	w.visit = func(m *Message) (bool, error) {
+		switch {
+		case len(w.lost) > 0, b.First != 0 && m.Seq != b.Moved+1:
+			return false, nil
+		case b.First == 0:
+			b.First, b.Mark.Settled = m.Seq, m.Mark.Settled
+		}
+		settled := b.Mark.Settled
 		b.Moved, b.Mark = m.Seq, m.Mark
+		b.Mark.Settled = settled
 		decoded, stored, err := m.split()
 		for i := range stored {
 			if decoded[i].Type != Released {
-				kept = append(append(kept, ','), stored[i]...)
+				kept = append(kept, stored[i])
 			}
 		}
-		size -= int64(len(m.Data)) + storedOverhead/4
-		return size > 0, err
+		left -= int64(len(m.Data)) + storedOverhead/4
+		return left > 0, err
 	}
 	if err := w.run(ctx); err != nil {
 		return b, err
 	}
-	if err := h.giveUp(ctx, w.lost, passLossAfter); err != nil {
-		return b, err
-	}
-	if b.Moved == 0 { // all were lost
-		b.Moved = w.last
-	}
-	if len(kept) == 0 {
+	switch {
+	case b.First == 0 && len(w.lost) > 0:
+		return h.passOver(ctx, state, w.lost[0], size)
+	case b.First == 0: // there was nothing of ours
+		return Bundle{First: w.last + 1, Moved: w.last}, nil
+	case len(kept) == 0:
 		return b, nil
 	}
-	kept[0] = '[' // in place of the first comma
 	var zipped bytes.Buffer
 	zipper := gzip.NewWriter(&zipped)
-	_, _ = zipper.Write(append(kept, ']')) // a buffer takes all
+	_, _ = zipper.Write(Join(kept)) // a buffer takes all
 	err = zipper.Close()
 	b.Data = zipped.Bytes()
 	return b, err
 }
 
-// giveUp records losses, and fails unless each has been accepted, or has lasted so long
-// that it is not taken for a passing read error.
-func (h History) giveUp(ctx context.Context, lost []quota.Loss, patience time.Duration) error {
-	all, err := h.record(ctx, lost...)
+// passOver records a loss at the start of the stream, and returns an empty bundle that moves past about size bytes
+// of it. Messages that NATS still holds may only be hidden by a read error, so it fails unless their loss is accepted.
+func (h History) passOver(ctx context.Context, state State, loss quota.Loss, size int64) (Bundle, error) {
+	recorded, err := h.recordOne(ctx, loss)
 	if err != nil {
-		return err
+		return Bundle{}, err
 	}
-	for _, loss := range lost {
-		settled := func(recorded quota.Loss) bool {
-			return covers(recorded, loss) && (recorded.Accepted || loss.To < loss.From || recorded.Found.Add(patience) < h.Ledger.Now())
-		}
-		if !slices.ContainsFunc(all, settled) {
-			return errors.New(loss.String())
-		}
+	held, err := h.firstHeld(ctx, state, loss.From)
+	if err != nil {
+		return Bundle{}, err
 	}
-	return nil
+	moved := held - 1
+	if held == loss.From {
+		if !recorded.Accepted {
+			return Bundle{}, errors.New(loss.String())
+		}
+		moved = loss.From + uint64(size)*state.Messages/uint64(max(1, state.Bytes))
+	}
+	moved = min(moved, loss.To, state.Last-1)
+	return Bundle{First: moved + 1, Moved: moved}, nil
 }
 
 // dropBundle drops the oldest bundle. It tells the ledger first, so that no reader takes that for a loss.

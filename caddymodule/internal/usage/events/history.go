@@ -1,6 +1,7 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,8 +86,11 @@ func (h History) Begin(ctx context.Context) error {
 		}
 		// A backup's marks say what was dropped while it was taken.
 		dropped = last.Mark.Dropped
-		if state.full() && h.Ledger.Kept().Archive.Moved == 0 { // then NATS itself has dropped the oldest
-			dropped.Until = max(dropped.Until, first.Mark.Time)
+		if dropped == (quota.Dropped{}) {
+			dropped.Until, err = h.droppedByNATS(ctx, state, first)
+		}
+		if err != nil {
+			return err
 		}
 		milestones = []quota.Milestone{
 			{Seq: state.First, Time: quota.At(state.Oldest)},
@@ -102,9 +106,67 @@ func (h History) Begin(ctx context.Context) error {
 	})
 }
 
+// droppedByNATS returns the time up to which a size cap may have dropped events without a record, or 0. That is so
+// if a store, or the backup that it was restored from, is of a release without the record, and fills the cap.
+func (h History) droppedByNATS(ctx context.Context, state State, first Message) (quota.Instant, error) {
+	archive := h.Ledger.Kept().Archive
+	if archive.Moved == 0 && !state.full() {
+		return 0, nil
+	}
+	if archive.Dropped == archive.Last {
+		return first.Mark.Time, nil
+	}
+	oldest, _, err := h.readBundle(ctx, archive.Dropped+1)
+	if err != nil || oldest == nil {
+		return 0, err
+	}
+	return oldest.Mark.Time, nil
+}
+
+// milestoneEvery is the time between milestones. It is also how far NATS's clock may be ahead of the ledger's.
+func milestoneEvery(retention time.Duration) time.Duration {
+	return max(retention/milestonesKept, time.Second)
+}
+
+// SpaceMilestones adds milestones among the messages that were published under a longer retention, or before
+// the record began. Without them, a loss at the start of the stream would be taken for expiry.
+func (h History) SpaceMilestones(ctx context.Context) error {
+	state, err := h.Stream.State(ctx)
+	if err != nil || state.Retention == 0 || h.Ledger.Kept().SpacedFor == state.Retention {
+		return err
+	}
+	var found []quota.Milestone
+	for at := h.expiredUntil(state.Retention) + 1; at <= h.Ledger.Now(); at = at.Add(milestoneEvery(state.Retention)) {
+		seq, err := Seek(ctx, h.Stream, at.Time())
+		if err != nil {
+			return err
+		}
+		m, ok, err := h.nextReadable(ctx, seq, state.Last)
+		if err != nil {
+			return err
+		}
+		if !ok {
+			break
+		}
+		found = append(found, quota.Milestone{Seq: m.Seq, Time: m.Mark.Time, After: max(1, m.Mark.newest()) - 1})
+		at = max(at, m.Mark.Time)
+	}
+	return h.Update(ctx, func(k *quota.Kept) bool {
+		for _, milestone := range found {
+			implies := func(other quota.Milestone) bool { return other.Seq <= milestone.Seq && other.Time >= milestone.Time }
+			if !slices.ContainsFunc(k.Milestones, implies) {
+				k.Milestones = append(k.Milestones, milestone)
+			}
+		}
+		slices.SortStableFunc(k.Milestones, func(a, b quota.Milestone) int { return cmp.Compare(a.Seq, b.Seq) })
+		k.SpacedFor = state.Retention
+		return k.Begun
+	})
+}
+
 // addMilestone records, if one is due, that no event that is yet to be published is older than next.
 func (h History) addMilestone(ctx context.Context, state State, next *quota.Event) error {
-	every := max(state.Retention/milestonesKept, time.Second)
+	every := milestoneEvery(state.Retention)
 	return h.Update(ctx, func(k *quota.Kept) bool {
 		if n := len(k.Milestones); n > 0 && (state.Retention == 0 || next.At < k.Milestones[n-1].Time.Add(every)) {
 			return false
@@ -120,7 +182,7 @@ func (h History) expiredUntil(retention time.Duration) quota.Instant {
 	if retention == 0 {
 		return 0
 	}
-	return h.Ledger.Now().Add(-retention + max(retention/milestonesKept, time.Second))
+	return h.Ledger.Now().Add(-retention + milestoneEvery(retention))
 }
 
 // required returns the place from which the stream must have every message. Its Seq is
@@ -138,13 +200,10 @@ func (h History) required(state State) quota.Milestone {
 
 // covers reports whether a recorded loss includes one that was just found.
 func covers(recorded, found quota.Loss) bool {
-	if recorded.Archived != found.Archived {
-		return false
+	if found.Kind == quota.LostEnd {
+		return recorded.Kind != quota.LostBundles && recorded.Through >= found.Through
 	}
-	if found.To < found.From {
-		return recorded.Through >= found.Through
-	}
-	return recorded.From <= found.From && found.To <= recorded.To
+	return recorded.Kind == found.Kind && recorded.From <= found.From && found.To <= recorded.To
 }
 
 func isRecorded(losses []quota.Loss, found quota.Loss) bool {
@@ -181,16 +240,42 @@ func (h History) record(ctx context.Context, found ...quota.Loss) (all []quota.L
 	return all, err
 }
 
+// recordOne records a loss, and returns the entry of the ledger's list that includes it.
+func (h History) recordOne(ctx context.Context, found quota.Loss) (quota.Loss, error) {
+	all, err := h.record(ctx, found)
+	if i := slices.IndexFunc(all, func(recorded quota.Loss) bool { return covers(recorded, found) }); i >= 0 {
+		return all[i], err
+	}
+	found.Found = h.Ledger.Now()
+	return found, err
+}
+
+// firstHeld returns the first sequence, from one on, that NATS does not know to be gone. Unlike
+// a failed read, that proves the absence of the messages before it.
+func (h History) firstHeld(ctx context.Context, state State, from uint64) (uint64, error) {
+	from = max(from, state.First)
+	if state.holes() == 0 {
+		return from, nil
+	}
+	holes, err := h.Stream.Holes(ctx)
+	for _, hole := range holes {
+		if hole == from {
+			from++
+		}
+	}
+	return from, err
+}
+
 // touches reports whether a loss that was just found continues a recorded one, which is not yet accepted.
 func touches(recorded, found quota.Loss) bool {
-	areRuns := recorded.From != 0 && recorded.From <= recorded.To && found.From <= found.To
-	return areRuns && !recorded.Accepted && recorded.Archived == found.Archived && recorded.From <= found.To+1 && found.From <= recorded.To+1
+	areRuns := found.Kind == quota.LostMessages || found.Kind == quota.LostBundles
+	return areRuns && !recorded.Accepted && recorded.Kind == found.Kind && recorded.From <= found.To+1 && found.From <= recorded.To+1
 }
 
 // merge returns a loss that spans two.
 func merge(a, b quota.Loss) quota.Loss {
 	b.Since, b.Until, b.Through = min(a.Since, b.Since), max(a.Until, b.Until), max(a.Through, b.Through)
-	if a.Archived == b.Archived {
+	if a.Kind == b.Kind {
 		b.From, b.To = min(a.From, b.From), max(a.To, b.To)
 	}
 	return b
@@ -283,7 +368,8 @@ type end struct {
 }
 
 // end checks that the stream ends with all that the ledger has seen published. A server
-// that has just been elected may be a little behind, so it looks again before it tells of a new loss.
+// that has just been elected may be a little behind, and so may an idle ledger's clock, by which
+// expiry is told from loss. So it looks again before it tells of a new loss.
 func (h History) end(ctx context.Context) (end, error) {
 	for looks := 1; ; looks++ {
 		e, err := h.lookAtEnd(ctx)
@@ -291,6 +377,9 @@ func (h History) end(ctx context.Context) (end, error) {
 			return e, err
 		}
 		time.Sleep(endPause)
+		if err := h.Ledger.Barrier(); err != nil {
+			return e, err
+		}
 	}
 }
 
@@ -307,6 +396,9 @@ func (h History) lookAtEnd(ctx context.Context) (e end, err error) {
 	loss := quota.Loss{
 		From: max(e.last.Seq+1, min(required.Seq, e.state.First)), To: e.state.Last,
 		Through: published, Since: e.last.Mark.Settled, Until: h.Ledger.Now(),
+	}
+	if loss.From > e.state.Last {
+		loss.Kind, loss.To = quota.LostEnd, 0
 	}
 	// Messages that NATS knows to be deleted matter only if events are short.
 	unreadable := e.last.Seq+e.state.holes() < e.state.Last && required.Seq <= e.state.Last

@@ -50,6 +50,8 @@ type Publisher struct {
 
 	// limit is the size cap, or 0. spare is how many bytes can be published before room must be made.
 	limit, spare int64
+	// revision is that of the ledger's record when they were measured.
+	revision uint64
 
 	buf []byte // reused for each message
 }
@@ -154,19 +156,38 @@ func (p *Publisher) history() History { return History{Ledger: p.Ledger, Stream:
 func (p *Publisher) prepare(ctx context.Context, next *quota.Event) error {
 	ctx, cancel := context.WithTimeout(ctx, appendWithin)
 	defer cancel()
-	state, err := p.Stream.State(ctx)
+	state, err := p.measure(ctx)
 	if err != nil {
 		return err
 	}
-	p.limit, p.spare = state.MaxBytes, state.MaxBytes-state.Bytes-p.Ledger.Kept().Archive.Bytes
 	if state.Last != p.seq {
 		return ErrOvertaken
 	}
 	return p.history().addMilestone(ctx, state, next)
 }
 
+// measure learns the size cap, and the room that is left under it.
+func (p *Publisher) measure(ctx context.Context) (State, error) {
+	kept := p.Ledger.Kept() // first, since an announced cap is withdrawn once the stream has it
+	state, err := p.Stream.State(ctx)
+	if err != nil {
+		return state, err
+	}
+	p.limit, p.revision = state.MaxBytes, kept.Revision
+	if p.Ledger.Now() < kept.Shrinking.Until {
+		p.limit = kept.Shrinking.Size
+	}
+	p.spare = p.limit - state.Bytes - kept.Archive.Bytes
+	return state, nil
+}
+
 // takeRoom makes sure that a message fits under the size cap. NATS would otherwise drop the oldest, whatever they are.
 func (p *Publisher) takeRoom(ctx context.Context, size int64) (err error) {
+	if p.Ledger.Kept().Revision != p.revision { // the cap may have been lowered
+		if _, err := p.measure(ctx); err != nil {
+			return err
+		}
+	}
 	if p.limit != 0 && p.spare < size {
 		p.spare, err = p.history().Fit(ctx, p.limit, size)
 	}
@@ -193,8 +214,7 @@ func (p *Publisher) locate(ctx context.Context) error {
 	if newest, have := end.last.Mark.newest(), p.Ledger.LastEvent(); newest > have {
 		return fmt.Errorf("the usage stream has event %d, but the ledger only %d: they are not of one history", newest, have)
 	}
-	// Without the last mark, events of an unfinished round could be repeated. So a read error is waited out.
-	if err := history.giveUp(ctx, end.lost, passEndAfter); err != nil {
+	if err := p.passEnd(ctx, end); err != nil {
 		return err
 	}
 	seq := max(end.state.Last, end.last.Seq)
@@ -205,22 +225,53 @@ func (p *Publisher) locate(ctx context.Context) error {
 	return nil
 }
 
+// passEnd records a loss at the end of the stream, and fails unless publishing may go on after it. Messages
+// that a read error hides may be of a round that was cut short, whose events would then be stored twice.
+func (p *Publisher) passEnd(ctx context.Context, e end) error {
+	if len(e.lost) == 0 {
+		return nil
+	}
+	loss := e.lost[0]
+	recorded, err := p.history().recordOne(ctx, loss)
+	if err != nil || recorded.Accepted || loss.Kind == quota.LostEnd {
+		return err
+	}
+	held, err := p.history().firstHeld(ctx, e.state, loss.From)
+	if err != nil || held > loss.To {
+		return err
+	}
+	// A message cannot have an event that happened after it was stored.
+	waiting := p.Ledger.Unpublished()
+	roundWasFinished := len(waiting) == 0 || e.state.Newest.Before(waiting[0].At.Time())
+	if roundWasFinished && recorded.Found.Add(passEndAfter) < p.Ledger.Now() {
+		return nil
+	}
+	return errors.New(loss.String())
+}
+
 // forgetBeyond corrects the ledger's record for a stream that was cut short or replaced, and
 // so will use the sequences after last again. It does nothing to the record of a sound stream.
 func (h History) forgetBeyond(ctx context.Context, last uint64) error {
+	isBeyond := func(l quota.Loss) bool { return l.Kind == quota.LostMessages && l.To > last }
 	beyond := func(k *quota.Kept) bool {
 		return k.Archive.Moved > last ||
 			slices.ContainsFunc(k.Milestones, func(m quota.Milestone) bool { return m.Seq > last+1 }) ||
-			slices.ContainsFunc(k.Losses, func(l quota.Loss) bool { return !l.Archived && l.To > last })
+			slices.ContainsFunc(k.Losses, isBeyond)
 	}
 	kept := h.Ledger.Kept()
 	if !beyond(&kept) {
 		return nil
 	}
-	// The record may only be newer than last is, so the stream is asked again.
-	_, now, err := h.Stream.Bounds(ctx)
-	if err != nil || now != last {
-		return cmp.Or(err, ErrOvertaken)
+	// The record may only be newer than last is, or a server may be behind, so the stream is asked again.
+	for range endLooks {
+		time.Sleep(endPause)
+		state, err := h.Stream.State(ctx)
+		if err != nil || state.Last != last {
+			return cmp.Or(err, ErrOvertaken)
+		}
+		if _, err := h.Stream.Next(ctx, AnyShard, last+1); !errors.Is(err, ErrEnd) {
+			return cmp.Or(err, ErrOvertaken)
+		}
 	}
 	return h.Update(ctx, func(k *quota.Kept) bool {
 		k.Archive.Moved = min(k.Archive.Moved, last)
@@ -228,8 +279,8 @@ func (h History) forgetBeyond(ctx context.Context, last uint64) error {
 			k.Milestones[i].Seq = min(k.Milestones[i].Seq, last+1)
 		}
 		for i := range k.Losses {
-			if loss := &k.Losses[i]; !loss.Archived && loss.To > last {
-				loss.From, loss.To = 0, 0
+			if loss := &k.Losses[i]; isBeyond(*loss) {
+				loss.From, loss.To, loss.Kind = 0, 0, quota.LostEarlier
 			}
 		}
 		return true

@@ -102,6 +102,14 @@ func (s *site) wantEachOnce() (messages int) {
 	must(s.t, err)
 	equal(s.t, "losses", len(lost), 0)
 	equal(s.t, "events", quota.EventNumber(len(seen)), s.ledger.LastEvent())
+	// A reader skips repeats, so the stream itself is searched for them.
+	var last [events.Shards]quota.EventNumber
+	for m, err := s.stream.Next(s.t.Context(), events.AnyShard, 1); err == nil; m, err = s.stream.Next(s.t.Context(), events.AnyShard, m.Seq+1) {
+		batch, err := m.Events()
+		must(s.t, err)
+		equal(s.t, "a message repeats events", batch[0].Number() <= last[m.Shard], false)
+		last[m.Shard] = batch[len(batch)-1].Number()
+	}
 	return messages
 }
 

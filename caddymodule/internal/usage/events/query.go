@@ -117,11 +117,11 @@ func (r *Receipts) walk(ctx context.Context, q *query, from, last uint64, visit 
 // onwards searches forwards from a sequence. It stops when done says so, or once every hold
 // that was taken by the time admittedBy has ended.
 func (r *Receipts) onwards(ctx context.Context, q *query, from uint64, admittedBy time.Time, done func() bool) error {
-	_, last, err := r.stream.Bounds(ctx)
+	state, err := r.stream.State(ctx)
 	if err != nil {
 		return err
 	}
-	return r.walk(ctx, q, from, last, func(m *Message) (more bool, err error) {
+	return r.walk(ctx, q, from, state.Last, func(m *Message) (more bool, err error) {
 		err = q.search(m)
 		return !done() && !m.Mark.Settled.Time().After(admittedBy), err
 	})

@@ -59,28 +59,85 @@ func (w *walk) fetch(ctx context.Context) (Message, bool, error) {
 		}
 		w.shard = AnyShard
 	}
+	published := w.Ledger.PublishedThrough() // first, since more may be published meanwhile
 	m, ok, err := w.nextReadable(ctx, w.next, w.last)
 	if err != nil || ok && m.Seq == w.next {
 		return m, ok, err
-	}
-	if ok && w.before != nil && m.follows(w.before) {
-		return m, m.Seq <= w.last, nil // what was between them was not ours
 	}
 	loss := quota.Loss{From: w.next, To: w.last, Through: w.Ledger.PublishedThrough(), Until: w.Ledger.Now()}
 	if ok {
 		loss.To, loss.Through, loss.Until = m.Seq-1, m.Mark.newest(), m.Mark.Time
 	}
-	return m, ok && m.Seq <= w.last, w.explain(ctx, loss)
+	state, err := w.explain(ctx)
+	if err != nil {
+		return m, false, err
+	}
+	// An operator may have deleted messages that somebody else had published.
+	foreign := false
+	held, err := w.firstHeld(ctx, state, w.next)
+	if err == nil && held > loss.To && w.before != nil {
+		foreign = w.before.newest() >= published
+		if ok {
+			foreign, err = w.follows(ctx, &m)
+		}
+	}
+	if w.before != nil {
+		loss.Since = w.before.Settled
+	}
+	if err == nil && !foreign {
+		w.lost = append(w.lost, loss)
+	}
+	return m, ok && m.Seq <= w.last, err
 }
 
-// follows reports whether the message is the next that was published after a mark.
-func (m *Message) follows(before *Mark) bool {
-	if m.Mark.After == nil {
-		return false
+// follows reports whether m is the next message that was published after the one before w.next.
+func (w *walk) follows(ctx context.Context, m *Message) (bool, error) {
+	through, after := m.Mark.Through, w.before.Through[m.Shard]
+	through[m.Shard] = after
+	switch {
+	case through != w.before.Through:
+		return false, nil
+	case m.Mark.After != nil:
+		return *m.Mark.After == after, nil
 	}
-	through := m.Mark.Through
-	through[m.Shard] = *m.Mark.After
-	return through == before.Through
+	// Its writer has not said. So every event between the shard's last and m's first
+	// must be in another message of the rounds on either side, or of an earlier round.
+	batch, err := m.Events()
+	if err != nil || len(batch) == 0 {
+		return false, err
+	}
+	seen := map[quota.EventNumber]bool{}
+	earlier, err := w.readRound(ctx, w.next-1, -1, w.before.Time, seen)
+	if err == nil {
+		_, err = w.readRound(ctx, m.Seq, +1, m.Mark.Time, seen)
+	}
+	number := max(after, earlier.newest()) + 1
+	for seen[number] && number < batch[0].Number() {
+		number++
+	}
+	return number >= batch[0].Number(), err
+}
+
+// readRound notes the events of the messages that have a round's time, going from seq in the
+// direction of step. It returns the mark of the message beyond them, if that can be read.
+func (h History) readRound(ctx context.Context, seq uint64, step int64, round quota.Instant, seen map[quota.EventNumber]bool) (Mark, error) {
+	for at := int64(seq); at > 0; at += step {
+		m, ok, err := h.exactly(ctx, uint64(at))
+		if !ok {
+			return Mark{}, err
+		}
+		if m.Mark.Time != round {
+			return m.Mark, nil
+		}
+		batch, err := m.Events()
+		if err != nil {
+			return Mark{}, err
+		}
+		for i := range batch {
+			seen[batch[i].Number()] = true
+		}
+	}
+	return Mark{}, nil
 }
 
 // skipsNothing reports whether the marks show that the shard has no message between w.next and m.
@@ -103,36 +160,30 @@ func (w *walk) skipsNothing(ctx context.Context, m *Message) (bool, error) {
 	return ok && previous.Mark.Through[w.shard] <= before.Through[w.shard], err
 }
 
-// explain notes that messages are lost, unless they have left on purpose. Then it fails with errMoved.
-func (w *walk) explain(ctx context.Context, loss quota.Loss) error {
+// explain fails with errMoved if the message at w.next has left on purpose. Otherwise it reads the mark before it.
+func (w *walk) explain(ctx context.Context) (State, error) {
 	state, err := w.Stream.State(ctx)
 	if err != nil {
-		return err
+		return state, err
 	}
 	if state.First > w.next && w.required(state).Seq <= w.next {
 		// Another node may have moved them to the archive just now. It tells the ledger first.
 		if err := w.Ledger.Barrier(); err != nil {
-			return err
+			return state, err
 		}
 	}
 	if start := min(state.First, w.required(state).Seq); start > w.next {
 		w.next, w.before = start, nil
-		return errMoved
+		return state, errMoved
 	}
-	if w.before == nil && w.next > 1 {
-		previous, _, err := w.exactly(ctx, w.next-1)
-		if err != nil {
-			return err
-		}
-		if previous.Seq == w.next-1 {
-			w.before = &previous.Mark
-		}
+	if w.before != nil || w.next == 1 {
+		return state, nil
 	}
-	if w.before != nil {
-		loss.Since = w.before.Settled
+	previous, ok, err := w.exactly(ctx, w.next-1)
+	if ok {
+		w.before = &previous.Mark
 	}
-	w.lost = append(w.lost, loss)
-	return nil
+	return state, err
 }
 
 // all is run for a caller that need not know when the start of the stream moves.
@@ -210,11 +261,21 @@ type reading struct {
 	lost      []quota.Loss
 }
 
-// pass hands a message to the visitor.
+// pass hands a message to the visitor, without the events that it has had. A publisher
+// that had to go on without the stream's last mark may have stored some a second time.
 func (r *reading) pass(m *Message) error {
+	seen := r.seen.Through[m.Shard]
+	if m.Mark.After != nil && *m.Mark.After < seen {
+		decoded, stored, err := m.split()
+		first := slices.IndexFunc(decoded, func(e Event) bool { return e.Number() > seen })
+		if err != nil || first < 0 {
+			return err
+		}
+		m.Data = Join(stored[first:])
+	}
 	m.AfterDrop, r.overtaken = r.overtaken, false
 	m.Mark.Dropped = m.Mark.Dropped.Plus(r.Ledger.Kept().Dropped)
-	r.seen.Through[m.Shard] = m.Mark.Through[m.Shard]
+	r.seen.Through[m.Shard] = max(seen, m.Mark.Through[m.Shard])
 	return r.visit(m)
 }
 

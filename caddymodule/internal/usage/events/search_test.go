@@ -168,13 +168,13 @@ type stallingStream struct {
 	stalled atomic.Int64
 }
 
-func (s *stallingStream) Bounds(ctx context.Context) (first, last uint64, err error) {
+func (s *stallingStream) State(ctx context.Context) (events.State, error) {
 	if ctx.Value(stallKey{}) != nil {
 		s.stalled.Add(1)
 		<-ctx.Done()
-		return 0, 0, ctx.Err()
+		return events.State{}, ctx.Err()
 	}
-	return s.Stream.Bounds(ctx)
+	return s.Stream.State(ctx)
 }
 
 func TestOneAccountsSlowSearchesLeaveRoomForAnothers(t *testing.T) {

@@ -2,6 +2,7 @@ package events
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"hash/crc32"
 	"slices"
@@ -42,6 +43,18 @@ type Message struct {
 	AfterDrop bool
 }
 
+// Join returns events, each as it is stored, as the data of one message.
+func Join(stored []json.RawMessage) []byte {
+	data := []byte{'['}
+	for i, event := range stored {
+		if i > 0 {
+			data = append(data, ',')
+		}
+		data = append(data, event...)
+	}
+	return append(data, ']')
+}
+
 // Mark is a header of each message. It says how far publishing had come once that message was
 // stored. Its times are the ledger's and not those that NATS stamps, so they survive a restore.
 type Mark struct {
@@ -65,12 +78,12 @@ func (m *Mark) newest() quota.EventNumber { return slices.Max(m.Through[:]) }
 type Stream interface {
 	// Append stores a message if the last one has the sequence after, and else fails with ErrOvertaken.
 	Append(ctx context.Context, m Message, after uint64) (seq uint64, err error)
-	// Bounds returns the first and last sequence. Of an empty stream, first is 0 or past last.
-	Bounds(ctx context.Context) (first, last uint64, err error)
 	// Next returns the shard's first message at or after from, or ErrEnd.
 	Next(ctx context.Context, shard Shard, from uint64) (Message, error)
 	// State describes the stream and its limits.
 	State(ctx context.Context) (State, error)
+	// Holes returns the sequences that NATS knows to be gone between the first and the last, in order.
+	Holes(ctx context.Context) ([]uint64, error)
 	// DropBefore removes the messages below a sequence.
 	DropBefore(ctx context.Context, seq uint64) error
 	// Clear removes all messages, and the archive.
@@ -86,12 +99,12 @@ type Stream interface {
 
 // State is the stream as NATS describes it.
 type State struct {
-	// First and Last are as [Stream.Bounds] returns them.
+	// First and Last are sequences. Of an empty stream, First is 0 or past Last.
 	First, Last uint64
 	Messages    uint64
 	Bytes       int64
-	// Oldest is when the first message was stored.
-	Oldest time.Time
+	// Oldest and Newest are when the first and the last message were stored.
+	Oldest, Newest time.Time
 	// Retention and MaxBytes are the limits in force, or 0 where there is none.
 	Retention time.Duration
 	MaxBytes  int64
@@ -99,9 +112,9 @@ type State struct {
 
 func (s State) empty() bool { return s.First == 0 || s.First > s.Last }
 
-// full reports whether NATS itself has dropped messages at the size cap. Having done so, it is a little below.
+// full reports whether the stream is at its size cap. NATS keeps it a little below.
 func (s State) full() bool {
-	return s.First > 1 && s.MaxBytes > 0 && s.Bytes+2*maxMessageBytes >= s.MaxBytes
+	return s.MaxBytes > 0 && s.Bytes+2*maxMessageBytes >= s.MaxBytes
 }
 
 // holes counts the messages that NATS lacks between the first and the last.
@@ -118,11 +131,11 @@ const ClockSlack = 65 * time.Minute
 // Seek returns a sequence before which every event is older than at. Most searches are for
 // recent events, so it steps back from the end in growing steps before it halves.
 func Seek(ctx context.Context, stream Stream, at time.Time) (uint64, error) {
-	low, last, err := stream.Bounds(ctx)
+	state, err := stream.State(ctx)
 	if err != nil {
 		return 0, err
 	}
-	low = max(low, 1)
+	low, last := max(state.First, 1), state.Last
 	for high, step := last+1, uint64(1); low < high; {
 		probe := high - min(step, (high-low+1)/2)
 		m, err := stream.Next(ctx, AnyShard, probe)

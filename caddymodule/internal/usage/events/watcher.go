@@ -78,13 +78,16 @@ func (w *Watcher) look(ctx context.Context) error {
 		return err
 	}
 	w.holes = e.state.holes()
+	if err := h.SpaceMilestones(ctx); err != nil {
+		return err
+	}
 	return h.Expire(ctx, e.state.Retention)
 }
 
 // recordedHoles counts the messages within the stream that are known to be lost.
 func recordedHoles(kept quota.Kept, state State) (count uint64) {
 	for _, loss := range kept.Losses {
-		if from := max(loss.From, state.First); !loss.Archived && from <= loss.To {
+		if from := max(loss.From, state.First); loss.Kind == quota.LostMessages && from <= loss.To {
 			count += loss.To + 1 - from
 		}
 	}
@@ -94,7 +97,7 @@ func recordedHoles(kept quota.Kept, state State) (count uint64) {
 // forgetMended removes from the ledger's list the losses that can be read again.
 func (w *Watcher) forgetMended(ctx context.Context) error {
 	for _, loss := range w.History.Ledger.Kept().Losses {
-		if loss.Accepted || loss.From == 0 {
+		if loss.Accepted || loss.Kind == quota.LostEarlier {
 			continue
 		}
 		mended, err := w.History.readable(ctx, loss)
@@ -114,7 +117,7 @@ func (w *Watcher) forgetMended(ctx context.Context) error {
 
 // readable reports whether every message or bundle of a loss can be read.
 func (h History) readable(ctx context.Context, loss quota.Loss) (bool, error) {
-	if loss.To < loss.From {
+	if loss.Kind == quota.LostEnd {
 		// The end was gone. A message in its place is the lost one only if its events had been published by then.
 		m, ok, err := h.exactly(ctx, loss.From)
 		if !ok {
@@ -124,7 +127,7 @@ func (h History) readable(ctx context.Context, loss quota.Loss) (bool, error) {
 		return len(batch) > 0 && batch[0].Number() <= loss.Through, err
 	}
 	for at := loss.From; at <= loss.To; at++ {
-		if loss.Archived {
+		if loss.Kind == quota.LostBundles {
 			if _, lost, err := h.readBundle(ctx, at); err != nil || len(lost) > 0 {
 				return false, err
 			}
