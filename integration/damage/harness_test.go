@@ -20,7 +20,7 @@ var binary = flag.String("caddy", "", "the binary to test, in place of cmd/caddy
 
 func TestMain(m *testing.M) {
 	// The tests mostly wait for processes to start and for damage to be found.
-	if err := flag.Set("test.parallel", "8"); err != nil {
+	if err := flag.Set("test.parallel", "16"); err != nil {
 		panic(err)
 	}
 	os.Exit(m.Run())
@@ -104,7 +104,7 @@ func warnings(n *rig.Node) string {
 func awaitReport(t *testing.T, n *rig.Node, what, remedy string) {
 	t.Helper()
 	rig.Eventually(t, patience/2, "the status says "+what, func() bool {
-		time.Sleep(200 * time.Millisecond)
+		time.Sleep(500 * time.Millisecond) // each look starts a process
 		return strings.Contains(warnings(n), what)
 	})
 	rig.Contains(t, "the warnings", warnings(n), remedy)
@@ -115,7 +115,7 @@ func awaitReport(t *testing.T, n *rig.Node, what, remedy string) {
 func awaitNoReport(t *testing.T, n *rig.Node, what string) {
 	t.Helper()
 	rig.Eventually(t, patience, "the status stops saying "+what, func() bool {
-		time.Sleep(200 * time.Millisecond)
+		time.Sleep(500 * time.Millisecond) // each look starts a process
 		return !strings.Contains(warnings(n), what)
 	})
 }

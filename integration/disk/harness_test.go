@@ -21,7 +21,7 @@ var caddy = flag.String("caddy", "", "test this binary")
 
 func TestMain(m *testing.M) {
 	// These tests mostly wait for a node's next look at its store.
-	if err := flag.Set("test.parallel", "8"); err != nil {
+	if err := flag.Set("test.parallel", "12"); err != nil {
 		panic(err)
 	}
 	os.Exit(m.Run())

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
@@ -107,8 +108,9 @@ func TestALogThatCannotBeReadIsNotTakenForLost(t *testing.T) {
 	s.awaitWell()
 	s.Stop()
 	server := nats.Servers[0]
-	server.Stop() // after a start, NATS has yet to read the log's file
+	server.Stop() // which closes the log's file
 	nats.Start()
+	time.Sleep(11 * time.Second) // a starting server reads that file, and may keep it in memory for 10 s
 	relay := earlyConnection(t, server.Address)
 	lift := server.LimitDescriptors(0)
 	if lift == nil {

@@ -36,21 +36,38 @@ func describeDamage(pages []quota.Page) (what, remedy string) {
 		`if NATS is short of open files this ends when it has them again, and otherwise run "restore --repair FILE" with the newest backup, or with one from "backup --partial"`
 }
 
+// inUse returns those of the pages that are stored, or should be. The others have never been written.
+func (d *Directory) inUse(ctx context.Context, numbers []quota.Page) (used []quota.Page, _ error) {
+	stored, err := d.store.List(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	for _, number := range numbers {
+		recorded, err := d.ledger.Revision(number)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+		}
+		if recorded > 0 || slices.Contains(stored, Slot(number)) {
+			used = append(used, number)
+		}
+	}
+	return used, nil
+}
+
 // survey reads every page that is stored or should be, and returns the damaged ones.
 //
 // It also announces the revisions that the ledger lacks: those of a store that a release
 // without revisions wrote, and those whose writer died before it could announce them.
 func (d *Directory) survey(ctx context.Context) (damaged []quota.Page, err error) {
-	stored, err := d.store.List(ctx)
+	numbers, err := d.inUse(ctx, pageRange(0, pageCount))
 	if err != nil {
 		return nil, err
 	}
 	var mu sync.Mutex
 	var unannounced []quota.PageRevision
-	numbers := pageRange(0, pageCount)
 	err = eachPage(ctx, numbers, func(ctx context.Context, i int) error {
 		recorded, err := d.ledger.Revision(numbers[i])
-		if err != nil || recorded == 0 && !slices.Contains(stored, Slot(numbers[i])) {
+		if err != nil {
 			return err
 		}
 		p, err := d.readOnce(ctx, numbers[i], nil)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -24,17 +25,21 @@ func (a *Account) Page() quota.Page { return accountPage(a.ID) }
 // Page returns the page that holds the key.
 func (k *Key) Page() quota.Page { return keyPage(k.Hash) }
 
-// Salvage reads every page, and goes on past those that are damaged. It reads the keys
+// Salvage reads every page that is in use, and goes on past those that are damaged. It reads the keys
 // first: a key is listed in its account before it is stored, so no key is newer than its account's record.
 func (d *Directory) Salvage(ctx context.Context) (*Salvage, error) {
-	var pages [pageCount]*page
-	for _, numbers := range [][]quota.Page{pageRange(pagesPerKind, pageCount), pageRange(0, pagesPerKind)} {
-		err := eachPage(ctx, numbers, func(ctx context.Context, i int) error {
-			p, err := d.readOnce(ctx, numbers[i], nil)
+	s := new(Salvage)
+	for _, kind := range [][]quota.Page{pageRange(pagesPerKind, pageCount), pageRange(0, pagesPerKind)} {
+		numbers, err := d.inUse(ctx, kind)
+		if err != nil {
+			return nil, err
+		}
+		pages := make([]*page, len(numbers))
+		err = eachPage(ctx, numbers, func(ctx context.Context, i int) (err error) {
+			pages[i], err = d.readOnce(ctx, numbers[i], nil)
 			if errors.Is(err, ErrUnreachable) {
-				p, err = d.cached(numbers[i], Soon())
+				pages[i], err = d.cached(numbers[i], Soon())
 			}
-			pages[numbers[i]] = p
 			if errors.Is(err, ErrDamaged) {
 				return nil
 			}
@@ -43,20 +48,16 @@ func (d *Directory) Salvage(ctx context.Context) (*Salvage, error) {
 		if err != nil {
 			return nil, err
 		}
-	}
-	s := new(Salvage)
-	for number, p := range pages {
-		if p == nil {
-			s.Damaged = append(s.Damaged, quota.Page(number))
-			continue
-		}
-		for _, account := range p.Accounts {
-			s.Accounts = append(s.Accounts, account)
-		}
-		for _, key := range p.Keys {
-			s.Keys = append(s.Keys, key)
+		for i, p := range pages {
+			if p == nil {
+				s.Damaged = append(s.Damaged, numbers[i])
+				continue
+			}
+			s.Accounts = slices.AppendSeq(s.Accounts, maps.Values(p.Accounts))
+			s.Keys = slices.AppendSeq(s.Keys, maps.Values(p.Keys))
 		}
 	}
+	slices.Sort(s.Damaged)
 	return s, nil
 }
 
