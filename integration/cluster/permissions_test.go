@@ -57,6 +57,7 @@ func TestTheDocumentedPermissionsAreEnoughAtTheSizeCap(t *testing.T) {
 	server := startNATS(t, 1, users(documentedPermissions(t, "")))
 	js := server.JetStream(nats.UserInfo("admin", "admin"))
 	c := config(server.Store("user meter meter"), rig.NewBackend(t))
+	c.Handler = "jobs /edits"
 	n := rig.Start(t, c)
 	key := n.Account("acme", "open")
 	first := n.Post(key, "/extract").Header.Get("X-Request-ID")
@@ -64,7 +65,8 @@ func TestTheDocumentedPermissionsAreEnoughAtTheSizeCap(t *testing.T) {
 	rig.Parallel(2500, 32, func(int) { n.Do(request) })
 	awaitQuiet(t, n)
 	c.App += "retention 30d 1MiB"
-	rig.Must(t, n.Reload(c))
+	n.Stop()
+	n = rig.Start(t, c)
 	n.Run("lower-limits", "--confirm")
 	rig.Parallel(500, 32, func(int) { n.Do(request) })
 	awaitQuiet(t, n)
