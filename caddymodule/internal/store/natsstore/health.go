@@ -45,14 +45,11 @@ type StreamHealth struct {
 	Leader   string `json:"leader,omitempty"`
 }
 
-// CountArchive moves the size of the archive from the stream that stores it to the usage stream, whose cap it shares.
+// CountArchive adds the size of the archive to that of the usage stream, whose cap it shares.
 func (h *Health) CountArchive(bytes int64) {
 	for i := range h.Streams {
-		switch stream := &h.Streams[i]; stream.Role {
-		case roleNames[roleUsage]:
-			stream.Bytes += bytes
-		case roleNames[roleSnapshots]:
-			stream.Bytes = max(0, stream.Bytes-bytes)
+		if h.Streams[i].Role == roleNames[roleUsage] {
+			h.Streams[i].Bytes += bytes
 		}
 	}
 }
