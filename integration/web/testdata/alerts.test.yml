@@ -21,6 +21,7 @@ tests:
       - {series: 'scanmeter_event_lag_seconds{instance="a"}', values: 1x40}
       - {series: 'scanmeter_storage_used_ratio{instance="a"}', values: 0.7x40}
       - {series: 'scanmeter_webhooks_pending{instance="a"}', values: 5x40}
+      - {series: 'scanmeter_problems{instance="a"}', values: 0x20 1 0x20}
     promql_expr_test:
       - expr: max_over_time(ALERTS{alertstate="firing"}[40m])
         eval_time: 40m
@@ -81,6 +82,17 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="ScanmeterBackendFailing"}', value: 1}
+
+  - name: a node that serves has found damage
+    interval: 1m
+    input_series:
+      - {series: 'scanmeter_ready{instance="a"}', values: 1x40}
+      - {series: 'scanmeter_problems{instance="a"}', values: 0x10 1x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="ScanmeterProblem"}', value: 1}
 
   - name: what two nodes both report fires once
     interval: 1m
