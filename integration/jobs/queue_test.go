@@ -76,8 +76,8 @@ func TestParallelSubmissionsGetEachPositionOnce(t *testing.T) {
 	rig.Equal(t, "used", u.quota("used"), 40)
 }
 
+// It runs alone, since tests that start beside it would slow only its first ten jobs.
 func TestTheEstimateIsWithinAQuarterOnceTenJobsHaveRun(t *testing.T) {
-	t.Parallel()
 	u := shared().customer(t, "steady")
 	var last job
 	for range 10 {
