@@ -1,11 +1,9 @@
 package admin
 
 import (
-	"context"
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,46 +13,16 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/inflight"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger/ledgertest"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 )
 
-// datedLog is a real log whose new entries bear the date that a test has set.
-type datedLog struct {
-	ledger.Log
-	mu    sync.Mutex
-	today quota.Instant
-	dates map[uint64]quota.Instant
-}
-
-func (l *datedLog) date(record quota.Record, err error) (quota.Record, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err == nil && l.dates[record.Seq] == 0 {
-		l.dates[record.Seq] = l.today
-	}
-	record.Time = l.dates[record.Seq]
-	return record, err
-}
-
-func (l *datedLog) Follow(stored func(quota.Record), interrupted func()) {
-	l.Log.Follow(func(record quota.Record) {
-		record, _ = l.date(record, nil)
-		stored(record)
-	}, interrupted)
-}
-
-func (l *datedLog) Last(ctx context.Context) (quota.Record, error) { return l.date(l.Log.Last(ctx)) }
-
-func (l *datedLog) Read(ctx context.Context, seq uint64) (quota.Record, error) {
-	return l.date(l.Log.Read(ctx, seq))
-}
-
 // importRig is a service on an embedded store, in a month of the test's choice.
 type importRig struct {
 	*testing.T
-	log     *datedLog
+	log     *ledgertest.ClockedLog
 	service *Service
 }
 
@@ -71,11 +39,7 @@ func (r *importRig) month(text string) quota.Month {
 	return month
 }
 
-func (r *importRig) setMonth(text string) {
-	r.log.mu.Lock()
-	defer r.log.mu.Unlock()
-	r.log.today = quota.At(r.month(text).Start())
-}
+func (r *importRig) setMonth(text string) { r.log.StopAt(r.month(text).Start()) }
 
 // awaitMonth moves the log's clock, and waits until the ledger has followed.
 func (r *importRig) awaitMonth(text string) {
@@ -94,7 +58,7 @@ func startImportRig(t *testing.T, month string) *importRig {
 	store, err := natsstore.Open(natsstore.Config{DataDir: t.TempDir()}, zap.NewNop())
 	r.must(err)
 	t.Cleanup(store.Close)
-	r.log = &datedLog{Log: store.Log(), dates: map[uint64]quota.Instant{}}
+	r.log = ledgertest.NewClockedLog(store.Log())
 	r.setMonth(month)
 	l := ledger.Start(ledger.Config{Log: r.log, Logger: zap.NewNop(), Sole: true, Changed: func([]quota.Page) {}, Work: func() {}})
 	t.Cleanup(l.Close)

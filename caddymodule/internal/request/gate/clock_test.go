@@ -1,12 +1,10 @@
 package gate_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
-	"sync"
 	"testing"
 	"time"
 
@@ -14,6 +12,7 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger/ledgertest"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
@@ -30,41 +29,10 @@ import (
 // Here a month's last hours in UTC already belong to the next.
 func init() { time.Local = time.FixedZone("UTC+14", 14*60*60) }
 
-// stoppedLog is a real log whose entries bear the time that a test has set.
-type stoppedLog struct {
-	ledger.Log
-	mu     sync.Mutex
-	now    quota.Instant
-	stamps map[uint64]quota.Instant
-}
-
-func (l *stoppedLog) stamp(rec quota.Record, err error) (quota.Record, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err == nil && l.stamps[rec.Seq] == 0 {
-		l.stamps[rec.Seq] = l.now
-	}
-	rec.Time = l.stamps[rec.Seq]
-	return rec, err
-}
-
-func (l *stoppedLog) Follow(stored func(quota.Record), interrupted func()) {
-	l.Log.Follow(func(rec quota.Record) {
-		rec, _ = l.stamp(rec, nil)
-		stored(rec)
-	}, interrupted)
-}
-
-func (l *stoppedLog) Last(ctx context.Context) (quota.Record, error) { return l.stamp(l.Log.Last(ctx)) }
-
-func (l *stoppedLog) Read(ctx context.Context, seq uint64) (quota.Record, error) {
-	return l.stamp(l.Log.Read(ctx, seq))
-}
-
 // timedGate serves one account.
 type timedGate struct {
 	t    *testing.T
-	log  *stoppedLog
+	log  *ledgertest.ClockedLog
 	node *node.Node
 	gate *gate.Gate
 }
@@ -89,7 +57,8 @@ func startAt(t *testing.T, now string, terms quota.Terms) *timedGate {
 	store, err := natsstore.Open(natsstore.Config{DataDir: t.TempDir()}, logger)
 	g.must(err)
 	t.Cleanup(store.Close)
-	g.log = &stoppedLog{Log: store.Log(), now: quota.At(g.parse(now)), stamps: map[uint64]quota.Instant{}}
+	g.log = ledgertest.NewClockedLog(store.Log())
+	g.log.StopAt(g.parse(now))
 	g.node = &node.Node{
 		Ledger:  ledger.Start(ledger.Config{Log: g.log, Logger: logger, Sole: true, Changed: func([]quota.Page) {}, Work: func() {}}),
 		Answers: spool.NewSpace("", 1<<20), Metrics: metrics.New(nil),
@@ -113,9 +82,7 @@ func startAt(t *testing.T, now string, terms quota.Terms) *timedGate {
 }
 
 func (g *timedGate) setClock(now string) {
-	g.log.mu.Lock()
-	g.log.now = quota.At(g.parse(now))
-	g.log.mu.Unlock()
+	g.log.StopAt(g.parse(now))
 	g.must(g.node.Ledger.Barrier()) // a node learns the log's time from its entries
 }
 

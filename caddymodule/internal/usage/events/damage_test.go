@@ -31,7 +31,7 @@ func (s *site) state() events.State {
 // pass lets time go by on the ledger's clock.
 func (s *site) pass(d time.Duration) {
 	s.t.Helper()
-	s.log.step(d)
+	s.log.Step(d)
 	must(s.t, s.ledger.Barrier())
 }
 
@@ -226,7 +226,7 @@ func TestExpiryAfterAStepOfTheClockIsNoLoss(t *testing.T) {
 		s.charge("a", "")
 		s.publish()
 		s.pass(58 * time.Minute)
-		s.log.step(3 * time.Minute)
+		s.log.Step(3 * time.Minute)
 		must(t, s.stream.DropBefore(t.Context(), 2))
 		equal(t, "alarms", s.alarms(), 0)
 	})

@@ -3,7 +3,6 @@ package events_test
 import (
 	"context"
 	"flag"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger/ledgertest"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore/natstest"
@@ -26,49 +26,6 @@ func TestMain(m *testing.M) {
 }
 
 var terms = &quota.Terms{Plan: "starter", Included: 1_000_000}
-
-// clockedLog is a log whose clock a test can step.
-type clockedLog struct {
-	ledger.Log
-	mu     sync.Mutex
-	offset time.Duration
-	stamps map[uint64]quota.Instant
-}
-
-func (l *clockedLog) stamp(rec quota.Record, err error) (quota.Record, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.stamps[rec.Seq] == 0 {
-		l.stamps[rec.Seq] = rec.Time.Add(l.offset)
-	}
-	rec.Time = l.stamps[rec.Seq]
-	return rec, err
-}
-
-func (l *clockedLog) Follow(stored func(quota.Record), interrupted func()) {
-	l.Log.Follow(func(rec quota.Record) {
-		rec, _ = l.stamp(rec, nil)
-		stored(rec)
-	}, interrupted)
-}
-
-func (l *clockedLog) Last(ctx context.Context) (quota.Record, error) { return l.stamp(l.Log.Last(ctx)) }
-
-func (l *clockedLog) Read(ctx context.Context, seq uint64) (quota.Record, error) {
-	return l.stamp(l.Log.Read(ctx, seq))
-}
-
-func (l *clockedLog) step(by time.Duration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.offset += by
-}
-
-func (l *clockedLog) now() time.Time {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return time.Now().Add(l.offset)
-}
 
 // countedStream counts the messages that are asked for.
 type countedStream struct {
@@ -85,7 +42,7 @@ func (s *countedStream) Next(ctx context.Context, shard events.Shard, from uint6
 type site struct {
 	t         *testing.T
 	store     *natsstore.Store
-	log       *clockedLog
+	log       *ledgertest.ClockedLog
 	stream    *countedStream
 	ledger    *ledger.Ledger
 	publisher *events.Publisher
@@ -104,7 +61,7 @@ func onBoth(t *testing.T, test func(*testing.T, *site)) {
 			store, err := natsstore.Open(config, zap.NewNop())
 			must(t, err)
 			t.Cleanup(store.Close)
-			s := &site{t: t, store: store, log: &clockedLog{Log: store.Log(), stamps: map[uint64]quota.Instant{}}, stream: &countedStream{Stream: store.Usage()}}
+			s := &site{t: t, store: store, log: ledgertest.NewClockedLog(store.Log()), stream: &countedStream{Stream: store.Usage()}}
 			s.ledger = s.join()
 			s.publisher, s.receipts = newPublisher(s.ledger, s.stream), events.NewReceipts(s.ledger, s.stream)
 			test(t, s)
@@ -161,7 +118,7 @@ func (s *site) settle(id quota.RequestID) quota.RequestID {
 
 func (s *site) charge(account quota.AccountID, clientID string) quota.RequestID {
 	s.t.Helper()
-	return s.settle(s.hold(account, idAt(s.log.now()), clientID))
+	return s.settle(s.hold(account, idAt(s.log.Now()), clientID))
 }
 
 func (s *site) publish() {

@@ -123,7 +123,7 @@ func TestReadersMissNothingWhileTwoNodesMoveEventsToTheArchive(t *testing.T) {
 		if !errors.As(err, new(events.LostError)) {
 			t.Errorf("the receipt in the lost bundle: %v, with %+v", err, s.ledger.Kept())
 		}
-		s.log.step(2 * time.Hour)
+		s.log.Step(2 * time.Hour)
 		must(t, s.ledger.Barrier())
 		must(t, s.history().Expire(t.Context(), time.Hour))
 		kept := s.ledger.Kept()

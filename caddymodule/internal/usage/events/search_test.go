@@ -94,18 +94,18 @@ func TestARetryIsTheNewestEvenIfTheFirstAttemptEndsLast(t *testing.T) {
 func TestOnALongStreamASearchReadsOnlyTheHoursAroundItsID(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		const rounds, apart = 600, 10 * time.Minute
-		s.log.step(-rounds * apart)
+		s.log.Step(-rounds * apart)
 		var ids []quota.RequestID
 		var times []time.Time
 		var slow quota.RequestID
 		for i := range rounds {
-			switch s.log.step(apart); i {
+			switch s.log.Step(apart); i {
 			case 100:
-				slow = s.hold("acme", idAt(s.log.now()), "slow")
+				slow = s.hold("acme", idAt(s.log.Now()), "slow")
 			case 130:
 				s.settle(slow)
 			}
-			ids, times = append(ids, s.charge("acme", fmt.Sprint("order ", i%50))), append(times, s.log.now())
+			ids, times = append(ids, s.charge("acme", fmt.Sprint("order ", i%50))), append(times, s.log.Now())
 			s.publish()
 		}
 		within := func(most int64, search func()) {
@@ -142,13 +142,13 @@ func TestAReceiptIsFoundThoughClocksDisagreeOrStep(t *testing.T) {
 	onBoth(t, func(_ *testing.T, s *site) {
 		var ids []quota.RequestID
 		for _, step := range []time.Duration{0, -time.Hour, 10 * time.Second, time.Hour, -10 * time.Second} {
-			s.log.step(step)
+			s.log.Step(step)
 			for _, skew := range []time.Duration{0, 10 * time.Second, -10 * time.Second, time.Hour, -time.Hour} {
-				id := s.settle(s.hold("acme", idAt(s.log.now().Add(skew)), fmt.Sprint(step, skew)))
+				id := s.settle(s.hold("acme", idAt(s.log.Now().Add(skew)), fmt.Sprint(step, skew)))
 				ids = append(ids, id)
 				for range 3 {
 					s.publish()
-					s.log.step(5 * time.Minute)
+					s.log.Step(5 * time.Minute)
 					s.charge("acme", "")
 				}
 				s.wantReceipt(fmt.Sprint(step, skew), time.Time{}, id, events.OutcomeCharged)
