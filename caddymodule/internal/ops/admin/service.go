@@ -67,7 +67,7 @@ func (s *Service) catchUp() error {
 		return err
 	}
 	if s.Ledger.Restoring() {
-		return conflict("a restore has begun and not finished; if it was interrupted, run it again")
+		return conflict("%w", health.ErrRestoring)
 	}
 	return nil
 }

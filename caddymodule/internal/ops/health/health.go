@@ -16,6 +16,9 @@ import (
 // warnAt is the share of any storage from which a Status has a warning.
 const warnAt = 0.8
 
+// ErrRestoring means that the store is half filled by a restore.
+var ErrRestoring = errors.New("a restore has begun and not finished; if it was interrupted, run it again")
+
 // Status is a node's health, and the cluster's as the node sees it.
 type Status struct {
 	Ready bool `json:"ready"`
@@ -76,7 +79,7 @@ func (m *Monitor) Ready() error {
 		return err
 	}
 	if m.Ledger.Restoring() {
-		return errors.New("a restore has begun and not finished; if it was interrupted, run it again")
+		return ErrRestoring
 	}
 	if backlog := len(m.Ledger.Unpublished()); backlog >= quota.MaxBacklog {
 		return fmt.Errorf("%d usage events are unpublished", backlog)

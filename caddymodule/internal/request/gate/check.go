@@ -113,9 +113,5 @@ func checkUpload(r *http.Request, to route.Route, body *body) (files verdict.Fil
 	if len(fields) == 0 {
 		return nil, nil
 	}
-	files, rejected := upload.CountFiles(r, content, fields)
-	if rejected != nil {
-		return nil, rejected
-	}
-	return files, nil
+	return upload.CountFiles(r, content, fields)
 }

@@ -85,9 +85,7 @@ func read(header http.Header, body []byte) (request, *refusal.Refusal) {
 			return req, refusal.New(refusal.InvalidUpload, "The body is JSON, but the Content-Type says multipart.")
 		}
 	case typeOf(body) != unknown: // a file, whatever the Content-Type says
-	case isJSONType(media) || opensJSONObject(body):
-		req.layout = jsonText
-	case isJSONArray(body):
+	case isJSONType(media) || opensJSONObject(body) || isJSONArray(body):
 		req.layout = jsonText
 	case formType && opensForm(body):
 		req.layout = urlencodedForm
