@@ -15,6 +15,8 @@ var ErrUnauthorized = errors.New("unauthorized")
 type Identity struct {
 	Account quota.AccountID `json:"account"`
 	Plan    quota.PlanName  `json:"plan"` // as an outside source names it, or ""
+	// Key names the key that was sent. It is "" for an identity that an earlier handler has established.
+	Key KeyID `json:"-"`
 }
 
 // Credential is what a request offers.
@@ -38,7 +40,8 @@ func (d *Directory) Resolve(credential Credential, deadline time.Time) (Identity
 	if credential.Key.Check() != nil {
 		return Identity{}, ErrUnauthorized
 	}
-	key, err := d.Key(credential.Key.Hash(), deadline)
+	hash := credential.Key.Hash()
+	key, err := d.Key(hash, deadline)
 	switch {
 	case err != nil:
 		return Identity{}, err
@@ -50,7 +53,7 @@ func (d *Directory) Resolve(credential Credential, deadline time.Time) (Identity
 		// A key can be imported as a hash, so its length is first known here.
 		return Identity{}, errNotOurKey
 	}
-	return Identity{Account: key.Account}, nil
+	return Identity{Account: key.Account, Key: hash.ID()}, nil
 }
 
 // Asserted is the resolver that trusts an earlier handler.

@@ -29,6 +29,9 @@ func TestAShortStoredKeyIdentifiesNobody(t *testing.T) {
 			if got.Account != want[i] || errors.Is(err, ErrUnauthorized) != (want[i] == "") {
 				t.Errorf("%T, key %s: got %q, %v; want %q", resolver, key, got.Account, err, want[i])
 			}
+			if err == nil && got.Key != key.Hash().ID() {
+				t.Errorf("%T, key %s: the identity names the key %q", resolver, key, got.Key)
+			}
 		}
 	}
 }
