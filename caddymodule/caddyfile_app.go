@@ -139,6 +139,7 @@ func (n *NATS) parse(d *caddyfile.Dispenser) error {
 //		overage     <n>
 //		concurrency <n>
 //		queue       <n>
+//		weight      <n>
 //		poll_rate   <n>
 //		features    <name>...
 //		alert       <count or percentage>...
@@ -160,9 +161,13 @@ func (p *Plan) parse(d *caddyfile.Dispenser, name string) error {
 		}},
 		"overage":     numberOption(&p.Overage, 0),
 		"concurrency": numberOption(&p.Concurrency, 1),
-		"queue":       numberOption(&p.Queue, 0),
-		"poll_rate":   numberOption(&p.PollRate, 1),
-		"features":    listOption("NAME...", &p.Features),
+		"queue": one("N", func(text string) error {
+			p.Queue = new(int)
+			return parseNumber(text, p.Queue, 0)
+		}),
+		"weight":    numberOption(&p.Weight, 1),
+		"poll_rate": numberOption(&p.PollRate, 1),
+		"features":  listOption("NAME...", &p.Features),
 		"alert": {usage: "COUNT|PERCENT%...", least: 1, most: many, repeatable: true, set: func(args []string) error {
 			for _, text := range args {
 				if _, err := quota.ParseThreshold(text); err != nil {

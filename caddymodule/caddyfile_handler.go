@@ -10,6 +10,9 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
 
+// lastDirective is the key under which the adapter's state has the last [Handler.Directive].
+const lastDirective = "scanmeter.directive"
+
 func init() {
 	httpcaddyfile.RegisterHandlerDirective("scanmeter", parseHandler)
 	// It runs after authentication, rewrites and encode, and before handle blocks, which would otherwise answer first.
@@ -36,6 +39,8 @@ func init() {
 //		default_plan <name>
 //		shadow
 //
+//		capacity          <n> [<name>]
+//		replay            <duration>|off
 //		timeout           <duration>
 //		reserve_wait      <duration>
 //		max_request_size  <size>
@@ -54,6 +59,11 @@ func parseHandler(helper httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, err
 	})
 	if err == nil {
 		_, err = h.compileWhole()
+	}
+	if h.hasOwnCapacity() {
+		before, _ := helper.State[lastDirective].(int)
+		h.Directive = before + 1
+		helper.State[lastDirective] = h.Directive
 	}
 	return h, here(err)
 }
@@ -93,6 +103,17 @@ func (h *Handler) options(helper httpcaddyfile.Helper) options {
 		"default_plan": textOption("NAME", &h.DefaultPlan),
 		"shadow":       switchOption(&h.Shadow),
 
+		"capacity": {usage: "N [NAME]", least: 1, most: 2, set: func(args []string) error {
+			h.Capacity = &Capacity{Name: second(args)}
+			return parseNumber(args[0], &h.Capacity.Places, 1)
+		}},
+		"replay": one("DURATION|off", func(text string) error {
+			h.Replay = new(caddy.Duration)
+			if text == off {
+				return nil
+			}
+			return parseDuration(text, h.Replay, 1)
+		}),
 		"timeout": durationOption(&h.Timeout),
 		"reserve_wait": one("DURATION", func(text string) error {
 			h.ReserveWait = new(caddy.Duration)

@@ -59,6 +59,13 @@ type Handler struct {
 	// Counts and logs, but refuses and withholds nothing.
 	Shadow bool `json:"shadow,omitempty"`
 
+	// Limits the requests and jobs at the backend, over all accounts and nodes. Default: no limit.
+	Capacity *Capacity `json:"capacity,omitempty"`
+
+	// How long the answer to a request with an Idempotency-Key is kept for its repeats, up
+	// to 30 days. With 0 the header has a meaning only on job routes. Default: 24 hours.
+	Replay *caddy.Duration `json:"replay,omitempty"`
+
 	// How long the backend has for its whole answer. Default: 10 minutes.
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 
@@ -71,7 +78,12 @@ type Handler struct {
 	// The most bytes in an answer that is to be judged, compressed or not. Default: 512 MiB.
 	MaxResponseSize int64 `json:"max_response_size,omitempty"`
 
+	// Written by the Caddyfile's adapter, which copies a directive for each port of its site. Handlers
+	// with the same number share their tracked tasks and their unnamed capacity. Leave it out otherwise.
+	Directive int `json:"directive,omitempty"`
+
 	app      *App
+	location location
 	settings node.GateSettings
 	gate     *gate.Gate
 }

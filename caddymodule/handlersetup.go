@@ -31,9 +31,11 @@ import (
 const (
 	defaultTimeout     = 10 * time.Minute
 	defaultReserveWait = 10 * time.Second
+	defaultReplay      = 24 * time.Hour
+	maxReplay          = 30 * 24 * time.Hour
 	defaultMaxSize     = 512 << 20
 	maxRoutePath       = 256
-	endpointOff        = "off"
+	off                = "off"
 )
 
 // Provision checks the handler against the app's plans. The app starts it later.
@@ -46,7 +48,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	h.settings.Gate.Logger = ctx.Logger()
+	h.settings.Gate.Logger, h.location = ctx.Logger(), locate(ctx)
 	h.settings.Gate.Routes, err = h.table(ctx)
 	if err != nil {
 		return err
@@ -93,7 +95,7 @@ func (h *Handler) compileWhole() (node.GateSettings, error) {
 // compile turns all but the route table into the gate's settings. The Caddyfile's parser
 // calls it after each line, so it reports only the faults that no later line could mend.
 func (h *Handler) compile() (s node.GateSettings, err error) {
-	if err := errors.Join(h.check(), h.checkPreset()); err != nil {
+	if err := errors.Join(h.check(), h.checkPreset(), h.Capacity.check()); err != nil {
 		return s, err
 	}
 	s.Backend = backend.Config{MaxResponse: cmp.Or(h.MaxResponseSize, defaultMaxSize), FreeUnreadable: h.OnUnreadable == UnreadableFree, KeepRange: h.Shadow}
@@ -129,6 +131,8 @@ func (h *Handler) check() error {
 	switch {
 	case h.Timeout < 0 || h.ReserveWait != nil && *h.ReserveWait < 0 || h.MaxRequestSize < 0 || h.MaxResponseSize < 0:
 		return errors.New("timeout, reserve_wait, max_request_size and max_response_size must not be negative")
+	case h.Replay != nil && (*h.Replay < 0 || time.Duration(*h.Replay) > maxReplay):
+		return fmt.Errorf("replay is %v; it must not be negative or above %dd", time.Duration(*h.Replay), maxReplay/(24*time.Hour))
 	case h.OnUnreadable != "" && h.OnUnreadable != UnreadableWithhold && h.OnUnreadable != UnreadableFree:
 		return fmt.Errorf("on_unreadable is %q; it must be %s or %s", h.OnUnreadable, UnreadableWithhold, UnreadableFree)
 	case h.Verify != "" && h.Account != nil:
@@ -193,7 +197,7 @@ func (h *Handler) endpointPaths() (map[endpoints.Name]string, error) {
 		if len(h.Jobs) > 0 {
 			on = append(on, endpoints.Account)
 		}
-		if len(h.Jobs) > 0 || cmp.Or(h.Endpoints[string(endpoints.Dashboard)], endpointOff) != endpointOff {
+		if len(h.Jobs) > 0 || cmp.Or(h.Endpoints[string(endpoints.Dashboard)], off) != off {
 			on = append(on, endpoints.Notifications)
 		}
 		for _, name := range on {
@@ -205,7 +209,7 @@ func (h *Handler) endpointPaths() (map[endpoints.Name]string, error) {
 		if _, known := endpoints.DefaultPaths[name]; !known {
 			return nil, fmt.Errorf("endpoint %q is none of %s", name, slices.Sorted(maps.Keys(endpoints.DefaultPaths)))
 		}
-		if path == endpointOff {
+		if path == off {
 			delete(paths, name)
 			continue
 		}
@@ -255,6 +259,11 @@ func (h *Handler) join() error {
 	for _, line := range h.settings.Gate.Routes.Own.Requires {
 		if !slices.ContainsFunc(plans, func(p plan.Plan) bool { return p.Has(line.Feature) }) {
 			return fmt.Errorf("require: no plan has the feature %q, so its routes would refuse everyone", line.Feature)
+		}
+	}
+	for _, other := range app.handlers {
+		if err := h.Capacity.checkAgainst(other.Capacity); err != nil {
+			return err
 		}
 	}
 	for _, job := range h.Jobs {

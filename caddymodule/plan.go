@@ -19,6 +19,7 @@ const (
 	maxPlanName = 64
 	maxWindow   = 24 * time.Hour
 	maxPlaces   = 10_000
+	maxWeight   = 1000
 )
 
 // Plan is a set of limits. What it leaves out is not limited.
@@ -41,10 +42,15 @@ type Plan struct {
 	// Requests and jobs of an account that run at once. On job routes, default: 10.
 	Concurrency int `json:"concurrency,omitempty"`
 
-	// How many more may wait. Default: 0, or 30 on job routes without a concurrency.
-	Queue int `json:"queue,omitempty"`
+	// How many more may wait. Default: 0 beyond the plan's concurrency, and 30
+	// for a handler's capacity and on job routes without a concurrency.
+	Queue *int `json:"queue,omitempty"`
 
-	// Job status and result calls per minute. Default: 240.
+	// An account's share of a handler's capacity while accounts wait for it, from
+	// 1 to 1000. Twice the weight gets twice the time at the backend. Default: 1.
+	Weight int `json:"weight,omitempty"`
+
+	// Status and result calls of jobs and tracked tasks, per minute. Default: 240.
 	PollRate int64 `json:"poll_rate,omitempty"`
 
 	// What the plan includes of the features that routes require.
@@ -67,7 +73,8 @@ func (p *Plan) check(name string) error {
 	}{
 		{"rate", p.Rate, plan.MaxRate}, {"poll_rate", p.PollRate, plan.MaxRate},
 		{"scans", *cmp.Or(p.Scans, new(int64)), int64(quota.MaxScans)}, {"overage", p.Overage, int64(quota.MaxScans)},
-		{"concurrency", int64(p.Concurrency), maxPlaces}, {"queue", int64(p.Queue), maxPlaces},
+		{"concurrency", int64(p.Concurrency), maxPlaces}, {"queue", int64(*cmp.Or(p.Queue, new(int))), maxPlaces},
+		{"weight", int64(p.Weight), maxWeight},
 	} {
 		if limit.value < 0 || limit.value > limit.most {
 			return fmt.Errorf("%s is %d; it must not be negative or above %d", limit.name, limit.value, limit.most)
@@ -78,8 +85,6 @@ func (p *Plan) check(name string) error {
 		return fmt.Errorf("the window of rate must be positive and at most %v", maxWindow)
 	case p.Scans == nil && (p.Once || p.Overage > 0):
 		return errors.New("once and overage need scans")
-	case p.Queue > 0 && p.Concurrency == 0:
-		return errors.New("queue needs concurrency")
 	case len(p.Alerts) > endpoints.MaxThresholds:
 		return fmt.Errorf("it has %d alerts; the limit is %d", len(p.Alerts), endpoints.MaxThresholds)
 	}
@@ -102,7 +107,7 @@ func (p *Plan) compile(name string, notifyOperator bool) plan.Plan {
 		Rate:     quota.Rate{Limit: p.Rate, Per: cmp.Or(time.Duration(p.Window), plan.DefaultWindow)},
 		PollRate: quota.Rate{Limit: cmp.Or(p.PollRate, plan.DefaultPollRate), Per: plan.DefaultWindow},
 		Included: quota.Unlimited, Overage: quota.Scans(p.Overage), Once: p.Once,
-		Concurrency: p.Concurrency, Queue: p.Queue, NotifyOperator: notifyOperator,
+		Concurrency: p.Concurrency, NotifyOperator: notifyOperator,
 	}
 	if p.Scans != nil {
 		terms.Included = quota.Scans(*p.Scans)
@@ -111,7 +116,10 @@ func (p *Plan) compile(name string, notifyOperator bool) plan.Plan {
 		threshold, _ := quota.ParseThreshold(text)
 		terms.Alerts = append(terms.Alerts, threshold)
 	}
-	compiled := plan.Plan{Terms: terms}
+	compiled := plan.Plan{Terms: terms, Weight: cmp.Or(p.Weight, 1), Queue: plan.DefaultQueue}
+	if p.Queue != nil {
+		terms.Queue, compiled.Queue = *p.Queue, *p.Queue
+	}
 	for _, feature := range p.Features {
 		compiled.Features = append(compiled.Features, plan.Feature(feature))
 	}

@@ -16,12 +16,13 @@ var errPriceByMatcher = errors.New("a scanmeter directive with a matcher sets it
 
 // checkSiblings refuses two scanmeter directives side by side, where a matcher decides which price
 // applies. It allows two for separate folders, and one that enforces beside one in shadow mode.
-//
-// It runs while Caddy provisions the list of routes that h is in. The routes before h's have
-// their handlers by then, and h's is the first that has none.
 func (h *Handler) checkSiblings(ctx caddy.Context) error {
-	routes := enclosingRoutes(ctx)
-	own := slices.IndexFunc(routes, func(r caddyhttp.Route) bool { return r.HandlersRaw != nil })
+	lists := enclosingRoutes(ctx)
+	if len(lists) == 0 {
+		return nil
+	}
+	routes := lists[len(lists)-1]
+	own := provisioning(routes)
 	if own < 0 {
 		return nil
 	}
@@ -61,17 +62,23 @@ func folderOf(r caddyhttp.Route) (folder string, ok bool) {
 	return folder + "/", ok && !strings.Contains(folder, "*")
 }
 
-// enclosingRoutes returns the innermost list of routes that ctx is provisioning.
-func enclosingRoutes(ctx caddy.Context) caddyhttp.RouteList {
-	for _, module := range slices.Backward(ctx.Modules()) {
+// enclosingRoutes returns the lists of routes that ctx is provisioning, the outermost first.
+func enclosingRoutes(ctx caddy.Context) (lists []caddyhttp.RouteList) {
+	if server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); ok {
+		lists = append(lists, server.Routes)
+	}
+	for _, module := range ctx.Modules() {
 		if subroute, ok := module.(*caddyhttp.Subroute); ok {
-			return subroute.Routes
+			lists = append(lists, subroute.Routes)
 		}
 	}
-	if server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); ok {
-		return server.Routes
-	}
-	return nil
+	return lists
+}
+
+// provisioning returns the index of the route that Caddy is provisioning, or -1.
+// The routes before it have their handlers by then, and it is the first that has none.
+func provisioning(routes caddyhttp.RouteList) int {
+	return slices.IndexFunc(routes, func(r caddyhttp.Route) bool { return r.HandlersRaw != nil })
 }
 
 func (h *Handler) setsPrice() bool { return !h.samePrices(new(Handler)) }

@@ -2,6 +2,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,7 +16,7 @@ const (
 	DefaultWindow      = time.Minute
 	DefaultPollRate    = 240
 	DefaultConcurrency = quota.JobConcurrency // on job routes
-	DefaultQueue       = 30                   // on job routes
+	DefaultQueue       = 30                   // on job routes, and for a backend's capacity
 )
 
 // MaxRate is the most requests that a window can allow.
@@ -28,6 +29,8 @@ type Feature string
 type Plan struct {
 	Terms    *quota.Terms
 	Features []Feature
+	// Weight is an account's share of a backend's capacity, and Queue how many of its requests may wait for it.
+	Weight, Queue int
 }
 
 // Has reports whether the plan includes a feature.
@@ -102,6 +105,6 @@ func ForJobs(terms *quota.Terms) *quota.Terms {
 		return terms
 	}
 	queued := *terms
-	queued.Concurrency, queued.Queue = DefaultConcurrency, DefaultQueue
+	queued.Concurrency, queued.Queue = DefaultConcurrency, cmp.Or(terms.Queue, DefaultQueue)
 	return &queued
 }

@@ -13,6 +13,9 @@ func TestJobRoutesAlwaysHaveAQueue(t *testing.T) {
 	if terms := ForJobs(shared); terms.Concurrency != 10 || terms.Queue != 30 || shared.Concurrency != 0 {
 		t.Errorf("a plan that sets neither: %+v", terms)
 	}
+	if terms := ForJobs(&quota.Terms{Queue: 5}); terms.Concurrency != 10 || terms.Queue != 5 {
+		t.Errorf("a plan that sets queue: %+v", terms)
+	}
 	if terms := ForJobs(&quota.Terms{Concurrency: 2}); terms.Concurrency != 2 || terms.Queue != 0 {
 		t.Errorf("a plan that sets concurrency: %+v", terms)
 	}
