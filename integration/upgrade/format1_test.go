@@ -66,7 +66,7 @@ func wantWhole(t *testing.T, n *rig.Node, name string) {
 	rig.Equal(t, "the requests' scans", n.Used(busyKey), busyUsed+s.Padded)
 	rig.Equal(t, "an old receipt's scans", rig.RunJSON[struct{ Scans int }](n, "receipt", s.Charge).Scans, 3)
 	rig.Eventually(t, patience, "nothing is held", func() bool { return statusOf(n).Holds == 0 })
-	rig.Equal(t, "the version", statusOf(n).Version, 2)
+	rig.Equal(t, "the version", statusOf(n).Version, newestVersion)
 
 	rig.Equal(t, "a new request", n.Post(busyKey, "/extract?pages=10").Status, http.StatusOK)
 	n.Run("refund", s.Charge, "--reason", "disputed")
@@ -78,42 +78,40 @@ func wantWhole(t *testing.T, n *rig.Node, name string) {
 
 func TestEmbeddedStoresOfFormatOneOpenWhole(t *testing.T) {
 	if *oldBinary != "" {
-		writeSamples(t)
+		writeFormatOne(t)
 	}
 	for _, name := range []string{"stopped", "killed", "restored"} {
 		t.Run(name, func(t *testing.T) {
 			n := rig.NewNode(t, site("", newBackend(t, atOnce).Address))
-			unpack(t, name, n.DataDir())
+			unpack(t, "format1/"+name, n.DataDir())
 			n.Start()
-			wantWhole(t, n, name)
+			wantWhole(t, n, "format1/"+name)
 		})
 	}
 }
 
-func restoreBackup(t *testing.T, n *rig.Node) {
-	backup, err := filepath.Abs(filepath.Join(samples, "backup.tgz"))
-	rig.Must(t, err)
-	n.Run("restore", backup)
-	wantWhole(t, n, "backup")
+func restoreBackup(t *testing.T, n *rig.Node, folder string) {
+	n.Run("restore", backupIn(t, folder))
+	wantWhole(t, n, folder+"/backup")
 }
 
 func TestABackupOfFormatOneIsRestoredWhole(t *testing.T) {
-	restoreBackup(t, rig.Start(t, site("", newBackend(t, atOnce).Address)))
+	restoreBackup(t, rig.Start(t, site("", newBackend(t, atOnce).Address)), "format1")
 }
 
 func TestARestoreThatTheOldReleaseDidNotFinishCanBeRunAgain(t *testing.T) {
-	n := rig.NewNode(t, site(external(t, "unfinished").Store(), newBackend(t, atOnce).Address))
+	n := rig.NewNode(t, site(external(t, "format1/unfinished").Store(), newBackend(t, atOnce).Address))
 	n.Launch()
 	n.AwaitListening()
-	rig.Eventually(t, patience, "the node has joined", func() bool { return statusOf(n).Version == 2 })
+	rig.Eventually(t, patience, "the node has joined", func() bool { return statusOf(n).Version == newestVersion })
 	rig.Contains(t, "the problem", statusOf(n).Problem, "a restore has begun and not finished")
-	restoreBackup(t, n)
+	restoreBackup(t, n, "format1")
 }
 
 // The sample's node was killed, so its job and its hold come free only when its lease has run out.
 func TestAnExternalStoreOfFormatOneOpensWholeThroughCrashes(t *testing.T) {
 	t.Parallel()
-	server := external(t, "external")
+	server := external(t, "format1/external")
 	js := server.JetStream()
 	n := rig.NewNode(t, site(server.Store(), newBackend(t, atOnce).Address))
 
@@ -129,7 +127,7 @@ func TestAnExternalStoreOfFormatOneOpensWholeThroughCrashes(t *testing.T) {
 	rig.Must(t, err)
 
 	n.Start()
-	wantWhole(t, n, "external")
+	wantWhole(t, n, "format1/external")
 
 	// The old release stops at an entry whose fourth byte is not 1.
 	log, err := js.Stream(t.Context(), logStream)
@@ -149,7 +147,7 @@ func TestAnEmbeddedStoreOfFormatOneOpensWholeThroughCrashes(t *testing.T) {
 			<-r.Context().Done()
 		}
 	}).Address))
-	unpack(t, "killed", n.DataDir())
+	unpack(t, "format1/killed", n.DataDir())
 	opened := func() bool { return strings.Contains(n.Log(), "the ledger is reachable") }
 	for _, moment := range []func(){
 		func() { rig.Eventually(t, patience, "the old log has been read", opened) },
@@ -162,5 +160,5 @@ func TestAnEmbeddedStoreOfFormatOneOpensWholeThroughCrashes(t *testing.T) {
 	}
 	holding.Store(false)
 	n.Start()
-	wantWhole(t, n, "killed")
+	wantWhole(t, n, "format1/killed")
 }

@@ -10,7 +10,11 @@ import (
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-const patience = time.Minute
+const (
+	patience = time.Minute
+	// newestVersion is the ledger's version once all nodes run this release.
+	newestVersion = 2
+)
 
 // The scans never reset and the events are never dropped, so a store says the same on any later date.
 const app = `

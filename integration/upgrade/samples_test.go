@@ -18,15 +18,17 @@ import (
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-// The files in testdata/format1 were written by a binary built from commit 7cf98ea, and are never rewritten:
+// The files in testdata/format1 were written by a binary built from commit 7cf98ea, and those in
+// testdata/version2 by one from 0a86576. They are never rewritten:
 //
-//	go test ./integration/upgrade -run TestEmbedded -write-samples-with /path/to/that/caddy
+//	go test ./integration/upgrade -run TestEmbeddedStoresOfFormatOne -write-samples-with /path/to/that/caddy
+//	go test ./integration/upgrade -run TestStoresOfVersionTwo -write-samples-with /path/to/that/caddy
 //
 // Each is the same history (see fill), ended in another way.
-var oldBinary = flag.String("write-samples-with", "", "first write testdata/format1, which must not exist, with this binary")
+var oldBinary = flag.String("write-samples-with", "", "first write the test's folder in testdata, which must not exist, with this binary")
 
 const (
-	samples = "testdata/format1"
+	samples = "testdata"
 
 	// The keys of two accounts.
 	busyKey   = "sample-key-of-busy"
@@ -117,26 +119,35 @@ func (w *writer) killInMidRequest() {
 	w.Kill()
 }
 
-func writeSamples(t *testing.T) {
-	rig.Must(t, os.Mkdir(samples, 0o755))
-	backup, err := filepath.Abs(filepath.Join(samples, "backup.tgz"))
+func backupIn(t *testing.T, folder string) string {
+	path, err := filepath.Abs(filepath.Join(samples, folder, "backup.tgz"))
 	rig.Must(t, err)
+	return path
+}
 
+// writeKilled makes a folder with a backup, and the embedded store of the node that took it and was then killed.
+func writeKilled(t *testing.T, folder string) sample {
+	rig.Must(t, os.Mkdir(filepath.Join(samples, folder), 0o755))
 	w := newWriter(t, "")
 	s := w.fill(w.restart)
-	w.Run("backup", backup)
+	w.Run("backup", backupIn(t, folder))
 	w.killInMidRequest()
-	pack(t, w.DataDir(), "killed")
-	for _, name := range []string{"killed", "backup", "restored"} {
-		s.write(t, name)
-	}
+	pack(t, w.DataDir(), folder+"/killed")
+	s.write(t, folder+"/killed")
+	s.write(t, folder+"/backup")
+	return s
+}
+
+func writeFormatOne(t *testing.T) {
+	s, backup := writeKilled(t, "format1"), backupIn(t, "format1")
+	s.write(t, "format1/restored")
 
 	// The backup's own snapshot lies in this log, in pieces.
-	w = newWriter(t, "")
+	w := newWriter(t, "")
 	w.Run("restore", backup)
 	rig.Eventually(t, patience, "a job runs", func() bool { return w.backend.Running() == 1 })
 	w.Kill()
-	pack(t, w.DataDir(), "restored")
+	pack(t, w.DataDir(), "format1/restored")
 
 	w = newWriter(t, "")
 	s = w.fill(w.restart)
@@ -146,15 +157,15 @@ func writeSamples(t *testing.T) {
 	rig.Equal(t, "the exit code", w.Wait(), 0)
 	delete(s.Jobs, "running")
 	s.Done++
-	s.write(t, "stopped")
-	pack(t, w.DataDir(), "stopped")
+	s.write(t, "format1/stopped")
+	pack(t, w.DataDir(), "format1/stopped")
 
-	writeExternal(t)
+	writeExternal(t, "format1/external")
 	writeUnfinishedRestore(t, backup)
 }
 
 // writeExternal leaves a NATS server's folder, with two snapshots and a trimmed log.
-func writeExternal(t *testing.T) {
+func writeExternal(t *testing.T, name string) {
 	server := rig.StartNATS(t, 1)
 	w, js := newWriter(t, server.Store()), server.JetStream()
 	s := w.fill(func() (scans int64) {
@@ -173,8 +184,8 @@ func writeExternal(t *testing.T) {
 	})
 	w.killInMidRequest()
 	server.Servers[0].Stop()
-	s.write(t, "external")
-	pack(t, filepath.Join(server.Servers[0].Dir, "jetstream"), "external")
+	s.write(t, name)
+	pack(t, filepath.Join(server.Servers[0].Dir, "jetstream"), name)
 }
 
 // writeUnfinishedRestore kills a node as soon as its log has the first step of a restore.
@@ -188,7 +199,7 @@ func writeUnfinishedRestore(t *testing.T, backup string) {
 		t.Fatal("the restore was quicker than the kill")
 	}
 	server.Servers[0].Stop()
-	pack(t, filepath.Join(server.Servers[0].Dir, "jetstream"), "unfinished")
+	pack(t, filepath.Join(server.Servers[0].Dir, "jetstream"), "format1/unfinished")
 }
 
 func pack(t *testing.T, dir, name string) {
