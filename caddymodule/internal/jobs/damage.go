@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -17,8 +16,6 @@ import (
 )
 
 const (
-	// surveyEvery is how often a node reads every job's file, to find damage.
-	surveyEvery = time.Hour
 	// lostUploadShown is how long a node's status names a job that failed there because its upload was lost.
 	lostUploadShown = time.Hour
 
@@ -55,10 +52,7 @@ func (s *Store) IsDamaged(job *quota.Job) bool { return s.patrol.IsDamaged(Store
 
 // Patrol looks for jobs whose files cannot be read and reports them, until ctx ends.
 func (s *Store) Patrol(ctx context.Context) {
-	s.patrol.Run(ctx, problem.PatrolConfig[string]{
-		Board: s.Problems, Subject: "job files", Every: surveyEvery,
-		Ready: s.Ledger.Ready, Survey: s.newSurvey(), Look: s.look, Describe: describeDamage,
-	})
+	s.patrol.Run(ctx, s.shelf().patrolConfig(s.Problems, "job files", describeDamage))
 }
 
 func describeDamage(names []string) (what, remedy string) {
@@ -69,42 +63,6 @@ func describeDamage(names []string) (what, remedy string) {
 	return fmt.Sprintf("the upload or result of %s cannot be read (%s)", words.Count(len(ids), "job"), words.Some(ids)),
 		`if NATS is short of open files this ends when it has them again, and otherwise run "restore --repair FILE" with a backup that has the file, ` +
 			`or "refund" the job and use "backup --partial" until it expires, 24 hours after its end`
-}
-
-// newSurvey returns a function that reads every job's file, and returns those that failed.
-// The files may be gigabytes, so after an error its next call goes on where it stopped.
-func (s *Store) newSurvey() func(context.Context) ([]string, error) {
-	var unread []string
-	return func(ctx context.Context) (failed []string, _ error) {
-		if len(unread) == 0 {
-			for _, job := range s.Ledger.Jobs() {
-				unread = append(unread, StoredFile(&job))
-			}
-		}
-		for ; len(unread) > 0; unread = unread[1:] {
-			sound, err := s.look(ctx, unread[0])
-			if err != nil {
-				return failed, err
-			}
-			if !sound {
-				failed = append(failed, unread[0])
-			}
-		}
-		return failed, nil
-	}
-}
-
-// look reports whether a file can be read, or is not needed.
-func (s *Store) look(ctx context.Context, name string) (sound bool, _ error) {
-	job, kept := s.Ledger.Job(JobOf(name))
-	if !kept || StoredFile(&job.Job) != name {
-		return true, nil
-	}
-	err := Verify(ctx, s.Files, name)
-	if errors.Is(err, ErrNoFile) {
-		return false, nil
-	}
-	return err == nil, err
 }
 
 // lostUploads are the jobs that have lately failed on this node because their uploads were lost.

@@ -1,5 +1,6 @@
 // Package jobs stores the requests of queued jobs, runs them on whichever node
 // claims them, keeps their answers, and deletes both when their time is up.
+// It also keeps the answers to requests with an Idempotency-Key, for their repeats.
 package jobs
 
 import (
@@ -36,6 +37,16 @@ type Files interface {
 	List(ctx context.Context) ([]string, error)
 	// Space returns the bytes stored, and their limit or 0.
 	Space(ctx context.Context) (used, limit int64, err error)
+}
+
+// AnswerFiles is the storage of kept answers. A node may lack it, and then every
+// call that needs it fails with an error that is both ErrFull and ErrNoFile.
+type AnswerFiles interface {
+	Files
+	// Reserve sets the storage up, and gives it size bytes if it has no size yet. With raise it also raises a smaller size.
+	Reserve(ctx context.Context, size int64, raise bool) error
+	// Free returns how many more bytes answers may take, if all of them are to stay within size.
+	Free(ctx context.Context, size int64) (int64, error)
 }
 
 const fileVersion = 1

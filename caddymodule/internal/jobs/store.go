@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
@@ -17,19 +14,13 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
 
-const (
-	sweepEvery   = 20 * time.Second
-	deleteWithin = 5 * time.Second
-)
-
 var (
 	// ErrFull means that the files of all accounts leave no room.
 	ErrFull      = errors.New("job_space is full; raise it, or wait for results to expire")
 	errOversized = errors.New("with it, its account would hold more than half of job_space")
 )
 
-// Store keeps jobs' uploads and results for as long as the ledger needs them. A file is
-// only written for a job that the ledger already has, so a file without a job can be deleted.
+// Store keeps jobs' uploads and results for as long as the ledger needs them.
 type Store struct {
 	Files  Files
 	Ledger *ledger.Ledger
@@ -97,73 +88,45 @@ func (s *Store) OpenResult(ctx context.Context, job *quota.Job) (*File, error) {
 // DropUpload deletes a job's upload if the ledger is done with it. If that fails, a later sweep deletes it.
 func (s *Store) DropUpload(id quota.RequestID) { s.drop(context.Background(), uploadName(id)) }
 
-// garbage reports whether the ledger has no use for a file. The answer can be trusted
-// only if the file was written before this node's last command: else the node may not yet know its job.
-func (s *Store) garbage(name string) bool {
-	// A restore stores the files first and their jobs last, so this is asked before the job is looked up.
-	if s.Ledger.Restoring() {
-		return false
-	}
-	id := JobOf(name)
-	job, kept := s.Ledger.Job(id)
-	beingWritten := kept && job.Status == quota.JobProcessing && name == resultName(id, job.Attempt)
-	if beingWritten || kept && name == FileOf(&job.Job) {
-		return false
-	}
-	// A backup may need the file of a job that has ended since it began, so this is asked last.
-	return !s.Ledger.Pinned()
-}
+func (s *Store) shelf() shelf { return shelf{JobFile{}, s.Files, s.Ledger, s.Logger} }
 
-// drop deletes those of the files that are garbage. It stops at the first failure.
-func (s *Store) drop(ctx context.Context, names ...string) {
-	for _, name := range names {
-		if !s.garbage(name) {
-			continue
-		}
-		attempt, cancel := context.WithTimeout(ctx, deleteWithin)
-		err := s.Files.Delete(attempt, name)
-		cancel()
-		if err != nil {
-			s.Logger.Warn("a job's file was not deleted; the next sweep tries again", zap.String("file", name), zap.Error(err))
-			return
-		}
-	}
-}
+// drop deletes those of the files that the ledger is done with.
+func (s *Store) drop(ctx context.Context, names ...string) { s.shelf().drop(ctx, names...) }
 
 // Sweep deletes the files of expired jobs, and those that crashes have left.
-func (s *Store) Sweep(ctx context.Context) error {
-	names, err := s.Files.List(ctx)
-	if err != nil {
-		return err
+func (s *Store) Sweep(ctx context.Context) error { return s.shelf().sweep(ctx) }
+
+// Run sweeps until ctx ends.
+func (s *Store) Run(ctx context.Context) { s.shelf().keepSweeping(ctx, s.forgetLostUploads) }
+
+// JobFile is the [Kind] of jobs' uploads and results.
+type JobFile struct{}
+
+// Required leaves out a job whose upload is still being stored: no client knows of it, and a restore releases it.
+func (JobFile) Required(records Records) (names []string) {
+	for _, job := range records.Jobs() {
+		if name := StoredFile(&job); name != "" {
+			names = append(names, name)
+		}
 	}
-	// A backup's pin runs out by the log's clock, which only an entry moves. The barrier below is such an entry.
-	pinned := s.Ledger.Pinned()
-	if len(names) == 0 || !pinned && !slices.ContainsFunc(names, s.garbage) {
-		return nil
-	}
-	if err := s.Ledger.Barrier(); err != nil {
-		return err
-	}
-	s.drop(ctx, names...)
-	return nil
+	return names
 }
 
-// Run sweeps until ctx ends, first as soon as the ledger is ready.
-func (s *Store) Run(ctx context.Context) {
-	sweepIfReady := func() (struct{}, error) {
-		if err := s.Ledger.Ready(); err != nil {
-			return struct{}{}, err
-		}
-		return struct{}{}, s.Sweep(ctx)
+// Need implements [Kind].
+func (JobFile) Need(l *ledger.Ledger, name string) Need {
+	job, kept := l.Job(JobOf(name))
+	switch {
+	case !kept:
+		return Unneeded
+	case name == StoredFile(&job.Job):
+		return Required
+	case name == FileOf(&job.Job), job.Status == quota.JobProcessing && name == resultName(job.ID, job.Attempt):
+		return Expected
 	}
-	for pause := time.Second; ; pause = sweepEvery {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-		s.forgetLostUploads()
-		// With no limit on its time, Retry fails only once ctx has ended.
-		_, _ = backoff.Retry(ctx, sweepIfReady, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(0))
-	}
+	return Unneeded
+}
+
+// Describe implements [Kind].
+func (JobFile) Describe(name string) string {
+	return "the upload or result of job " + JobOf(name).String()
 }
