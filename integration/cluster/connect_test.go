@@ -188,7 +188,7 @@ func TestDeploymentsThatStartTogetherShareAClusterAndNothingElse(t *testing.T) {
 		rig.Equal(t, namespace+": standing", acme.standing(t, want.node), standing{used: int64(want.used)})
 		rig.Equal(t, namespace+": events", len(readEvents(t, js, namespace)), want.used)
 		s := awaitStatus(t, want.node, "there is no warning", func(s status) bool { return len(s.Warnings) == 0 })
-		rig.Equal(t, "streams", len(s.NATS.Streams), 5)
+		rig.Equal(t, "streams", len(s.NATS.Streams), 6)
 		for _, stream := range s.NATS.Streams {
 			rig.Contains(t, "a stream's name", stream.Name, namespace+"_")
 			rig.Equal(t, stream.Name+": replicas", [2]int{stream.Replicas, stream.Current}, [2]int{want.replicas, want.replicas})

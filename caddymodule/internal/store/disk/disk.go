@@ -21,7 +21,7 @@ type Usage struct {
 	device     uint64
 }
 
-// Guard decides whether a body may be written: a spool file, or a job's upload or result.
+// Guard decides whether a body may be written: a spool file, a job's upload or result, or a kept answer.
 // It is safe for concurrent use. A nil Guard keeps no room.
 type Guard struct {
 	device  uint64       // of the ledger's file system
@@ -37,13 +37,24 @@ func NewGuard(ledgerDir string) *Guard {
 	return &Guard{device: usage.device}
 }
 
+// reserve is how much of a file system is kept for the ledger.
+func (g *Guard) reserve(usage Usage) int64 {
+	if g == nil || usage.device != g.device {
+		return 0
+	}
+	return min(maxReserve, (usage.Used+usage.Free)/2)
+}
+
+// Room returns how many bytes of bodies fit in dir, if that can be measured.
+func (g *Guard) Room(dir string) (room int64, known bool) {
+	usage, known := Measure(dir)
+	return usage.Free - g.reserve(usage), known
+}
+
 // Check fails with ErrNoRoom unless size bytes of a body fit in dir.
 func (g *Guard) Check(dir string, size int64) error {
 	usage, known := Measure(dir)
-	var reserve int64
-	if g != nil && usage.device == g.device {
-		reserve = min(maxReserve, (usage.Used+usage.Free)/2)
-	}
+	reserve := g.reserve(usage)
 	switch {
 	case !known || size <= usage.Free-reserve:
 		return nil

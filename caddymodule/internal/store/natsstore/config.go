@@ -1,6 +1,6 @@
 // Package natsstore keeps everything in NATS JetStream, embedded or external:
-// the log, its snapshots, the directory, the usage events and jobs' files. It is
-// the only package that imports NATS.
+// the log, its snapshots, the directory, the usage events, jobs' files and kept
+// answers. It is the only package that imports NATS.
 //
 // It creates no consumer. Entries come back through the stream's republish, and
 // everything else is read from the stream's leader, so no read is stale and a
@@ -54,6 +54,8 @@ type Limits struct {
 	Retention  time.Duration
 	EventBytes int64
 	JobBytes   int64
+	// AnswerBytes is the room for kept answers. It is taken through [Store.AnswerFiles], and not compared.
+	AnswerBytes int64
 }
 
 // Embedded reports whether the store runs inside this process.

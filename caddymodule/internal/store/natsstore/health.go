@@ -2,6 +2,7 @@ package natsstore
 
 import (
 	"context"
+	"errors"
 	"strconv"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -71,6 +72,9 @@ func (s *Store) Health(ctx context.Context) (Health, error) {
 	}
 	for r := range roles {
 		info, err := s.info(ctx, r)
+		if errors.As(err, new(noBucket)) {
+			continue
+		}
 		if err != nil {
 			return h, err
 		}

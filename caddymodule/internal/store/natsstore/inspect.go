@@ -136,6 +136,7 @@ var remedies = [roles]string{
 	roleDirectory: `run "restore --repair FILE" with the newest backup, which keeps all usage`,
 	roleUsage:     `the totals are not harmed; if "status" reports lost usage events, run "accept-loss"`,
 	roleJobs:      `run "restore --repair FILE" with a backup that has the jobs' files, which keeps all usage`,
+	roleAnswers:   `run "restore --repair FILE" with a backup that has the kept answers, or wait until they expire`,
 }
 
 // remedyFor returns the remedy for a note, whose name starts with that of its stream.

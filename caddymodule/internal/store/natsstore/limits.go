@@ -71,6 +71,9 @@ func (s *Store) Limits(ctx context.Context) (Limits, error) {
 func (s *Store) SetLimits(ctx context.Context, limits Limits) (failures error) {
 	for r := range roles {
 		info, err := s.info(ctx, r)
+		if errors.As(err, new(noBucket)) {
+			continue
+		}
 		if err != nil {
 			return errors.Join(failures, err)
 		}
@@ -95,8 +98,9 @@ func (s *Store) SetLimits(ctx context.Context, limits Limits) (failures error) {
 		if r == roleUsage && limits.EventBytes != 0 {
 			change("size", func(c *jetstream.StreamConfig) { c.MaxBytes = limits.EventBytes })
 		}
-		if r == roleJobs && limits.JobBytes != 0 {
-			// A lower cap stays well above what is stored, since it would otherwise delete accepted jobs.
+		// The room for answers is only lowered here. It is raised after all else has its room.
+		if limits.JobBytes != 0 && (r == roleJobs || r == roleAnswers && limits.JobBytes < config.MaxBytes) {
+			// A lower cap stays well above what is stored, since it would otherwise delete files that are needed.
 			size := max(limits.JobBytes, int64(info.State.Bytes)*2)
 			if config.MaxBytes > 0 {
 				size = max(limits.JobBytes, min(size, config.MaxBytes))

@@ -42,7 +42,7 @@ func (o objects) meta(name string) string {
 
 // publish gives the message an id, so that a repeat after a lost answer is dropped.
 func (o objects) publish(ctx context.Context, m *nats.Msg, id string) error {
-	_, err := retry(ctx, o.Store, func(ctx context.Context, _ *streams) (*jetstream.PubAck, error) {
+	_, err := retryOn(ctx, o.Store, o.role, func(ctx context.Context, _ jetstream.Stream) (*jetstream.PubAck, error) {
 		return o.js.PublishMsg(ctx, m, jetstream.WithMsgID(id))
 	})
 	return err

@@ -127,7 +127,7 @@ func isConflict(err error) bool {
 
 // answered reports whether a request got a result, or a refusal that asking again would not change.
 func answered(err error) bool {
-	if err == nil || errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, disk.ErrNoRoom) {
+	if err == nil || errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, disk.ErrNoRoom) || errors.As(err, new(noBucket)) {
 		return true
 	}
 	return errors.As(err, new(*jetstream.APIError)) && !hasCode(err, codeUnavailable, codeStreamOffline, codeDuplicateBusy)
@@ -188,4 +188,14 @@ func retry[T any](ctx context.Context, s *Store, request func(context.Context, *
 		return value, err
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(retryPause)))
 	return value, last
+}
+
+// retryOn is retry for a request to one stream.
+func retryOn[T any](ctx context.Context, s *Store, r role, request func(context.Context, jetstream.Stream) (T, error)) (T, error) {
+	return retry(ctx, s, func(ctx context.Context, all *streams) (value T, _ error) {
+		if err := all.lacks(r); err != nil {
+			return value, err
+		}
+		return request(ctx, all.of[r])
+	})
 }

@@ -34,15 +34,26 @@ const (
 	roleDirectory
 	roleUsage
 	roleJobs
+	roleAnswers
 	roles // how many there are
 )
 
-var roleNames = [roles]string{"log", "snapshots", "directory", "usage", "jobs"}
+var roleNames = [roles]string{"log", "snapshots", "directory", "usage", "jobs", "answers"}
 
 // streams are the handles of the streams, once they exist.
 type streams struct {
 	of        [roles]jetstream.Stream
 	directory jetstream.KeyValue
+	// noAnswers says why the bucket of kept answers has no handle. A node serves without that bucket.
+	noAnswers error
+}
+
+// lacks returns why a role's stream cannot be used, or nil.
+func (all *streams) lacks(r role) error {
+	if r == roleAnswers {
+		return all.noAnswers
+	}
+	return nil
 }
 
 // name is the name of a role's stream, or of its bucket.
@@ -107,7 +118,7 @@ func (s *Store) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	var all streams
-	for r := range roles {
+	for r := range roleAnswers {
 		all.of[r], err = s.ensure(ctx, s.layout(r))
 		switch {
 		case errors.Is(err, nats.ErrNoResponders):
@@ -118,6 +129,7 @@ func (s *Store) prepare(ctx context.Context) (err error) {
 			return fmt.Errorf("stream %s: %w", s.layout(r).Name, err)
 		}
 	}
+	all.of[roleAnswers], all.noAnswers = s.openAnswers(ctx)
 	ctx, cancel := context.WithTimeout(ctx, attemptWithin)
 	defer cancel()
 	all.directory, err = s.js.KeyValue(ctx, s.name(roleDirectory))
@@ -174,14 +186,14 @@ func (s *Store) create(ctx context.Context, config jetstream.StreamConfig, repli
 }
 
 func (s *Store) info(ctx context.Context, r role, options ...jetstream.StreamInfoOpt) (*jetstream.StreamInfo, error) {
-	return retry(ctx, s, func(ctx context.Context, all *streams) (*jetstream.StreamInfo, error) {
-		return all.of[r].Info(ctx, options...)
+	return retryOn(ctx, s, r, func(ctx context.Context, stream jetstream.Stream) (*jetstream.StreamInfo, error) {
+		return stream.Info(ctx, options...)
 	})
 }
 
 func (s *Store) purge(ctx context.Context, r role, options ...jetstream.StreamPurgeOpt) error {
-	_, err := retry(ctx, s, func(ctx context.Context, all *streams) (struct{}, error) {
-		return struct{}{}, all.of[r].Purge(ctx, options...)
+	_, err := retryOn(ctx, s, r, func(ctx context.Context, stream jetstream.Stream) (struct{}, error) {
+		return struct{}{}, stream.Purge(ctx, options...)
 	})
 	return err
 }

@@ -67,8 +67,8 @@ func (u usage) Holes(ctx context.Context) ([]uint64, error) {
 
 // next returns the first message on a subject at or after a sequence.
 func (s *Store) next(ctx context.Context, r role, subject string, from uint64) (*jetstream.RawStreamMsg, error) {
-	return retry(ctx, s, func(ctx context.Context, all *streams) (*jetstream.RawStreamMsg, error) {
-		m, err := all.of[r].GetMsg(ctx, from, jetstream.WithGetMsgSubject(subject))
+	return retryOn(ctx, s, r, func(ctx context.Context, stream jetstream.Stream) (*jetstream.RawStreamMsg, error) {
+		m, err := stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(subject))
 		if errors.Is(err, nats.ErrBadHeaderMsg) {
 			// NATS's checksum leaves out the length of the headers. Such damage is answered as any other is.
 			return nil, jetstream.ErrMsgNotFound

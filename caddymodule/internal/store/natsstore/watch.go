@@ -49,6 +49,9 @@ func (w *watcher) lookAtAll(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, attemptWithin)
 	defer cancel()
 	for r := range roles {
+		if w.streams.Load().lacks(r) != nil {
+			continue
+		}
 		info, err := w.describe(ctx, r)
 		if w.embedded != nil && errors.Is(err, jetstream.ErrStreamNotFound) {
 			w.createAgain(ctx, r)

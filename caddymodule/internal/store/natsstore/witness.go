@@ -15,6 +15,8 @@ const (
 	witnessFile = "scanmeter.witness"
 	// witnessBytes is the file's size: a sequence for each stream, and a CRC-32 of them.
 	witnessBytes = 8*int(roles) + 4
+	// shortWitnessBytes is its size in a store from before kept answers, which had one stream less.
+	shortWitnessBytes = 8*int(roleAnswers) + 4
 )
 
 var errWitnessDamaged = errors.New("its checksum is wrong")
@@ -42,16 +44,21 @@ func (w *witness) open(dir string) error {
 	}
 	w.file = file
 	var data [witnessBytes]byte
-	if _, err := file.ReadAt(data[:], 0); err != nil && err != io.EOF {
+	size, err := file.ReadAt(data[:], 0)
+	if err != nil && err != io.EOF {
 		return err
 	}
 	if data == [witnessBytes]byte{} { // a new file
 		return nil
 	}
-	if crc32.ChecksumIEEE(data[:8*roles]) != binary.BigEndian.Uint32(data[8*roles:]) {
+	recorded := roles
+	if size == shortWitnessBytes {
+		recorded = roleAnswers
+	}
+	if crc32.ChecksumIEEE(data[:8*recorded]) != binary.BigEndian.Uint32(data[8*recorded:]) {
 		return errWitnessDamaged
 	}
-	for r := range roles {
+	for r := range recorded {
 		w.seqs[r] = max(w.seqs[r], binary.BigEndian.Uint64(data[8*r:]))
 	}
 	return nil

@@ -15,7 +15,7 @@ import (
 const deadStreamRemedy = "if a NATS server has run out of disk or descriptors, mend that and restart the server, which takes no writes after one has failed"
 
 // watchedWrites is the JetStream client that the store writes through. It notes which streams
-// leave writes unanswered, and keeps jobs' files out of the room that an embedded ledger needs.
+// leave writes unanswered, and keeps jobs' files and answers out of the room that an embedded ledger needs.
 type watchedWrites struct {
 	jetstream.JetStream
 	store *Store
@@ -34,13 +34,13 @@ func (w watchedWrites) PublishMsg(ctx context.Context, m *nats.Msg, options ...j
 		s.noteWrite(r, sentOn, err)
 		return err
 	}
-	if r == roleJobs {
+	if r == roleJobs || r == roleAnswers {
 		err = s.Guard().Write(s.config.DataDir, int64(len(m.Data)), publish)
 	} else {
 		err = publish()
 	}
 	if errors.Is(err, disk.ErrNoRoom) {
-		return nil, noRoomForJob{err}
+		return nil, noRoomForFile{err}
 	}
 	return ack, err
 }
@@ -63,10 +63,10 @@ func (b watchedBucket) Update(ctx context.Context, key string, value []byte, rev
 	return stored, err
 }
 
-// noRoomForJob is the disk's error, and counts as jobs.ErrFull too.
-type noRoomForJob struct{ error }
+// noRoomForFile is the disk's error, and counts as jobs.ErrFull too.
+type noRoomForFile struct{ error }
 
-func (e noRoomForJob) Unwrap() []error { return []error{e.error, jobs.ErrFull} }
+func (e noRoomForFile) Unwrap() []error { return []error{e.error, jobs.ErrFull} }
 
 // roleOf returns the stream that stores a subject.
 func (s *Store) roleOf(subject string) role {
@@ -75,6 +75,8 @@ func (s *Store) roleOf(subject string) role {
 		return roleLog
 	case strings.HasPrefix(subject, "$O."+s.name(roleJobs)+"."):
 		return roleJobs
+	case strings.HasPrefix(subject, "$O."+s.name(roleAnswers)+"."):
+		return roleAnswers
 	case strings.HasPrefix(subject, "$O."):
 		return roleSnapshots
 	case strings.HasPrefix(subject, "$KV."):

@@ -1,0 +1,110 @@
+package natsstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
+)
+
+// AnswerFiles returns the store of kept answers. It is a bucket of its own, so answers take no room from jobs.
+func (s *Store) AnswerFiles() jobs.AnswerFiles { return answers{objects{s, roleAnswers}} }
+
+type answers struct{ objects }
+
+// noBucket says why the bucket of kept answers cannot be used. Nothing fits into it, and nothing can be read from it.
+type noBucket struct{ error }
+
+func (e noBucket) Unwrap() []error { return []error{e.error, jobs.ErrFull, jobs.ErrNoFile} }
+
+// openAnswers finds or creates the bucket of kept answers, and checks that this user may write to it. It fails with a noBucket.
+func (s *Store) openAnswers(ctx context.Context) (jetstream.Stream, error) {
+	config := s.layout(roleAnswers)
+	stream, err := s.ensure(ctx, config)
+	if err == nil && s.embedded == nil {
+		trial, cancel := context.WithTimeout(ctx, attemptWithin)
+		defer cancel()
+		// NATS ignores a write that is not permitted, and refuses this one, so nothing is stored.
+		_, err = s.js.Publish(trial, objects{s, roleAnswers}.chunks("trial"), nil, jetstream.WithExpectLastSequence(math.MaxInt64))
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New("no answer; either NATS has no leader, or this user lacks a permission")
+	}
+	if err != nil && !isConflict(err) {
+		return nil, noBucket{fmt.Errorf("stream %s: %w", config.Name, err)}
+	}
+	return stream, nil
+}
+
+func (a answers) Reserve(ctx context.Context, size int64, raise bool) error {
+	all, err := a.ready(ctx)
+	if err != nil {
+		return err
+	}
+	if all.noAnswers != nil {
+		next := *all
+		next.of[roleAnswers], next.noAnswers = a.openAnswers(ctx)
+		a.streams.Store(&next)
+	}
+	_, err = a.reserve(ctx, size, raise)
+	return err
+}
+
+// reserve is Reserve for a bucket that is open. It returns the bucket's state.
+func (a answers) reserve(ctx context.Context, size int64, raise bool) (*jetstream.StreamInfo, error) {
+	info, err := a.info(ctx, roleAnswers)
+	if err != nil {
+		return nil, err
+	}
+	config := info.Config
+	if size == 0 || config.MaxBytes >= size || config.MaxBytes > 0 && !raise {
+		return info, nil
+	}
+	config.MaxBytes = max(size, 2*int64(info.State.Bytes)) // a lower cap would delete answers that a restore has stored
+	return retry(ctx, a.Store, func(ctx context.Context, _ *streams) (*jetstream.StreamInfo, error) {
+		stream, err := a.js.UpdateStream(ctx, config)
+		if err == nil {
+			return stream.CachedInfo(), nil
+		}
+		err = fmt.Errorf("setting the size of stream %s: %w", config.Name, err)
+		if answered(err) {
+			err = noBucket{err}
+		}
+		return nil, err
+	})
+}
+
+// Free reserves the size first, if no node has yet: on an external server only that keeps answers out of the ledger's room.
+func (a answers) Free(ctx context.Context, size int64) (int64, error) {
+	info, err := a.reserve(ctx, size, false)
+	if err != nil {
+		return 0, err
+	}
+	used := int64(info.State.Bytes)
+	free := min(size, info.Config.MaxBytes) - used
+	if a.embedded == nil {
+		return free, nil
+	}
+	onDisk, known := a.embedded.guard.Room(a.config.DataDir)
+	if !known {
+		return free, nil
+	}
+	// Nothing reserves room on the disk of an embedded store. So answers leave
+	// what jobs may still take, and half of the rest for events and spooled bodies.
+	jobsUsed, jobSpace, err := a.JobFiles().Space(ctx)
+	spare := used + onDisk - max(0, jobSpace-jobsUsed)
+	return min(free, spare/2-used), err
+}
+
+// List finds no file while the node lacks the bucket.
+func (a answers) List(ctx context.Context) ([]string, error) {
+	names, err := a.objects.List(ctx)
+	if errors.As(err, new(noBucket)) {
+		return nil, nil
+	}
+	return names, err
+}
