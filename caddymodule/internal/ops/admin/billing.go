@@ -9,20 +9,6 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-const routeAudit = "audit"
-
-// Statement is a route that answers with rows.
-type Statement[Row billing.Row] struct {
-	name string
-	emit func(context.Context, billing.Books, *billing.Source, billing.Query, func(Row) error) error
-}
-
-// The two forms of a statement.
-var (
-	ByAccount = Statement[billing.Line]{"statement", billing.Lines}
-	ByRequest = Statement[billing.Entry]{"statement/detail", billing.Entries}
-)
-
 // AuditQuery narrows an audit.
 type AuditQuery struct {
 	// Since is the first month to check. Default: all.
@@ -48,43 +34,31 @@ func (s *Service) openBooks(account quota.AccountID, progress func(done, total i
 	return billing.CopyBooks(s.Ledger, account), source, nil
 }
 
-func (s Statement[Row]) run(ctx context.Context, x *exchange, report *reporter[Row]) (None, error) {
-	q, err := receive[billing.Query](x)
-	if err != nil {
+// statementOf returns the operation behind one form of statement, whose rows emit makes.
+func statementOf[Row billing.Row](
+	emit func(context.Context, billing.Books, *billing.Source, billing.Query, func(Row) error) error,
+) func(*Service, context.Context, billing.Query, *reporter[Row]) (None, error) {
+	return func(s *Service, ctx context.Context, q billing.Query, report *reporter[Row]) (None, error) {
+		if q.Month == 0 {
+			return None{}, invalid("a month is required, as YYYY-MM")
+		}
+		books, source, err := s.openBooks(q.Account, report.during("reading events"))
+		if err != nil {
+			return None{}, err
+		}
+		if q.Month > books.Now.Month() {
+			return None{}, invalid("%s has not begun; in UTC it is %s", q.Month, books.Now.Month())
+		}
+		err = emit(ctx, books, source, q, report.row)
+		if errors.Is(err, billing.ErrIncomplete) {
+			err = conflict("%w", err)
+		}
 		return None{}, err
 	}
-	if q.Month == 0 {
-		return None{}, invalid("a month is required, as YYYY-MM")
-	}
-	books, source, err := x.service.openBooks(q.Account, report.during("reading events"))
-	if err != nil {
-		return None{}, err
-	}
-	if q.Month > books.Now.Month() {
-		return None{}, invalid("%s has not begun; in UTC it is %s", q.Month, books.Now.Month())
-	}
-	err = s.emit(ctx, books, source, q, report.row)
-	if errors.Is(err, billing.ErrIncomplete) {
-		err = conflict("%w", err)
-	}
-	return None{}, err
 }
 
-// Call asks a node for a statement. The rows are the whole of it only if Call returns nil.
-func (s Statement[Row]) Call(ctx context.Context, c Client, q billing.Query, progress func(Step), row func(Row) error) error {
-	response, err := c.postJSON(ctx, s.name, q)
-	if err == nil {
-		_, err = follow[Row, None](ctx, response, progress, row)
-	}
-	return err
-}
-
-func audit(ctx context.Context, x *exchange, report *reporter[None]) (billing.Report, error) {
-	q, err := receive[AuditQuery](x)
-	if err != nil {
-		return billing.Report{}, err
-	}
-	books, source, err := x.service.openBooks("", report.during("reading events"))
+func (s *Service) audit(ctx context.Context, q AuditQuery, report *reporter[None]) (billing.Report, error) {
+	books, source, err := s.openBooks("", report.during("reading events"))
 	if err != nil {
 		return billing.Report{}, err
 	}
@@ -92,13 +66,4 @@ func audit(ctx context.Context, x *exchange, report *reporter[None]) (billing.Re
 		return billing.Report{}, invalid("%s has not begun, so there would be nothing to check", q.Since)
 	}
 	return billing.Audit(ctx, books, source, q.Since)
-}
-
-// Audit has a node recount the usage events.
-func (c Client) Audit(ctx context.Context, q AuditQuery, progress func(Step)) (billing.Report, error) {
-	response, err := c.postJSON(ctx, routeAudit, q)
-	if err != nil {
-		return billing.Report{}, err
-	}
-	return follow[None, billing.Report](ctx, response, progress, nil)
 }

@@ -107,7 +107,7 @@ type ImportSummary struct {
 	Ignored   []string `json:"ignored_columns"`
 }
 
-// importer returns the task behind the import route, or behind that of its dry run.
+// importer returns the operation behind the import route, or behind that of its dry run.
 func importer(dryRun bool) func(context.Context, *exchange, *reporter[ImportChange]) (ImportSummary, error) {
 	return func(ctx context.Context, x *exchange, report *reporter[ImportChange]) (ImportSummary, error) {
 		options, err := parseImportOptions(x.request.URL.RawQuery)

@@ -15,11 +15,8 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-const (
-	routeLower = "limits/lower"
-	// answerAfter is how long a roll call stays open at least. An idle node holds no lease, so only its answer shows that it runs.
-	answerAfter = 3 * time.Second
-)
+// answerAfter is how long a roll call stays open at least. An idle node holds no lease, so only its answer shows that it runs.
+const answerAfter = 3 * time.Second
 
 // Lowering asks to bring the store's limits down to those in the node's configuration.
 type Lowering struct {
@@ -86,12 +83,7 @@ func (s *Service) askNodes(ctx context.Context, progress func(done, total int)) 
 	return nil, conflict("nothing was done: a running node does not say what its limits are")
 }
 
-func lower(ctx context.Context, x *exchange, report *reporter[None]) (answer Lowered, err error) {
-	order, err := receive[Lowering](x)
-	if err != nil {
-		return answer, err
-	}
-	s := x.service
+func (s *Service) lower(ctx context.Context, order Lowering, report *reporter[None]) (answer Lowered, err error) {
 	if err := s.catchUp(); err != nil {
 		return answer, err
 	}
@@ -155,15 +147,6 @@ func (s *Service) lowerLimits(ctx context.Context, wanted natsstore.Limits) (war
 		warning = fmt.Sprintf("job_space is %s for now, because no job's file is dropped; run this again once they have expired", humanize.IBytes(uint64(now.JobBytes)))
 	}
 	return warning, err
-}
-
-// Lower has a node say what lowering the store's limits to its own would drop, and do it if that is confirmed.
-func (c Client) Lower(ctx context.Context, order Lowering, progress func(Step)) (Lowered, error) {
-	response, err := c.postJSON(ctx, routeLower, order)
-	if err != nil {
-		return Lowered{}, err
-	}
-	return follow[None, Lowered](ctx, response, progress, nil)
 }
 
 // Describe says in a sentence what is dropped.

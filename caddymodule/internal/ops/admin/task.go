@@ -20,6 +20,32 @@ type Step struct {
 	Total int    `json:"total,omitempty"`
 }
 
+// Task is a long operation that takes one JSON value. It reports progress, and may send rows, before its result.
+type Task[Request, Row, Result any] struct {
+	name string
+	run  func(*Service, context.Context, Request, *reporter[Row]) (Result, error)
+}
+
+func (t Task[Request, Row, Result]) serve(x *exchange) error {
+	request, err := receive[Request](x)
+	if err != nil {
+		return err
+	}
+	return framed(func(ctx context.Context, x *exchange, report *reporter[Row]) (Result, error) {
+		return t.run(x.service, ctx, request, report)
+	})(x)
+}
+
+// Call sends the request to a node, and returns the result. The rows are all there only if the error is nil.
+// row may be nil.
+func (t Task[Request, Row, Result]) Call(ctx context.Context, c Client, request Request, progress func(Step), row func(Row) error) (result Result, err error) {
+	response, err := c.postJSON(ctx, t.name, request)
+	if err != nil {
+		return result, err
+	}
+	return follow[Row, Result](ctx, response, progress, row)
+}
+
 // frame is one line of a long operation's answer. The last has a result or an error.
 type frame[Row, Result any] struct {
 	Progress *Step   `json:"progress,omitempty"`
@@ -58,8 +84,8 @@ func (r *reporter[Row]) row(row Row) error {
 	return r.x.send(frame[Row, None]{Row: &row})
 }
 
-// task makes the handler of a long operation. Its answer is lines of JSON, each a frame.
-func task[Row, Result any](run func(context.Context, *exchange, *reporter[Row]) (Result, error)) func(*exchange) error {
+// framed makes the handler of a long operation. Its answer is lines of JSON, each a frame.
+func framed[Row, Result any](run func(context.Context, *exchange, *reporter[Row]) (Result, error)) func(*exchange) error {
 	return func(x *exchange) error {
 		x.w.Header().Set("Content-Type", "application/x-ndjson")
 		result, err := run(x.request.Context(), x, &reporter[Row]{x: x})
@@ -73,7 +99,7 @@ func task[Row, Result any](run func(context.Context, *exchange, *reporter[Row]) 
 	}
 }
 
-// follow is the client's side of a task. It passes on progress and rows, and returns the result.
+// follow is the client's side of a long operation. It passes on progress and rows, and returns the result.
 func follow[Row, Result any](ctx context.Context, response *http.Response, progress func(Step), row func(Row) error) (result Result, err error) {
 	defer response.Body.Close()
 	decoder := json.NewDecoder(response.Body)

@@ -38,9 +38,9 @@ func statementCommand() *cobra.Command {
 			return err
 		}
 		if detail {
-			return printStatement(s, admin.ByRequest, q)
+			return printStatement(s, admin.StatementByRequest, q)
 		}
-		return printStatement(s, admin.ByAccount, q)
+		return printStatement(s, admin.StatementByAccount, q)
 	})
 	cmd.Flags().StringVar(&month, "month", "", "The calendar month, in UTC (required)")
 	cmd.Flags().StringVar(&account, "account", "", "Only this account")
@@ -50,7 +50,7 @@ func statementCommand() *cobra.Command {
 
 // printStatement prints nothing until the node has said that the statement is whole, so
 // that a part of one is never taken for an invoice.
-func printStatement[Row billing.Row](s *session, statement admin.Statement[Row], q billing.Query) error {
+func printStatement[Row billing.Row](s *session, statement admin.Task[billing.Query, Row, admin.None], q billing.Query) error {
 	held := scratch().NewBuffer(math.MaxInt64 / 2)
 	defer held.Close()
 	buffered, write := bufio.NewWriter(held), writeCSV[Row]
@@ -58,7 +58,8 @@ func printStatement[Row billing.Row](s *session, statement admin.Statement[Row],
 		write = writeJSON[Row]
 	}
 	err := write(buffered, func(row func(Row) error) error {
-		return statement.Call(s.ctx, s.client, q, s.progress(progressEvery), row)
+		_, err := statement.Call(s.ctx, s.client, q, s.progress(progressEvery), row)
+		return err
 	})
 	if err == nil {
 		err = buffered.Flush()
@@ -110,7 +111,7 @@ func auditCommand() *cobra.Command {
 				return err
 			}
 		}
-		report, err := s.client.Audit(s.ctx, q, s.progress(progressEvery))
+		report, err := admin.Audit.Call(s.ctx, s.client, q, s.progress(progressEvery), nil)
 		if err == nil {
 			err = show(s, report, printAudit)
 		}

@@ -9,7 +9,7 @@ import (
 func lowerLimitsCommand() *cobra.Command {
 	var confirm bool
 	cmd := online("lower-limits [--confirm]", "Lowers the store's retention and job_space to those of the node", func(s *session) error {
-		answer, err := s.client.Lower(s.ctx, admin.Lowering{Confirm: confirm}, s.progress(progressEvery))
+		answer, err := admin.LowerLimits.Call(s.ctx, s.client, admin.Lowering{Confirm: confirm}, s.progress(progressEvery), nil)
 		if err != nil {
 			return err
 		}
