@@ -147,7 +147,7 @@ func (p *importPlan) apply(ctx context.Context, report *reporter[ImportChange]) 
 	ids := slices.Collect(maps.Keys(p.records))
 	err := p.service.Directory.ChangeAccounts(ctx, ids, report.during("storing accounts"), func(record *directory.Account, _ bool) error {
 		row := p.records[record.ID]
-		record.Plan = quota.PlanName(row.Plan)
+		record.Plan = row.Plan
 		for _, key := range row.Keys {
 			record.ListKey(key.Hash)
 		}

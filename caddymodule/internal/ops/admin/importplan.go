@@ -27,7 +27,7 @@ type importPlan struct {
 // planImport reads a file and compares it with the store. It changes nothing.
 // The faults of the file are returned as [importfile.Problems].
 func planImport(ctx context.Context, s *Service, source io.Reader, options ImportOptions, progress func(done, total int)) (*importPlan, error) {
-	file, err := importfile.Parse(source, importRules(s, options))
+	file, err := importfile.Parse(source, importfile.Rules{Plans: s.Plans.Set.Names(), MinKeyLength: options.MinKeyLength})
 	if err != nil {
 		return nil, err
 	}
@@ -62,28 +62,9 @@ func planImport(ctx context.Context, s *Service, source io.Reader, options Impor
 	return p, nil
 }
 
-func importRules(s *Service, options ImportOptions) importfile.Rules {
-	rules := importfile.Rules{
-		MinKeyLength: options.MinKeyLength,
-		CheckKey:     func(key string) error { return directory.Secret(key).Check() },
-		CheckAccount: func(id string) error {
-			// The directory's own error repeats the id, which may be a key in the wrong column.
-			if directory.CheckAccountID(quota.AccountID(id)) != nil {
-				return fmt.Errorf("an account id has at most %d bytes, and no space at either end", directory.MaxAccountID)
-			}
-			return nil
-		},
-	}
-	for _, name := range s.Plans.Set.Names() {
-		rules.Plans = append(rules.Plans, string(name))
-	}
-	return rules
-}
-
 // add plans the changes to one account.
 func (p *importPlan) add(row *importfile.Account) error {
-	id := quota.AccountID(row.ID)
-	stored, err := p.service.Directory.Account(id, directory.Soon())
+	stored, err := p.service.Directory.Account(row.ID, directory.Soon())
 	if err != nil {
 		return err
 	}
@@ -91,7 +72,7 @@ func (p *importPlan) add(row *importfile.Account) error {
 	if stored != nil {
 		record = *stored
 	}
-	change := ImportChange{Account: id, New: stored == nil, Plan: quota.PlanName(row.Plan), PlanBefore: record.Plan}
+	change := ImportChange{Account: row.ID, New: stored == nil, Plan: row.Plan, PlanBefore: record.Plan}
 	record.Plan = change.Plan
 	if change.New {
 		p.summary.NewAccounts++
@@ -107,7 +88,7 @@ func (p *importPlan) add(row *importfile.Account) error {
 
 	recordChanges := change.Plan != change.PlanBefore || change.NewKeys > 0
 	if recordChanges {
-		p.records[id] = row
+		p.records[row.ID] = row
 	}
 	if recordChanges || change.Balance != nil {
 		p.changes = append(p.changes, change)
@@ -121,20 +102,19 @@ func (p *importPlan) add(row *importfile.Account) error {
 func (p *importPlan) addKeys(row *importfile.Account, record *directory.Account, change *ImportChange) error {
 	listed, now := len(record.Keys), time.Now().UTC().Truncate(time.Second)
 	for _, key := range row.Keys {
-		hash := directory.KeyHash(key.Hash)
-		stored, err := p.service.Directory.Key(hash, directory.Soon())
+		stored, err := p.service.Directory.Key(key.Hash, directory.Soon())
 		switch {
 		case err != nil:
 			return err
 		case stored == nil:
 			// An interrupted import may have listed the key without storing it.
-			if !slices.Contains(record.Keys, hash.ID()) {
+			if !slices.Contains(record.Keys, key.Hash.ID()) {
 				listed++
 			}
 			change.NewKeys++
-			p.keys = append(p.keys, &directory.Key{Hash: hash, Account: change.Account, Name: "imported", Created: now})
+			p.keys = append(p.keys, &directory.Key{Hash: key.Hash, Account: change.Account, Name: "imported", Created: now})
 		case stored.Account != change.Account:
-			p.problems = append(p.problems, importfile.Problem{Line: key.Line, Column: key.Column, Message: fmt.Sprintf("the key is %s of account %q already", hash.ID(), stored.Account)})
+			p.problems = append(p.problems, importfile.Problem{Line: key.Line, Column: key.Column, Message: fmt.Sprintf("the key is %s of account %q already", key.Hash.ID(), stored.Account)})
 		case !stored.Revoked.IsZero():
 			p.summary.RevokedKeys++
 		}
@@ -153,14 +133,13 @@ func (p *importPlan) addBalance(row *importfile.Account, record *directory.Accou
 		return before.Problem
 	}
 	change.BalanceBefore = p.service.Ledger.Imported(change.Account, p.summary.Period, before.Terms.Once)
-	if row.Used == nil || quota.Scans(*row.Used) == change.BalanceBefore {
+	if row.Used == nil || *row.Used == change.BalanceBefore {
 		return nil
 	}
-	balance := quota.Scans(*row.Used)
-	change.Balance = &balance
-	p.balances = append(p.balances, &quota.Import{Account: change.Account, Terms: before.Terms, Scans: balance})
+	change.Balance = row.Used
+	p.balances = append(p.balances, &quota.Import{Account: change.Account, Terms: before.Terms, Scans: *row.Used})
 	p.summary.Balances++
-	if before.Limited() && before.Used-change.BalanceBefore+balance >= before.Limit {
+	if before.Limited() && before.Used-change.BalanceBefore+*row.Used >= before.Limit {
 		p.summary.UsedUp++
 	}
 	return nil

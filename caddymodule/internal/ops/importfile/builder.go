@@ -1,12 +1,14 @@
 package importfile
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"regexp"
 	"strings"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
 // builder checks rows and gathers them into accounts.
@@ -16,7 +18,7 @@ type builder struct {
 
 	accounts []*draft
 	byID     map[string]*draft // the id is in Unicode's composed form (NFC)
-	owners   map[[sha256.Size]byte]keyOwner
+	owners   map[directory.KeyHash]keyOwner
 	filled   []bool // which columns have had a value
 	problems Problems
 }
@@ -38,7 +40,7 @@ func newBuilder(h header, rules Rules) *builder {
 		header: h,
 		rules:  rules,
 		byID:   map[string]*draft{},
-		owners: map[[sha256.Size]byte]keyOwner{},
+		owners: map[directory.KeyHash]keyOwner{},
 		filled: make([]bool, len(h.names)),
 	}
 }
@@ -69,10 +71,10 @@ func (b *builder) add(r row) {
 	for i := range b.filled {
 		b.filled[i] = b.filled[i] || r.at(i) != ""
 	}
-	id, hasID := parseCell(b, r, accountColumn, b.rules.parseAccount)
+	id, hasID := parseCell(b, r, accountColumn, parseAccount)
 	plan, hasPlan := parseCell(b, r, planColumn, b.rules.parsePlan)
 	key, hasKey := b.parseKey(r)
-	used, hasUsed := int64(0), false
+	used, hasUsed := quota.Scans(0), false
 	if b.cell(r, usedColumn) != "" {
 		used, hasUsed = parseCell(b, r, usedColumn, parseUsed)
 	}
@@ -92,9 +94,9 @@ func (b *builder) add(r row) {
 }
 
 // account returns the account with an id, which it starts if the id is new.
-func (b *builder) account(id string, line int) *draft {
-	id = strings.Clone(id) // a cell shares its memory with the whole row, key included
-	composed := norm.NFC.String(id)
+func (b *builder) account(id quota.AccountID, line int) *draft {
+	id = quota.AccountID(strings.Clone(string(id))) // a cell shares its memory with the whole row, key included
+	composed := norm.NFC.String(string(id))
 	account := b.byID[composed]
 	if account == nil {
 		account = &draft{Account: Account{ID: id, Line: line}}
@@ -108,7 +110,7 @@ func (b *builder) account(id string, line int) *draft {
 	return account
 }
 
-func (b *builder) setPlan(account *draft, plan string, line int) {
+func (b *builder) setPlan(account *draft, plan quota.PlanName, line int) {
 	if account.Plan == "" {
 		account.Plan, account.planLine = plan, line
 	} else if plan != account.Plan {
@@ -116,7 +118,7 @@ func (b *builder) setPlan(account *draft, plan string, line int) {
 	}
 }
 
-func (b *builder) setUsed(account *draft, used int64, line int) {
+func (b *builder) setUsed(account *draft, used quota.Scans, line int) {
 	if account.Used == nil {
 		account.Used, account.usedLine = &used, line
 	} else if used != *account.Used {
@@ -137,7 +139,7 @@ func (b *builder) addKey(account *draft, key Key) {
 // parseKey returns the key that a row gives as text, as a hash or as both. It
 // returns false if the row has no sound key.
 func (b *builder) parseKey(r row) (Key, bool) {
-	var fromText, fromHash [sha256.Size]byte
+	var fromText, fromHash directory.KeyHash
 	var hasText, hasHash bool
 	if b.cell(r, keyColumn) != "" {
 		fromText, hasText = parseCell(b, r, keyColumn, b.rules.parseKey)

@@ -10,6 +10,9 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
 // Limits of a file.
@@ -20,8 +23,6 @@ const (
 	MaxRows = 1_000_000
 	// MaxLineBytes is the length of the longest line.
 	MaxLineBytes = 1 << 20
-	// MaxUsed is the largest opening balance.
-	MaxUsed = 1_000_000_000_000
 )
 
 // File is the content of a file without problems.
@@ -35,36 +36,32 @@ type File struct {
 
 // Account is what all the rows of one account say together.
 type Account struct {
-	ID string
+	ID quota.AccountID
 	// Plan is spelled as in [Rules.Plans].
-	Plan string
+	Plan quota.PlanName
 	// Line is where the account first appears, counting from 1.
 	Line int
 	// Used is the opening balance, or nil if no row gives one.
-	Used *int64
+	Used *quota.Scans
 	// Keys has each key once.
 	Keys []Key
 }
 
 // Key is an existing key. Its text is not kept.
 type Key struct {
-	// Hash is the SHA-256 of the key's bytes.
-	Hash [32]byte
+	Hash directory.KeyHash
 	// Line and Column are where the key first appears.
 	Line   int
 	Column string
 }
 
-// Rules say what the cells of a file may hold. The two checks are given trimmed,
-// valid UTF-8. Their errors become [Problems], so they must not repeat the value.
+// Rules say what the cells of a file may hold.
 type Rules struct {
 	// Plans are the names of the configuration's plans.
-	Plans []string
+	Plans []quota.PlanName
 	// MinKeyLength is the fewest characters of a key. It keeps a cell such as 0,
 	// FALSE or NULL, which is meant to say "no key", from becoming a key.
 	MinKeyLength int
-	CheckAccount func(id string) error
-	CheckKey     func(key string) error
 }
 
 // Problem is one fault in a file.

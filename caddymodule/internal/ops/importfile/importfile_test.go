@@ -12,6 +12,9 @@ import (
 	"testing/iotest"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
 const sample = `account,plan,key,used
@@ -26,20 +29,13 @@ func hashOf(key string) [32]byte { return sha256.Sum256([]byte(key)) }
 // sampleAccounts is the sample's content when its rows are on the given lines.
 func sampleAccounts(first, step int, keysIn string) []Account {
 	return []Account{
-		{"acme", "starter", first, new(int64(1200)), []Key{{hashOf("secret-1"), first, keysIn}, {hashOf("secret-2"), first + 2*step, "key"}}},
+		{"acme", "starter", first, new(quota.Scans(1200)), []Key{{hashOf("secret-1"), first, keysIn}, {hashOf("secret-2"), first + 2*step, "key"}}},
 		{"müller", "trial", first + step, nil, nil},
-		{"007", "starter", first + 3*step, new(int64(0)), []Key{{hashOf("secret-3"), first + 3*step, keysIn}}},
+		{"007", "starter", first + 3*step, new(quota.Scans(0)), []Key{{hashOf("secret-3"), first + 3*step, keysIn}}},
 	}
 }
 
-func refuseBad(value string) error {
-	if strings.Contains(value, "bad") {
-		return errors.New("the check refuses it")
-	}
-	return nil
-}
-
-var rules = Rules{Plans: []string{"starter", "trial", "p", "q", "Gold", "GOLD", "\u00fc"}, MinKeyLength: 6, CheckAccount: refuseBad, CheckKey: refuseBad}
+var rules = Rules{Plans: []quota.PlanName{"starter", "trial", "p", "q", "Gold", "GOLD", "\u00fc"}, MinKeyLength: 6}
 
 func parse(text string) (File, error) { return Parse(strings.NewReader(text), rules) }
 
@@ -95,10 +91,10 @@ func TestFilesAsSpreadsheetsSaveThem(t *testing.T) {
 }
 
 func TestUsed(t *testing.T) {
-	for cell, want := range map[string]int64{
+	for cell, want := range map[string]quota.Scans{
 		"1.534000E+06": 1_534_000, "7,00E+00": 7, "0": 0, "0.000": 0, "012": 12, "+5": 5, "1200.0": 1200, "1200,00": 1200, "1200.000": 1200,
 		"1,200.00": 1200, "1.200,00": 1200, "1 200": 1200, "1\u202f200": 1200, "1'200": 1200,
-		"1,200,000": 1_200_000, "1.200.000": 1_200_000, "12,00,000": 1_200_000, "1000000000000": MaxUsed,
+		"1,200,000": 1_200_000, "1.200.000": 1_200_000, "12,00,000": 1_200_000, "1000000000000": quota.MaxScans,
 	} {
 		if got, err := parseUsed(cell); got != want || err != nil {
 			t.Errorf("%q: got %d, %v", cell, got, err)
@@ -135,7 +131,7 @@ var faultyFiles = map[string][]string{
 	fullHeader + "a,p,,,secret":                   {"line 2, column used: the value is not a count"},
 	fullHeader + "a,p,,secret":                    {"line 2, column key_sha256: a SHA-256 hash is 64"},
 	fullHeader + ",,secret":                       {"line 2, column account: the cell is blank", "line 2, column plan: the cell is blank"},
-	fullHeader + "bad,bad,bad-secret":             {"line 2, column account: the check refuses", "line 2, column plan: the configuration has no such plan", "line 2, column key: the check refuses"},
+	fullHeader + `"="" secret""",bad,a secret`:    {"line 2, column account: an account id has at most", "line 2, column plan: the configuration has no such plan", "line 2, column key: the key holds a space"},
 	fullHeader + "a,Gold\nb,gold":                 {`line 3, column plan: the name fits each of the plans ["Gold" "GOLD"]`},
 	fullHeader + `"=""""",p`:                      {"line 2, column account: the cell is blank"},
 	fullHeader + "a,p,0\na,p,FALSE\na,p,\"=\"\"\"\"\"\na,p,sixsix": {"line 2, column key: the key is shorter than 6", "line 3, column key: the key is shorter", "line 4, column key: the key is shorter"},
@@ -226,9 +222,9 @@ func FuzzParse(f *testing.F) {
 		if err != nil && (!errors.As(err, &problems) || len(problems) == 0) || (err == nil) == (got.Accounts == nil) {
 			t.Fatalf("got %+v, %v", got, err)
 		}
-		ids, hashes, line := map[string]bool{}, map[[32]byte]bool{}, 1
+		ids, hashes, line := map[quota.AccountID]bool{}, map[directory.KeyHash]bool{}, 1
 		for _, a := range got.Accounts {
-			if a.ID == "" || a.Plan == "" || ids[a.ID] || a.Line <= line || a.Used != nil && (*a.Used < 0 || *a.Used > MaxUsed) {
+			if a.ID == "" || a.Plan == "" || ids[a.ID] || a.Line <= line || a.Used != nil && (*a.Used < 0 || *a.Used > quota.MaxScans) {
 				t.Fatalf("unsound account %+v", a)
 			}
 			ids[a.ID], line = true, a.Line

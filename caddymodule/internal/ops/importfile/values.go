@@ -1,8 +1,6 @@
 package importfile
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"regexp"
@@ -13,6 +11,9 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
 var (
@@ -42,7 +43,7 @@ func parseText(cell string) (string, error) {
 
 var errBlank = errors.New("the cell is blank; every row needs an account and a plan")
 
-func (r Rules) parseAccount(cell string) (string, error) {
+func parseAccount(cell string) (quota.AccountID, error) {
 	id, err := parseText(cell)
 	if err != nil {
 		return "", err
@@ -50,13 +51,17 @@ func (r Rules) parseAccount(cell string) (string, error) {
 	if id == "" {
 		return "", errBlank
 	}
-	return id, r.CheckAccount(id)
+	// The directory's own error repeats the id, which may be a key in the wrong column.
+	if directory.CheckAccountID(quota.AccountID(id)) != nil {
+		return "", fmt.Errorf("an account id has at most %d bytes, and no space at either end", directory.MaxAccountID)
+	}
+	return quota.AccountID(id), nil
 }
 
 // parsePlan returns the plan that a cell names: the one with exactly that name,
 // or else the only one whose name differs in case alone. Its errors do not repeat
 // the cell, which may be a key in the wrong column.
-func (r Rules) parsePlan(cell string) (string, error) {
+func (r Rules) parsePlan(cell string) (quota.PlanName, error) {
 	name, err := parseText(cell)
 	if err != nil {
 		return "", err
@@ -64,12 +69,12 @@ func (r Rules) parsePlan(cell string) (string, error) {
 	if name == "" {
 		return "", errBlank
 	}
-	if i := slices.Index(r.Plans, name); i >= 0 {
+	if i := slices.Index(r.Plans, quota.PlanName(name)); i >= 0 {
 		return r.Plans[i], nil
 	}
-	var fitting []string
+	var fitting []quota.PlanName
 	for _, plan := range r.Plans {
-		if strings.EqualFold(norm.NFC.String(plan), norm.NFC.String(name)) {
+		if strings.EqualFold(norm.NFC.String(string(plan)), norm.NFC.String(name)) {
 			fitting = append(fitting, plan)
 		}
 	}
@@ -83,7 +88,7 @@ func (r Rules) parsePlan(cell string) (string, error) {
 }
 
 // parseKey returns the hash of the key in a cell.
-func (r Rules) parseKey(cell string) (hash [sha256.Size]byte, err error) {
+func (r Rules) parseKey(cell string) (hash directory.KeyHash, err error) {
 	key, err := parseText(cell)
 	if err != nil {
 		return hash, err
@@ -91,26 +96,24 @@ func (r Rules) parseKey(cell string) (hash [sha256.Size]byte, err error) {
 	if len(key) < r.MinKeyLength {
 		return hash, fmt.Errorf("the key is shorter than %d characters; leave the cell blank if there is no key, or see --min-key-length", r.MinKeyLength)
 	}
-	return sha256.Sum256([]byte(key)), r.CheckKey(key)
+	return directory.Secret(key).Hash(), directory.Secret(key).Check()
 }
 
-var emptyKeyHash = sha256.Sum256(nil)
+var emptyKeyHash = directory.Secret("").Hash()
 
 // parseHash reads hex in either case, also with the \x that PostgreSQL puts first.
-func parseHash(cell string) ([sha256.Size]byte, error) {
-	var none [sha256.Size]byte
+func parseHash(cell string) (hash directory.KeyHash, err error) {
 	digits, err := parseText(cell)
 	if err != nil {
-		return none, err
+		return hash, err
 	}
-	hash, err := hex.DecodeString(strings.TrimPrefix(digits, `\x`))
-	switch {
-	case err != nil || len(hash) != sha256.Size:
-		return none, errors.New("a SHA-256 hash is 64 hexadecimal digits, and this is not; a key itself goes in the column named key")
-	case [sha256.Size]byte(hash) == emptyKeyHash:
-		return none, errors.New("this is the hash of an empty key; leave the cell blank if there is no key")
+	if err := hash.UnmarshalText([]byte(strings.TrimPrefix(digits, `\x`))); err != nil {
+		return hash, errors.New("a SHA-256 hash is 64 hexadecimal digits, and this is not; a key itself goes in the column named key")
 	}
-	return [sha256.Size]byte(hash), nil
+	if hash == emptyKeyHash {
+		return hash, errors.New("this is the hash of an empty key; leave the cell blank if there is no key")
+	}
+	return hash, nil
 }
 
 var (
@@ -132,7 +135,7 @@ var (
 )
 
 // parseUsed reads an opening balance: a whole number, as spreadsheets format one.
-func parseUsed(cell string) (int64, error) {
+func parseUsed(cell string) (quota.Scans, error) {
 	if parts := withExponent.FindStringSubmatch(cell); parts != nil {
 		exponent, _ := strconv.Atoi(parts[3]) // the pattern allows two digits at most
 		// The number is exact only if it spells out every digit down to the units.
@@ -152,8 +155,8 @@ func parseUsed(cell string) (int64, error) {
 	}
 	digits := notDigit.ReplaceAllString(strings.Join(groups[1:], ""), "")
 	used, err := strconv.ParseInt(digits, 10, 64)
-	if err != nil || used > MaxUsed {
-		return 0, fmt.Errorf("the value is more than %d, which is the limit", int64(MaxUsed))
+	if err != nil || quota.Scans(used) > quota.MaxScans {
+		return 0, fmt.Errorf("the value is more than %d, which is the limit", quota.MaxScans)
 	}
-	return used, nil
+	return quota.Scans(used), nil
 }
