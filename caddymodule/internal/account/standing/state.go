@@ -11,7 +11,7 @@ const (
 	StateNoPlan State = "no_plan"
 	// StateExhausted is an account with no scan left.
 	StateExhausted State = "exhausted"
-	// StateNear is an account that has used 80% of its effective limit, or more.
+	// StateNear is an account that has used NearLimit of its effective limit, or more.
 	StateNear State = "near"
 	// StateOverage is an account that has been charged overage in this period.
 	StateOverage State = "overage"
@@ -22,8 +22,8 @@ const (
 // States lists every state.
 var States = []State{StateOK, StateOverage, StateNear, StateExhausted, StateSuspended, StateNoPlan}
 
-// nearLimit is the share of its effective limit from which an account is near it.
-const nearLimit = 0.8
+// NearLimit is the share of its effective limit from which an account is near it.
+const NearLimit = 0.8
 
 // State sums the standing up in a word.
 func (s Standing) State() State {
@@ -34,7 +34,7 @@ func (s Standing) State() State {
 		return StateNoPlan
 	case s.Limited() && s.Remaining() == 0:
 		return StateExhausted
-	case s.Limited() && s.Share() >= nearLimit:
+	case s.Limited() && s.Share() >= NearLimit:
 		return StateNear
 	case s.Overage > 0:
 		return StateOverage

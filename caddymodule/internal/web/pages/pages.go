@@ -12,6 +12,8 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 )
 
 // View names what a request to a page's address asks for.
@@ -63,7 +65,8 @@ type page[T any] struct {
 // All scripts are joined into one module.
 func load[T any](name string, scripts ...string) page[T] {
 	style := join("base.css", "usage.css", name+".css")
-	script := join("dom.js", "client.js", "chart.js", "usage.js") + join(scripts...) + join(name+".js")
+	script := fmt.Sprintf("const NEAR_LIMIT = %g;\n", standing.NearLimit) +
+		join("dom.js", "client.js", "chart.js", "usage.js") + join(scripts...) + join(name+".js")
 	return page[T]{
 		template: template.Must(template.ParseFS(assets, "assets/"+name+".html", "assets/shared.html")),
 		style:    template.CSS(style), script: template.JS(script),

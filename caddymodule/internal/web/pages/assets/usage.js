@@ -1,6 +1,5 @@
-// One account's standing and receipts, as both pages show them.
+// One account's standing and receipts, as both pages show them. pages.go defines NEAR_LIMIT.
 
-const NEAR_LIMIT = 0.8;
 const RECEIPTS_AT_FIRST = 7;
 
 /** A bar of the scans used, for a usage summary or a row of the console. The overage that the plan allows is hatched. */
