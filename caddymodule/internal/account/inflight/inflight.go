@@ -20,6 +20,17 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
+// Ledger is the part of the ledger that an updater uses.
+type Ledger interface {
+	standing.Ledger
+	Ready() error
+	Now() quota.Instant
+	BusyAccounts() []quota.AccountID
+	HasOpenJobs(quota.AccountID) bool
+	WouldRaise(*quota.Raise) bool
+	Submit(quota.Command, ledger.Options) *ledger.Call
+}
+
 // Directory is where accounts' records are read.
 type Directory interface {
 	// Account returns nil for an account that has no record.
@@ -29,7 +40,7 @@ type Directory interface {
 // Updater tells the ledger of accounts' present settings. It writes only what
 // changes something, so calling it too often is harmless. It is safe for concurrent use.
 type Updater struct {
-	Ledger    *ledger.Ledger
+	Ledger    Ledger
 	Directory Directory
 	// Plans returns those of the configuration in force.
 	Plans func() standing.Plans

@@ -51,10 +51,24 @@ type Settings struct {
 	Policy webhook.Policy
 }
 
+// Ledger is the part of the ledger that an outbox uses.
+type Ledger interface {
+	Ready() error
+	DueWebhooks(limit int, keep func(quota.Delivery) bool) []quota.Delivery
+	Job(quota.RequestID) (quota.JobView, bool)
+	Do(quota.Command, time.Duration) (quota.Result, error)
+	Submit(quota.Command, ledger.Options) *ledger.Call
+}
+
+// Directory is where a customer's webhook URL and secrets are read.
+type Directory interface {
+	Notifications(context.Context, quota.AccountID) (*directory.Notifications, error)
+}
+
 // Outbox sends due webhooks from one node.
 type Outbox struct {
-	Ledger    *ledger.Ledger
-	Directory *directory.Directory
+	Ledger    Ledger
+	Directory Directory
 	Logger    *zap.Logger
 	Settings  func() Settings
 	// Wake says that a webhook may have become due.
