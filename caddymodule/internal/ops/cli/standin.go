@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"image"
-	"image/color"
-	"image/draw"
 	_ "image/gif" // the formats that the stand-in takes
 	_ "image/jpeg"
 	"image/png"
 	"io"
 	"net/http"
 
+	"golang.org/x/image/draw"
 	"golang.org/x/image/font"
 	"golang.org/x/image/font/basicfont"
 	"golang.org/x/image/math/fixed"
@@ -92,11 +91,7 @@ func sampleImage() ([]byte, error) {
 		pen.DrawString(line)
 	}
 	large := image.NewGray(image.Rectangle{Max: small.Bounds().Max.Mul(scale)})
-	for y := range large.Bounds().Dy() {
-		for x := range large.Bounds().Dx() {
-			large.SetGray(x, y, color.Gray{Y: small.GrayAt(x/scale, y/scale).Y})
-		}
-	}
+	draw.NearestNeighbor.Scale(large, large.Bounds(), small, small.Bounds(), draw.Src, nil)
 	var encoded bytes.Buffer
 	err := png.Encode(&encoded, large)
 	return encoded.Bytes(), err

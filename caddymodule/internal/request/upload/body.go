@@ -109,7 +109,7 @@ func isJSONType(media string) bool {
 
 // isJSONArray reports whether body is an array to some backend, if not to us.
 func isJSONArray(body []byte) bool {
-	if firstByte(body) != '[' {
+	if !bytes.HasPrefix(skipLeader(body), []byte("[")) {
 		return false
 	}
 	_, syntax := rawjson.Parse(rawjson.View(body), MaxDepth)

@@ -119,10 +119,8 @@ func newChecker(r Rules) *checker {
 
 // matters reports whether any rule would look at a form field.
 func (c *checker) matters(name string, value text) bool {
-	for _, s := range c.sources {
-		if _, ok := s.name.inForm(name); ok {
-			return true
-		}
+	if c.isSource(name) {
+		return true
 	}
 	for _, l := range c.lists {
 		if _, ok := l.name.inForm(name); ok {

@@ -7,7 +7,6 @@ import (
 	"math"
 	"net/http"
 	"regexp"
-	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -149,7 +148,8 @@ func isUnnamedFile(f field) bool {
 // number of strings that the JSON text lies inside.
 func (c *counter) countInJSON(cursor *rawjson.Cursor, hint nameHint, layers int) *refusal.Refusal {
 	if !cursor.AtContainer() {
-		if value := cursor.Take(); value.IsString() {
+		value := cursor.Take()
+		if value.IsString() {
 			return c.countInText(textOf(value), hint, layers)
 		}
 		return nil
@@ -224,7 +224,7 @@ func hintOf(name string, outer nameHint) nameHint {
 	}
 	last := words[len(words)-1]
 	switch {
-	case strings.Contains(last, "base64") || strings.Contains(last, "b64"):
+	case saysBase64(last):
 		return base64Name
 	case documentNames.MatchString(last):
 		return documentName

@@ -76,7 +76,7 @@ func typeOf(content []byte) Type {
 		}
 	}
 	// Some PDF generators write a byte order mark or a blank line first.
-	if bytes.HasPrefix(bytes.TrimLeft(bytes.TrimPrefix(content, byteOrderMark), " \t\r\n"), []byte("%PDF-")) {
+	if bytes.HasPrefix(skipLeader(content), []byte("%PDF-")) {
 		return PDF
 	}
 	return unknown

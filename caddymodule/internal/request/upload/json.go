@@ -21,15 +21,11 @@ func parseJSON(subject string, doc []byte) (rawjson.Value, *refusal.Refusal) {
 	case rawjson.TooDeep:
 		return rawjson.Missing, tooDeep(subject)
 	}
-	return rawjson.Missing, notJSON(subject)
+	return rawjson.Missing, refusal.New(refusal.InvalidUpload, "%s is not valid JSON in UTF-8.", subject)
 }
 
 func tooDeep(subject string) *refusal.Refusal {
 	return refusal.New(refusal.InvalidUpload, "%s is nested more than %d levels deep, which is the limit.", subject, MaxDepth)
-}
-
-func notJSON(subject string) *refusal.Refusal {
-	return refusal.New(refusal.InvalidUpload, "%s is not valid JSON in UTF-8.", subject)
 }
 
 // embeddedJSON returns the array or object that a string holds as JSON text, or
@@ -56,13 +52,9 @@ func embeddedJSON(subject string, t text, layers int) (rawjson.Value, *refusal.R
 	return value, nil
 }
 
-// firstByte returns the byte that tells what kind of value a document is, or 0.
-func firstByte(doc []byte) byte {
-	doc = bytes.TrimLeft(bytes.TrimPrefix(doc, byteOrderMark), " \t\r\n")
-	if len(doc) == 0 {
-		return 0
-	}
-	return doc[0]
+// skipLeader drops the byte order mark and white space that may come before a document.
+func skipLeader(doc []byte) []byte {
+	return bytes.TrimLeft(bytes.TrimPrefix(doc, byteOrderMark), " \t\r\n")
 }
 
 // textOf returns the content of a JSON string, still escaped.

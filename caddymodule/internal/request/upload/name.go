@@ -84,6 +84,11 @@ func foldRune(c rune) rune {
 	return unicode.ToLower(unicode.ToUpper(c))
 }
 
+// saysBase64 reports whether a name, in lower case, says that its value is base64.
+func saysBase64(name string) bool {
+	return strings.Contains(name, "base64") || strings.Contains(name, "b64")
+}
+
 var printableName = regexp.MustCompile(`^[\pL\pN_.$\[\] -]{1,64}$`)
 
 // describe returns the subject of a sentence about a field. The client chose the

@@ -18,7 +18,7 @@ type source struct {
 // whatever it looks like.
 func (s *source) holdsFile(t text) bool {
 	name := strings.ToLower(s.name.dotted)
-	if strings.Contains(name, "base64") || strings.Contains(name, "b64") {
+	if saysBase64(name) {
 		return true
 	}
 	var buf [16]byte

@@ -149,8 +149,7 @@ func (o *Outbox) dispatch(ctx context.Context, d *quota.Delivery) bool {
 		return false
 	}
 	err = o.send(ctx, d)
-	var status webhook.StatusError
-	gone := errors.As(err, &status) && status.Status == http.StatusGone
+	gone := errors.Is(err, webhook.StatusError{Status: http.StatusGone})
 	retry := err != nil && !gone && !errors.Is(err, errUnwanted)
 	if retry {
 		o.Logger.Warn("a webhook was not delivered", zap.String("account", string(d.Account)),
