@@ -83,14 +83,14 @@ func TestOnlyAValidatedSuccessIsCharged(t *testing.T) {
 		}
 	})
 
-	t.Run("uploads that are aborted midway give their holds back", func(t *testing.T) {
+	t.Run("uploads that are aborted midway cost nothing", func(t *testing.T) {
 		c := s.customer(t, "five")
 		var uploads []connection
 		for range 5 {
 			uploads = append(uploads, c.open(http.MethodPost, "/extract", "Content-Length: 1000000"))
 			uploads[len(uploads)-1].write(strings.Repeat("x", 10_000))
 		}
-		s.awaitRunning(t, 5)
+		s.awaitMetric(t, "scanmeter_spool_bytes", 50_000)
 		for _, upload := range uploads {
 			rig.Must(t, upload.Close())
 		}

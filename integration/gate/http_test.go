@@ -19,9 +19,9 @@ func TestHTTPKeepsWorking(t *testing.T) {
 	t.Parallel()
 	s := start(t, rig.Config{Handler: routes, Global: "servers {\nprotocols h1 h2c\n}"})
 
-	t.Run("uploads stream", func(t *testing.T) {
+	t.Run("uploads on free routes stream", func(t *testing.T) {
 		begun := make(chan struct{})
-		s.backend.HandleFunc("/first-bytes", func(w http.ResponseWriter, r *http.Request) {
+		s.backend.HandleFunc("/free/first-bytes", func(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.CopyN(io.Discard, r.Body, 1000)
 			begun <- struct{}{}
 			serveEcho(w, r)
@@ -31,7 +31,7 @@ func TestHTTPKeepsWorking(t *testing.T) {
 			"Content-Length: 100000":     {half, half},
 			"Transfer-Encoding: chunked": {"c350\r\n" + half + "\r\n", "c350\r\n" + half + "\r\n0\r\n\r\n"},
 		} {
-			upload := c.open(http.MethodPost, "/first-bytes", framing)
+			upload := c.open(http.MethodPost, "/free/first-bytes", framing)
 			upload.write(parts[0])
 			select {
 			case <-begun:
@@ -41,7 +41,7 @@ func TestHTTPKeepsWorking(t *testing.T) {
 			upload.write(parts[1])
 			upload.reply().is(200).has("X-Body-Length", "99000")
 		}
-		c.owes(2)
+		c.owes(0)
 	})
 
 	t.Run("a client that expects 100 uploads only if admitted", func(t *testing.T) {
@@ -49,11 +49,7 @@ func TestHTTPKeepsWorking(t *testing.T) {
 		upload := c.open(http.MethodPost, "/echo", "Content-Length: 4", "Expect: 100-continue")
 		upload.reply().is(100)
 		upload.write("page")
-		answer := upload.reply()
-		for answer.Status == http.StatusContinue { // Caddy's own, and the backend's
-			answer = upload.reply()
-		}
-		answer.is(200).has(used, "1", "X-Body-Length", "4")
+		upload.reply().is(200).has(used, "1", "X-Body-Length", "4")
 		c.open(http.MethodPost, "/echo", "Content-Length: 4", "Expect: 100-continue").reply().refused(429, "quota_exhausted")
 	})
 

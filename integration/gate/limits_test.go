@@ -181,7 +181,7 @@ func TestTimeLimits(t *testing.T) {
 		keepsServing(c, 0)
 	})
 
-	t.Run("stalled uploads lose their holds at the timeout", func(t *testing.T) {
+	t.Run("stalled uploads end at the timeout", func(t *testing.T) {
 		c := s.customer(t, "roomy")
 		checked := stall(c, "/hasty/checked")
 		var uploads []connection
@@ -189,7 +189,7 @@ func TestTimeLimits(t *testing.T) {
 			uploads = append(uploads, stall(c, "/hasty/x"))
 		}
 		for _, upload := range uploads {
-			upload.reply().refused(504, "upstream_timeout")
+			upload.reply().refused(408, "request_timeout")
 		}
 		checked.reply().refused(408, "request_timeout")
 		keepsServing(c, 0)
@@ -197,7 +197,7 @@ func TestTimeLimits(t *testing.T) {
 
 	t.Run("holds are no reason to say that the quota is used up", func(t *testing.T) {
 		c := s.customer(t, "one")
-		upload := stall(c, "/x")
+		running := c.open(http.MethodPost, "/x?hold=never", "Content-Length: 0")
 		s.awaitRunning(t, 1)
 		c.post("/x").refused(503, "service_unavailable").says("hold the 1 remaining scan", "100ms").has(retryAfter, "1", rateRemaining, "998")
 		s.customer(t, "one").post("/x").is(200)
@@ -208,7 +208,7 @@ func TestTimeLimits(t *testing.T) {
 		rig.Must(t, leaver.Close())
 		s.awaitMetric(t, "scanmeter_waiting_requests", 0)
 
-		rig.Must(t, upload.Close())
+		rig.Must(t, running.Close())
 		c.owes(0)
 		keepsServing(c, 0)
 	})

@@ -3,7 +3,6 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,8 +63,6 @@ type Client interface {
 	// withheld says that the client is not meant to get such an answer. Spill returns
 	// true if it has sent the header, after which the body goes to the client as it comes.
 	Spill(status int, reason quota.Reason, withheld bool) bool
-	// UploadFailure is why the request's body could not be read to its end, or "".
-	UploadFailure() quota.Reason
 }
 
 // Request is one call.
@@ -110,16 +107,9 @@ func (c *Caller) Call(next Func, r Request) *Answer {
 
 	var timedOut bool
 	timedOut, a.Err = run(next, a, &r)
-	var uploadFailure quota.Reason
-	if r.Client != nil {
-		uploadFailure = r.Client.UploadFailure()
-	}
-	// A timeout and a stalled upload come first, because either may make the client seem gone.
 	switch {
 	case timedOut:
 		a.Reason, a.Err = quota.ReasonTimeout, fmt.Errorf("no whole answer within %v", r.Timeout)
-	case uploadFailure == quota.ReasonSlowUpload && r.Context.Err() != nil:
-		a.Reason = uploadFailure
 	case r.Context.Err() != nil:
 		a.Reason = quota.ReasonClientLeft
 	case a.overflow != nil:
@@ -128,7 +118,7 @@ func (c *Caller) Call(next Func, r Request) *Answer {
 			a.Err = a.overflow
 		}
 	case a.Err != nil:
-		a.Reason = cmp.Or(uploadFailure, ReasonFor(a.Err))
+		a.Reason = ReasonFor(a.Err)
 	}
 	return a
 }
@@ -140,12 +130,9 @@ func run(next Func, a *Answer, r *Request) (timedOut bool, err error) {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
-		var w http.ResponseWriter
-		if a.client != nil {
-			w = a.client.Writer()
-		}
-		alarm := Interrupt(w, r.Timeout, cancel)
-		defer func() { timedOut = alarm.Stop() }()
+		// A proxy would count a deadline against the backend's health, and does not count a cancellation.
+		timer := time.AfterFunc(r.Timeout, cancel)
+		defer func() { timedOut = !timer.Stop() }()
 	}
 	defer func() {
 		cause := recover()

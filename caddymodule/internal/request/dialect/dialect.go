@@ -69,7 +69,7 @@ func New(config Config) (*Dialect, error) {
 		config.BaseURL += "/"
 	}
 	d := &Dialect{Config: config}
-	exposed := []string{"X-Request-ID", "X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset", "Retry-After", "Location", ShadowHeader}
+	exposed := []string{"X-Request-ID", "X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset", "Retry-After", "Location", ShadowHeader, ReplayedHeader}
 	name := func(suffix string) string {
 		exposed = append(exposed, "X-"+config.Brand+"-"+suffix)
 		return http.CanonicalHeaderKey(exposed[len(exposed)-1])

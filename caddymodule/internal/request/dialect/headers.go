@@ -17,6 +17,8 @@ const (
 	AccountHeader   = "X-Scanmeter-Account"
 	// ShadowHeader names what shadow mode would have answered.
 	ShadowHeader = "X-Scanmeter-Shadow"
+	// ReplayedHeader marks the repeat of an answer that was charged before.
+	ReplayedHeader = "Idempotent-Replayed"
 	// AllowOriginHeader tells a browser which pages may read an answer.
 	AllowOriginHeader = "Access-Control-Allow-Origin"
 

@@ -10,11 +10,59 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 )
 
+// admit takes a request as far as its hold: it checks the request, and reads its upload whole unless
+// the route is free. It returns the caller with the plan that applies after the upload, and
+// the number of documents in the upload if the route's rule counts them.
+//
+// A request that passes with a small body takes its window slot later, in the same ledger command
+// as its hold. Any other takes it here, so that a refusal comes before a large upload.
+func (g *Gate) admit(r *Request, to route.Route, who caller, body *body) (_ caller, files verdict.FileCounts, refused *refusal.Refusal) {
+	if to.Kind == route.Free || !isSmall(r.Request) || checkHead(r, to, who, body.limit) != nil {
+		if refused := g.admitHead(r, to, who, body.limit); refused != nil {
+			return who, nil, refused
+		}
+	}
+	files, refused = g.check(r, to, who, body)
+	if refused == nil && to.Kind != route.Free {
+		refused = g.enforce(r, body.read())
+	}
+	if body.held != nil {
+		var changed *refusal.Refusal
+		who, changed = g.rereadAccount(r, who)
+		if changed != nil {
+			return who, nil, changed
+		}
+	}
+	if refused != nil && !r.Visit.hasSlot { // a refused request counts too, and a full window comes first
+		_, full := g.takeSlot(r, who, &quota.Admit{})
+		refused = cmp.Or(full, refused)
+	}
+	return who, files, refused
+}
+
+// admitHead gives a request its window slot before its body is read. If all that is wrong
+// with it is that the account has no scan left, it says so, which saves the client the upload.
+func (g *Gate) admitHead(r *Request, to route.Route, who caller, bodyLimit int64) *refusal.Refusal {
+	result, refused := g.takeSlot(r, who, &quota.Admit{})
+	exhausted := result.Usage.Limited() && result.Usage.Remaining() == 0
+	mayBeFree := to.Kind == route.Free || len(r.Header[idempotencyHeader]) > 0 // a repeat needs no scan
+	if refused != nil || !exhausted || mayBeFree || checkHead(r, to, who, bodyLimit) != nil {
+		return refused
+	}
+	refused = g.enforce(r, g.explain(quota.Exhausted, result, who.plan.Terms))
+	if refused != nil {
+		r.Visit.facts.Standing, r.Visit.facts.Exhausted = who.standing(result.Usage), true
+	}
+	return refused
+}
+
 // takeSlot sends a command that counts the request in one of the account's windows, and holds no scans.
-func (g *Gate) takeSlot(r *Request, who caller, command *quota.Admit, body *body) (quota.Result, *refusal.Refusal) {
-	call, refused := g.sendAdmit(r, who, command, body)
+func (g *Gate) takeSlot(r *Request, who caller, command *quota.Admit) (quota.Result, *refusal.Refusal) {
+	call, refused := g.sendAdmit(r, who, command)
 	if refused != nil {
 		return quota.Result{}, refused
 	}
@@ -23,7 +71,7 @@ func (g *Gate) takeSlot(r *Request, who caller, command *quota.Admit, body *body
 
 // sendAdmit completes a command for this request, and waits for the ledger's first result.
 // The command takes a window slot unless the request has one.
-func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit, body *body) (*ledger.Call, *refusal.Refusal) {
+func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit) (*ledger.Call, *refusal.Refusal) {
 	v, begun := r.Visit, time.Now()
 	command.Request, command.Account, command.Terms, command.Shadow = v.id, who.account, who.plan.Terms, r.shadow
 	if v.hasSlot {
@@ -33,7 +81,7 @@ func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit, body *bod
 	if r.shadow {
 		send = g.submitInShadow
 	}
-	call, refused := send(r, who, command, body)
+	call, refused := send(r, who, command)
 	g.Metrics.LedgerWait(time.Since(begun))
 	if refused != nil {
 		return nil, refused
@@ -51,7 +99,7 @@ func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit, body *bod
 }
 
 // submitInShadow is submitAndWait for shadow mode, which waits out no outage.
-func (g *Gate) submitInShadow(_ *Request, who caller, command *quota.Admit, _ *body) (*ledger.Call, *refusal.Refusal) {
+func (g *Gate) submitInShadow(_ *Request, who caller, command *quota.Admit) (*ledger.Call, *refusal.Refusal) {
 	if err := g.Ledger.Ready(); err != nil {
 		return nil, refusal.Outage("its ledger", err)
 	}

@@ -51,10 +51,9 @@ func (g *Gate) refuse(r *Request, refused *refusal.Refusal) {
 		w.WriteHeader(refused.Status())
 		return
 	}
-	// The connection cannot be used again after a timeout, which has interrupted its reads. Nor
+	// The connection cannot be used again after a slow upload, whose reads were interrupted. Nor
 	// while the client waits for "100 Continue": the server would first wait for the body.
-	timedOut := refused.Cause == refusal.UpstreamTimeout || refused.Cause == refusal.SlowUpload
-	if r.ProtoMajor == 1 && (timedOut || len(r.Header["Expect"]) > 0) {
+	if r.ProtoMajor == 1 && (refused.Cause == refusal.SlowUpload || len(r.Header["Expect"]) > 0) {
 		w.Header().Set("Connection", "close")
 	}
 	g.Dialect.WriteRefusal(w, refused)
@@ -68,11 +67,16 @@ func RefuseWithoutNode(config Config, w http.ResponseWriter, r *http.Request) {
 		refusal.New(refusal.Unavailable, "The service is starting or stopping. Nothing was charged. Try again shortly."))
 }
 
-// deliver sends the backend's answer. One that broke off, which only shadow mode delivers, breaks off for the client too.
-func deliver(r *Request, answer *backend.Answer) {
+// answer sends the backend's answer, unless settle has refused it. It then returns that refusal, to be sent in
+// its place. An answer that broke off, which only shadow mode delivers, breaks off for the client too.
+func (g *Gate) answer(r *Request, answer *backend.Answer, refused *refusal.Refusal) *refusal.Refusal {
+	refused = g.enforce(r, refused)
 	switch {
+	case refused != nil:
+		answer.Discard()
+		return refused
 	case answer.Spilled && answer.Err == nil: // the client has it already
-		return
+		return nil
 	case answer.Spilled || answer.Status == 0:
 		panic(http.ErrAbortHandler)
 	}
@@ -82,10 +86,11 @@ func deliver(r *Request, answer *backend.Answer) {
 		_ = http.NewResponseController(r.Writer).Flush()
 		panic(http.ErrAbortHandler)
 	}
+	return nil
 }
 
-// stream passes on a request that is not charged, and its answer as it comes. body is nil where no limit applies.
-func (g *Gate) stream(r *Request, who caller, body *body, outcome metrics.Outcome) (*refusal.Refusal, error) {
+// stream passes on a request that is not charged, and its answer as it comes.
+func (g *Gate) stream(r *Request, who caller, outcome metrics.Outcome) (*refusal.Refusal, error) {
 	r.Visit.report.Outcome = outcome
 	g.prepare(r, who.account)
 	w := &stampingWriter{ResponseWriter: r.Writer, visit: r.Visit}
@@ -98,7 +103,11 @@ func (g *Gate) stream(r *Request, who caller, body *body, outcome metrics.Outcom
 		if r.Context().Err() != nil {
 			reason = quota.ReasonClientLeft
 		}
-		refused := g.enforce(r, failureRefusal(reason, body))
+		refused := failureRefusal(reason)
+		if limited, ok := r.Body.(*limitedBody); ok && limited.exceeded.Load() {
+			refused = tooLarge(limited.limit)
+		}
+		refused = g.enforce(r, refused)
 		if refused != nil && refused.Cause != refusal.ClientLeft && refused.Cause != refusal.TooLarge {
 			g.Backend.LogFailure(reason, err)
 		}
@@ -108,6 +117,14 @@ func (g *Gate) stream(r *Request, who caller, body *body, outcome metrics.Outcom
 	}
 	r.stamp() // for the answer that Caddy will make
 	return nil, handlersOwn(err)
+}
+
+// streamFree is stream for a free route, whose body is cut off at the limit.
+func (g *Gate) streamFree(r *Request, who caller, limit int64) (*refusal.Refusal, error) {
+	if r.ContentLength < 0 && !r.shadow { // a declared length has been checked
+		r.Body = &limitedBody{ReadCloser: r.Body, limit: limit}
+	}
+	return g.stream(r, who, metrics.Free)
 }
 
 // handlersOwn returns an error of the next handlers as they gave it.

@@ -6,31 +6,36 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
 
-// body is a request's body. It streams to the backend, unless a check or a wait needs it read first.
-type body struct {
-	r       *Request
-	limit   int64
-	timeout time.Duration
-	space   *spool.Space
-	owner   spool.Owner
+// smallBody is the size up to which a body is read before the ledger is asked anything.
+// Go's HTTP/1 server reads as much before it sends a refusal, so refusing sooner would save nothing.
+const smallBody = 256 << 10
 
-	held    *spool.Buffer // what readAhead has read, or nil
-	partial error         // why held is only the body's start
-	watched watchedBody
+// chunks are what bodies are read into, on their way to the spool.
+var chunks = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// body is a request's body, which is read whole into the spool.
+type body struct {
+	gate  *Gate
+	r     *Request
+	limit int64
+	owner spool.Owner
+
+	held    *spool.Buffer    // what has been read; nil before read, and if there is no body
+	refused *refusal.Refusal // why the body could not be read whole in time
 }
 
 func (g *Gate) newBody(r *Request, who caller, limit int64) *body {
-	return &body{r: r, limit: limit, timeout: g.Timeout, space: g.Uploads, owner: spool.Owner(who.account)}
+	return &body{gate: g, r: r, limit: limit, owner: spool.Owner(who.account)}
 }
 
 func (b *body) close() {
@@ -39,128 +44,128 @@ func (b *body) close() {
 	}
 }
 
-// overLimit reports whether the body passed its limit on the way to the backend. A nil body has no limit.
-func (b *body) overLimit() bool { return b != nil && b.watched.exceeded.Load() }
-
-func (b *body) tooLarge() *refusal.Refusal {
-	return refusal.New(refusal.TooLarge, "The request body has more than %s, which is the limit. Nothing was charged. Send a smaller one.", words.Count(b.limit, "byte"))
+// isSmall reports whether a request's body is short, and comes without being asked for.
+func isSmall(r *http.Request) bool {
+	return r.ContentLength >= 0 && r.ContentLength <= smallBody && len(r.Header["Expect"]) == 0
 }
 
-// watch puts the limit on a body that is about to be passed on.
-func (b *body) watch() {
-	if b.r.ContentLength != 0 {
-		b.watched.ReadCloser, b.watched.limit, b.watched.shadow = b.r.Body, b.limit, b.r.shadow
-		b.r.Body = &b.watched
-	}
-}
-
-// readAhead reads as much of the body as there is room for. Whatever happens, the
-// request is left with a body that reads as the client sent it.
-func (b *body) readAhead() *refusal.Refusal {
+// read reads the whole body. Later calls return what the first did. Even after a
+// refusal, which shadow mode overrules, the request's body reads as the client sent it.
+func (b *body) read() *refusal.Refusal {
 	r := b.r
 	if b.held != nil || r.ContentLength == 0 {
-		return nil
+		return b.refused
 	}
-	source := r.Body
-	b.held = b.space.NewBufferFor(b.owner, b.limit)
-	connection := r.Writer
-	if r.shadow {
-		connection = nil // a slow upload is noted, but not cut off
+	b.held = b.gate.Uploads.NewBufferFor(b.owner, b.limit)
+	begun, stop := time.Now(), interruptReads(r.Writer, b.gate.timeLeft(r))
+	unheld, err := b.fill(r.Body)
+	interrupted := stop()
+	if err == nil {
+		r.ContentLength, r.TransferEncoding = b.held.Len(), nil
+		delete(r.Header, "Expect") // it has been met
+		b.rewind()
+	} else {
+		r.Body = io.NopCloser(io.MultiReader(b.held.Reader(), bytes.NewReader(unheld), r.Body))
 	}
-	alarm := backend.Interrupt(connection, b.timeout, func() {})
-	unheld, err := b.fill(source)
-	timedOut := alarm.Stop()
-	rest := io.Reader(source)
-	if errors.Is(err, io.EOF) {
-		rest = http.NoBody
-	}
-	r.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(b.held.Reader(), bytes.NewReader(unheld), rest), source}
 
+	earlierLimit, cutShort := errors.AsType[*http.MaxBytesError](err)
 	switch {
-	case timedOut:
-		return refusal.New(refusal.SlowUpload, "The request body did not arrive within %v. Nothing was charged.", b.timeout)
-	case errors.Is(b.partial, spool.ErrTooLarge) || errors.As(err, new(*http.MaxBytesError)):
-		return b.tooLarge()
-	case err == nil || errors.Is(err, io.EOF):
-		return nil
+	case interrupted || time.Since(begun) > b.gate.Timeout:
+		b.refused = refusal.New(refusal.SlowUpload, "The request body did not arrive within %v. Nothing was charged.", b.gate.Timeout)
+	case err == nil:
+	case errors.Is(err, spool.ErrTooLarge):
+		b.refused = tooLarge(b.limit)
+	case cutShort:
+		b.refused = tooLarge(earlierLimit.Limit)
+	case errors.Is(err, spool.ErrFull):
+		b.refused = refusal.Outage("room for the upload", err)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return refusal.Explain(quota.ReasonSlowUpload)
+		b.refused = refusal.Explain(quota.ReasonSlowUpload)
 	case r.Context().Err() != nil:
-		return clientLeft
+		b.refused = clientLeft
+	default:
+		b.refused = refusal.Explain(quota.ReasonBadUpload)
 	}
-	return refusal.Explain(quota.ReasonBadUpload)
+	return b.refused
 }
 
-// fill copies source into held until either fails. It returns the bytes that were
-// read and did not fit, and the error of the last read.
-func (b *body) fill(source io.Reader) (unheld []byte, err error) {
-	chunk := make([]byte, 32<<10)
-	for err == nil {
-		var n int
-		n, err = source.Read(chunk)
-		_, b.partial = b.held.Write(chunk[:n])
-		if b.partial != nil {
-			return chunk[:n], err
+// fill copies source into held. If it fails, it also returns the bytes that were read and did not fit.
+func (b *body) fill(source io.Reader) (unheld []byte, _ error) {
+	chunk := chunks.Get().(*[32 << 10]byte)
+	defer chunks.Put(chunk)
+	for {
+		n, err := source.Read(chunk[:])
+		if _, err := b.held.Write(chunk[:n]); err != nil {
+			return bytes.Clone(chunk[:n]), err
+		}
+		if err == io.EOF {
+			return nil, nil
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
-	return nil, err
+}
+
+// rewind lets the next handlers read a whole body from its start.
+func (b *body) rewind() {
+	if b.held != nil && b.held.Len() == b.r.ContentLength {
+		b.r.Body = io.NopCloser(b.held.Reader())
+	}
 }
 
 // whole reads the body and returns it. The bytes are valid until close.
 func (b *body) whole() ([]byte, *refusal.Refusal) {
-	if refused := b.readAhead(); refused != nil || b.held == nil {
+	if refused := b.read(); refused != nil || b.held == nil {
 		return nil, refused
 	}
 	content, err := b.held.Bytes()
-	if err := errors.Join(b.partial, err); err != nil {
+	if err != nil {
 		return nil, refusal.Outage("room for the upload", err)
 	}
 	return content, nil
 }
 
-// watchedBody bounds a body on its way to the backend. It remembers why a read
-// failed, because a proxy does not pass the cause on.
-type watchedBody struct {
-	io.ReadCloser
-	limit, read int64
-	shadow      bool // the limit is only noted
-
-	exceeded, stalled, broken atomic.Bool
+func tooLarge(limit int64) *refusal.Refusal {
+	return refusal.New(refusal.TooLarge, "The request body has more than %s, which is the limit. Nothing was charged. Send a smaller one.", words.Count(limit, "byte"))
 }
 
-func (b *watchedBody) Read(p []byte) (int, error) {
+// interruptReads makes any read of the request's body fail after the given time, which cancelling a
+// context does not. The connection is then good for one last answer. With a time of 0 it does nothing.
+// stop calls it off, and reports whether it came too late for that.
+func interruptReads(w http.ResponseWriter, after time.Duration) (stop func() (interrupted bool)) {
+	if after == 0 {
+		return func() bool { return false }
+	}
+	var interrupting sync.WaitGroup
+	interrupting.Add(1)
+	timer := time.AfterFunc(after, func() {
+		defer interrupting.Done()
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now()) // without support, the server's own limits apply
+	})
+	return func() bool {
+		if timer.Stop() {
+			return false
+		}
+		interrupting.Wait() // w must not be used once its request has ended
+		return true
+	}
+}
+
+// limitedBody bounds a body that streams to the backend. It remembers
+// that the limit was passed, because a proxy does not pass the cause on.
+type limitedBody struct {
+	io.ReadCloser
+	limit, read int64
+	exceeded    atomic.Bool
+}
+
+func (b *limitedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	b.read += int64(n)
 	if b.read > b.limit {
 		b.exceeded.Store(true)
-		if !b.shadow {
-			return 0, &http.MaxBytesError{Limit: b.limit}
-		}
-	}
-	switch {
-	case err == nil || err == io.EOF || errors.Is(err, http.ErrBodyReadAfterClose):
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		b.stalled.Store(true)
-	case errors.As(err, new(*http.MaxBytesError)): // an earlier handler's limit, which the proxy does report
-	default:
-		b.broken.Store(true)
+		return 0, &http.MaxBytesError{Limit: b.limit}
 	}
 	return n, err
-}
-
-// failure is why the body could not be read to its end, or "".
-func (b *watchedBody) failure() quota.Reason {
-	switch {
-	case b.shadow:
-	case b.exceeded.Load():
-		return quota.ReasonTooLarge
-	case b.stalled.Load():
-		return quota.ReasonSlowUpload
-	case b.broken.Load():
-		return quota.ReasonBadUpload
-	}
-	return ""
 }

@@ -9,35 +9,38 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 )
 
-// call sends a request that has its hold to the backend, and returns the answer unjudged.
-func (g *Gate) call(r *Request, m *metering, held *hold, body *body) *backend.Answer {
+// call sends a request to the backend, and returns the answer unjudged, with the judge that it
+// is to have: a later handler may have changed the one given. The caller must close the answer.
+func (g *Gate) call(r *Request, held *hold, body *body, rule *verdict.Rule, files verdict.FileCounts) (*backend.Answer, *backend.Judge) {
+	m := &metering{who: held.who, shadow: r.shadow, judge: backend.Judge{Caller: g.Backend, Rule: rule, Files: files}}
+	r.Visit.metering = m
 	g.prepare(r, m.who.account)
-	begun, client := time.Now(), &waitingClient{gate: g, r: r, held: held, body: body}
+	begun, client := time.Now(), waitingClient{held}
 	callWith := func(handlers backend.Func) *backend.Answer {
 		return g.Backend.Call(handlers, backend.Request{
 			Request: r.Request, Context: r.onward(), Account: m.who.account, Judge: &m.judge, Timeout: g.timeLeft(r), Client: client,
 		})
 	}
 	answer := callWith(r.Next)
-	if r.shadow && body.overLimit() {
-		g.enforce(r, body.tooLarge())
-	} else if r.shadow && time.Since(begun) > g.Timeout {
-		g.enforce(r, refusal.Explain(quota.ReasonTimeout))
+	if time.Since(begun) > g.Timeout {
+		g.enforce(r, refusal.Explain(quota.ReasonTimeout)) // for shadow mode, which has not cut the call off, to note
 	}
 
 	// An error that we do not answer ourselves goes to the site's error handlers. They run here,
 	// under the hold, because they may send the request to a spare backend whose success must be charged.
 	failed, ok := errors.AsType[*backend.StatusError](answer.Err)
 	if !ok || answer.Spilled {
-		return answer
+		return answer, &m.judge
 	}
-	refused := g.enforce(r, failureRefusal(answer.Reason, body))
+	refused := g.enforce(r, failureRefusal(answer.Reason))
 	if refused != nil {
-		return answer
+		return answer, &m.judge
 	}
 	answer.Close()
+	body.rewind()
 	handled := callWith(func(w http.ResponseWriter, request *http.Request) error {
 		r.OnError(w, request, failed.Err)
 		return nil
@@ -47,10 +50,10 @@ func (g *Gate) call(r *Request, m *metering, held *hold, body *body) *backend.An
 	} else if failed.Status >= http.StatusInternalServerError {
 		g.Backend.LogFailure(answer.Reason, failed)
 	}
-	return handled
+	return handled, &m.judge
 }
 
-// timeLeft is how long a call to the backend may take, or 0 for no limit.
+// timeLeft is how long an upload, a wait for the backend or a call to it may take, or 0 for no limit.
 func (g *Gate) timeLeft(r *Request) time.Duration {
 	switch {
 	case r.shadow:
@@ -62,21 +65,22 @@ func (g *Gate) timeLeft(r *Request) time.Duration {
 }
 
 // failureRefusal says why no answer came. It is nil for a status that a handler chose, such as a 404.
-func failureRefusal(reason quota.Reason, body *body) *refusal.Refusal {
-	switch {
-	case reason == quota.ReasonClientLeft:
+func failureRefusal(reason quota.Reason) *refusal.Refusal {
+	switch reason {
+	case quota.ReasonClientLeft:
 		return clientLeft
-	case body.overLimit():
-		return body.tooLarge()
-	case reason == quota.ReasonBackendStatus:
+	case quota.ReasonBackendStatus:
 		return nil
 	}
 	return refusal.Explain(reason)
 }
 
+// payment tells the ledger of a success, and returns its result. It is hold.charge for an ordinary request.
+type payment func(success *backend.Answer) quota.Result
+
 // settle ends the hold as the judged answer calls for. It returns the refusal that
 // the client is to get in place of the answer, or nil.
-func (g *Gate) settle(r *Request, held *hold, answer *backend.Answer, body *body) *refusal.Refusal {
+func (g *Gate) settle(r *Request, held *hold, answer *backend.Answer, pay payment) *refusal.Refusal {
 	report := &r.Visit.report
 	report.Outcome = metrics.Uncharged
 	if answer.Reason == quota.ReasonUnreadable {
@@ -87,9 +91,9 @@ func (g *Gate) settle(r *Request, held *hold, answer *backend.Answer, body *body
 		if answer.Deliverable || answer.Spilled {
 			return nil
 		}
-		return failureRefusal(answer.Reason, body)
+		return failureRefusal(answer.Reason)
 	}
-	result := held.charge(answer.Cost)
+	result := pay(answer)
 	if result.Outcome == quota.Charged {
 		report.Outcome, report.Scans = metrics.Charged, answer.Cost
 		g.Metrics.Charge(report.Plan, answer.Cost)
@@ -98,24 +102,17 @@ func (g *Gate) settle(r *Request, held *hold, answer *backend.Answer, body *body
 }
 
 // waitingClient is a live request as the backend's Caller sees it.
-type waitingClient struct {
-	gate *Gate
-	r    *Request
-	held *hold
-	body *body
-}
+type waitingClient struct{ *hold }
 
-func (c *waitingClient) Writer() http.ResponseWriter { return c.r.Writer }
+func (c waitingClient) Writer() http.ResponseWriter { return c.r.Writer }
 
-func (c *waitingClient) UploadFailure() quota.Reason { return c.body.watched.failure() }
-
-func (c *waitingClient) Spill(status int, reason quota.Reason, withheld bool) bool {
+func (c waitingClient) Spill(status int, reason quota.Reason, withheld bool) bool {
 	if withheld {
 		if refused := c.gate.enforce(c.r, refusal.Explain(reason)); refused != nil {
 			return false
 		}
 	}
-	c.held.release(reason)
+	c.release(reason)
 	c.r.stamp()
 	c.r.Writer.WriteHeader(status)
 	return true

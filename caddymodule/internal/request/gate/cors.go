@@ -25,7 +25,7 @@ func (g *Gate) allowsAnyOrigin(r *Request) bool { return r.Visit.facts.CrossOrig
 // answer the request that it asks about answers the preflight too.
 func (g *Gate) preflight(r *Request) (*refusal.Refusal, error) {
 	if r.shadow {
-		return g.stream(r, caller{}, nil, metrics.Public)
+		return g.stream(r, caller{}, metrics.Public)
 	}
 	asked := *r.Request
 	asked.Method = r.Header.Get(requestMethodHeader)
@@ -41,7 +41,7 @@ func (g *Gate) preflight(r *Request) (*refusal.Refusal, error) {
 	delete(r.Header, "Content-Length")
 	delete(r.Header, "Upgrade")
 	r.Writer = bodilessWriter{r.Writer}
-	return g.stream(r, caller{}, nil, metrics.Public)
+	return g.stream(r, caller{}, metrics.Public)
 }
 
 // answerPreflight allows the method and headers that were asked for, where the site has not said otherwise.

@@ -46,8 +46,12 @@ type Config struct {
 	ReserveWait time.Duration
 	// MaxRequest is the most bytes in a request's body.
 	MaxRequest int64
-	// Timeout bounds a call to the backend, and separately the reading of a body that must be read first.
+	// Timeout bounds each of these: reading an upload, waiting for a place at the backend, and the call to it.
 	Timeout time.Duration
+	// Replay is how long an Idempotency-Key and its answer are kept. 0 ignores the header.
+	Replay time.Duration
+	// TaskScope tells this handler's backend tasks from other handlers'. It is the same on every node.
+	TaskScope string
 	// JobsKept and JobBytes are the most jobs, and bytes of their files, that one account may keep.
 	JobsKept int
 	JobBytes func() int64

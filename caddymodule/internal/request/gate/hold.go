@@ -6,6 +6,7 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
@@ -22,14 +23,14 @@ type hold struct {
 func (g *Gate) newHold(r *Request, who caller) *hold { return &hold{gate: g, r: r, who: who} }
 
 // take sends command, and waits as long as it must for scans and for a place to run.
-func (h *hold) take(command *quota.Admit, body *body) (quota.Result, *refusal.Refusal) {
+func (h *hold) take(command *quota.Admit) (quota.Result, *refusal.Refusal) {
 	command.ClientID = h.r.Visit.clientID
-	call, refused := h.gate.sendAdmit(h.r, h.who, command, body)
+	call, refused := h.gate.sendAdmit(h.r, h.who, command)
 	if refused != nil {
 		return quota.Result{}, refused
 	}
 	h.open = call.Result().Outcome.Pending()
-	result, refused := h.await(call, body, command.Job != nil)
+	result, refused := h.await(call, command.Job != nil)
 	if refused != nil {
 		h.abandon(refused.Reason())
 		return result, refused
@@ -49,7 +50,7 @@ func (h *hold) take(command *quota.Admit, body *body) (quota.Result, *refusal.Re
 }
 
 // await follows an admission to its last result. A job waits only for its scans, and not for its place.
-func (h *hold) await(call *ledger.Call, body *body, isJob bool) (quota.Result, *refusal.Refusal) {
+func (h *hold) await(call *ledger.Call, isJob bool) (quota.Result, *refusal.Refusal) {
 	var waitedEnough <-chan time.Time
 	for {
 		result := call.Result()
@@ -63,14 +64,8 @@ func (h *hold) await(call *ledger.Call, body *body, isJob bool) (quota.Result, *
 			waitedEnough = time.After(h.gate.ReserveWait)
 		}
 		call = call.Next()
-		// An HTTP/1 server notices that a client has left only once its body is read.
-		if refused := body.readAhead(); refused != nil {
-			return result, refused
-		}
-		select {
-		case <-call.Done(): // a result that came during a slow upload counts, even if the wait is over
+		if call.IsDone() { // a result that is there counts, even if the wait is over too
 			continue
-		default:
 		}
 		select {
 		case <-call.Done():
@@ -107,12 +102,19 @@ func (h *hold) release(reason quota.Reason) {
 	}
 }
 
-// charge ends the hold as a success of the given cost. If other requests hold scans that
-// it needs, it waits for them to end.
+// charge ends the hold as a charge for a success. It is the payment of an ordinary request.
+func (h *hold) charge(answer *backend.Answer) quota.Result {
+	return h.payWith(func(ctx context.Context, wait time.Duration, options ledger.Options) (quota.Result, time.Duration) {
+		return h.gate.Ledger.Settle(ctx, quota.Settle{Request: h.r.Visit.id, Cost: answer.Cost}, wait, options)
+	})
+}
+
+// payWith ends the hold by calling settle, which is Ledger.Settle or one like it, with the times
+// that this request has. If other requests hold scans that it needs, it waits for them to end.
 //
 // If the ledger's result comes too late, the client is told 503 and the ledger refunds the
 // charge. In shadow mode the client gets the success whatever happens, so a late charge stands.
-func (h *hold) charge(cost quota.Scans) quota.Result {
+func (h *hold) payWith(settle func(context.Context, time.Duration, ledger.Options) (result quota.Result, waited time.Duration)) quota.Result {
 	ctx, wait := h.r.Context(), h.gate.ReserveWait
 	options := ledger.Options{Within: ledger.SettleWithin}
 	if h.r.shadow {
@@ -125,9 +127,10 @@ func (h *hold) charge(cost quota.Scans) quota.Result {
 	}
 	begun := time.Now()
 	h.open = false
-	result, waited := h.gate.Ledger.Settle(ctx, quota.Settle{Request: h.r.Visit.id, Cost: cost}, wait, options)
+	result, waited := settle(ctx, wait, options)
 	h.gate.Metrics.LedgerWait(time.Since(begun) - waited)
-	if result.Outcome == quota.Charged || result.Outcome == quota.Insufficient || result.Outcome == quota.Settling {
+	switch result.Outcome {
+	case quota.Charged, quota.Repeat, quota.Insufficient, quota.Settling:
 		h.show(result.Usage)
 	}
 	return result

@@ -123,9 +123,6 @@ func (g *Gate) identify(r *Request) (caller, *refusal.Refusal) {
 // rereadAccount finds the caller's plan again after an upload, during
 // which the account may have changed plan or been suspended.
 func (g *Gate) rereadAccount(r *Request, who caller) (caller, *refusal.Refusal) {
-	if r.shadow {
-		return who, nil // nothing would be refused
-	}
 	who.admitBy = r.admitBy()
 	return g.readAccount(r, who)
 }

@@ -50,16 +50,8 @@ func (g *Gate) addToMetering(r *Request, to route.Route) (*refusal.Refusal, erro
 	case to.Price.Rule != nil && m.judge.Rule != neverCharged:
 		m.judge = laterJudge(m.judge, backend.Judge{Caller: g.Backend, Rule: to.Price.Rule, Files: files})
 	}
-	body.watch()
 	g.prepare(r, m.who.account)
-	err := r.Next(r.Writer, r.Request)
-	if err != nil && body.overLimit() {
-		refused = g.enforce(r, body.tooLarge())
-	}
-	if refused != nil {
-		return refused, nil
-	}
-	return nil, handlersOwn(err)
+	return nil, handlersOwn(r.Next(r.Writer, r.Request))
 }
 
 // laterJudge returns the judge of a request that two handlers have a rule for. The later rule replaces

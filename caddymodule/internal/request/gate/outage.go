@@ -106,8 +106,8 @@ func lookUpFailed(r *Request, err error) *refusal.Refusal {
 }
 
 // submitAndWait sends an admission, and returns its call once that has a result. If it refuses
-// the request instead, the command has been taken back. body is nil where none is to be read.
-func (g *Gate) submitAndWait(r *Request, who caller, command *quota.Admit, body *body) (*ledger.Call, *refusal.Refusal) {
+// the request instead, the command has been taken back.
+func (g *Gate) submitAndWait(r *Request, who caller, command *quota.Admit) (*ledger.Call, *refusal.Refusal) {
 	outage := g.Ledger.Outage()
 	if outage.IsHopeless() {
 		return nil, g.ledgerFailed(ledger.ErrUnknown)
@@ -118,7 +118,7 @@ func (g *Gate) submitAndWait(r *Request, who caller, command *quota.Admit, body 
 		return call, nil
 	case <-outage.Begun():
 	}
-	if refused := g.waitOut(r, who, outage, call, body); refused != nil {
+	if refused := g.waitOut(r, who, outage, call); refused != nil {
 		g.Ledger.TakeBack(call)
 		return nil, refused
 	}
@@ -126,7 +126,7 @@ func (g *Gate) submitAndWait(r *Request, who caller, command *quota.Admit, body 
 }
 
 // waitOut waits for a call's result during an outage, as one of the account's waiters.
-func (g *Gate) waitOut(r *Request, who caller, outage *ledger.Outage, call *ledger.Call, body *body) *refusal.Refusal {
+func (g *Gate) waitOut(r *Request, who caller, outage *ledger.Outage, call *ledger.Call) *refusal.Refusal {
 	if call.IsDone() { // a full window is known without the log
 		return nil
 	}
@@ -134,12 +134,6 @@ func (g *Gate) waitOut(r *Request, who caller, outage *ledger.Outage, call *ledg
 		return refusal.Outage("its ledger", err)
 	}
 	defer g.Waiters.leave(who.account)
-	// An HTTP/1 server notices that a client has left only once its body is read.
-	if body != nil && r.ContentLength <= body.limit {
-		if refused := body.readAhead(); refused != nil {
-			return refused
-		}
-	}
 	select {
 	case <-call.Done():
 	case <-outage.Hopeless():

@@ -6,11 +6,9 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
 )
 
 // Serve answers a request. It sends our own refusals itself. It returns an error
@@ -47,7 +45,7 @@ func (g *Gate) dispatch(r *Request) (*refusal.Refusal, error) {
 	case jobRoute != nil:
 		return g.submit(r, g.Routes.FindJob(r.Request, r.SentPath), jobRoute), nil
 	case to.Kind == route.Public:
-		return g.stream(r, caller{}, nil, metrics.Public)
+		return g.stream(r, caller{}, metrics.Public)
 	}
 	return g.meter(r, to)
 }
@@ -57,69 +55,51 @@ func (g *Gate) meter(r *Request, to route.Route) (*refusal.Refusal, error) {
 	// Identify: whose request is it, and on which plan?
 	who, refused := g.identify(r)
 	if refused != nil {
-		return g.refuseOrStream(r, who, nil, refused)
+		return g.refuseOrStream(r, who, refused)
 	}
+
+	// Admit: check the request, and read its upload whole, so that a slow one holds nothing.
 	body := g.newBody(r, who, bodyLimit(g.MaxRequest, to))
 	defer body.close()
-
-	// Admit to the window, then check the request and read its upload. Most requests have
-	// nothing to read, and take their slot below, in the same ledger command as their hold.
-	var files verdict.FileCounts
-	if to.Kind == route.Free || readsUpload(to) || checkHead(r, to, who, body.limit) != nil {
-		if _, refused := g.takeSlot(r, who, &quota.Admit{}, body); refused != nil {
-			return g.refuseOrStream(r, who, body, refused)
-		}
-		files, refused = g.check(r, to, who, body)
-		if refused == nil && readsUpload(to) {
-			who, refused = g.rereadAccount(r, who)
-		}
-		if refused != nil {
-			return refused, nil
-		}
-	}
-	body.watch()
-	if to.Kind == route.Free {
-		return g.stream(r, who, body, metrics.Free)
-	}
-	if isUpgrade(r.Request) { // which only shadow mode lets come this far
-		return g.stream(r, who, body, metrics.Uncharged)
+	who, files, refused := g.admit(r, to, who, body)
+	switch {
+	case refused != nil:
+		return g.refuseOrStream(r, who, refused)
+	case to.Kind == route.Free:
+		return g.streamFree(r, who, body.limit)
+	case isUpgrade(r.Request): // which only shadow mode lets come this far
+		return g.stream(r, who, metrics.Uncharged)
 	}
 
-	// Hold scans, so that the success can be paid for.
+	// Hold scans, so that the success can be paid for, and take a place.
 	held := g.newHold(r, who)
 	defer held.release(quota.ReasonUpstreamError) // this does nothing unless a handler panics
-	if _, refused := held.take(&quota.Admit{Reserve: to.Price.Reserve}, body); refused != nil {
-		return g.refuseOrStream(r, who, body, refused)
+	if _, refused := held.take(&quota.Admit{Reserve: to.Price.Reserve}); refused != nil {
+		return g.refuseOrStream(r, who, refused)
 	}
-	m := &metering{who: who, shadow: r.shadow, judge: backend.Judge{Caller: g.Backend, Rule: to.Price.Rule, Files: files}}
-	r.Visit.metering = m
 
 	// Call the backend, and hold its answer back.
-	answer := g.call(r, m, held, body)
+	answer, judge := g.call(r, held, body, to.Price.Rule, files)
 	defer answer.Close()
+	body.close()
 
 	// Judge: is it a success, and what does it cost?
-	m.judge.Decide(answer)
+	judge.Decide(answer)
 
 	// Settle: end the hold as a charge or a release.
-	refused = g.enforce(r, g.settle(r, held, answer, body))
+	refused = g.settle(r, held, answer, held.charge)
 
 	// Answer. A success leaves only now that its charge is durable.
-	if refused != nil {
-		answer.Discard()
-		return refused, nil
-	}
-	deliver(r, answer)
-	return nil, nil
+	return g.answer(r, answer, refused), nil
 }
 
 // refuseOrStream ends a request that could not be counted. Shadow mode serves it all the same.
-func (g *Gate) refuseOrStream(r *Request, who caller, body *body, refused *refusal.Refusal) (*refusal.Refusal, error) {
+func (g *Gate) refuseOrStream(r *Request, who caller, refused *refusal.Refusal) (*refusal.Refusal, error) {
 	refused = g.enforce(r, refused)
 	if refused != nil {
 		return refused, nil
 	}
-	return g.stream(r, who, body, metrics.Uncharged)
+	return g.stream(r, who, metrics.Uncharged)
 }
 
 // serveEndpoint puts the checks of key and window before one of our own endpoints.
@@ -132,7 +112,7 @@ func (g *Gate) serveEndpoint(r *Request, endpoint *endpoints.Endpoint) *refusal.
 		if refused != nil {
 			return refused
 		}
-		result, refused := g.takeSlot(r, who, &quota.Admit{Lane: endpoint.Lane}, nil)
+		result, refused := g.takeSlot(r, who, &quota.Admit{Lane: endpoint.Lane})
 		if refused != nil {
 			return refused
 		}

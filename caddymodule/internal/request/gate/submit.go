@@ -40,7 +40,7 @@ func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) 
 
 	key, badKey := idempotencyKey(r.Header)
 	answered, refused := g.unlessRepeat(r, who, body, func() (quota.Result, *refusal.Refusal) {
-		return g.takeSlot(r, who, &quota.Admit{Key: key}, body)
+		return g.takeSlot(r, who, &quota.Admit{Key: key})
 	})
 	if answered || refused != nil {
 		return refused
@@ -70,7 +70,7 @@ func (g *Gate) submit(r *Request, to route.Route, jobRoute *endpoints.JobRoute) 
 	held := g.newHold(r, who)
 	defer held.release(quota.ReasonUpstreamError) // this does nothing unless something panics
 	answered, refused = g.unlessRepeat(r, who, body, func() (quota.Result, *refusal.Refusal) {
-		return held.take(&quota.Admit{Key: key, Reserve: to.Price.Reserve, Job: submission}, body)
+		return held.take(&quota.Admit{Key: key, Reserve: to.Price.Reserve, Job: submission})
 	})
 	if answered || refused != nil {
 		return refused
@@ -131,7 +131,7 @@ func (g *Gate) unlessRepeat(r *Request, who caller, body *body, admit func() (qu
 		}
 		// Many clients read no answer until they have sent the whole body. Whatever it holds, it is a repeat.
 		if r.ContentLength <= body.limit {
-			_ = body.readAhead()
+			_ = body.read()
 		}
 		earlier, refused := g.awaitStored(r, result.Job)
 		if refused != nil {

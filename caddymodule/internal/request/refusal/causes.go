@@ -19,6 +19,7 @@ const (
 	NotFound
 	InvalidRequest
 	Conflict
+	KeyReused
 	FeatureNotInPlan
 	TooLarge
 	UnsupportedType
@@ -64,6 +65,7 @@ var table = [...]meaning{
 	RateLimited:      {code: "rate_limited", status: http.StatusTooManyRequests, title: "Rate Limit Exceeded"},
 	NotFound:         {code: "not_found", status: http.StatusNotFound, title: "Not Found"},
 	Conflict:         {code: "conflict", status: http.StatusConflict, title: "Conflict"},
+	KeyReused:        {code: "idempotency_key_reused", status: http.StatusUnprocessableEntity, title: "Idempotency Key Reused"},
 	FeatureNotInPlan: {code: "feature_not_in_plan", status: http.StatusPaymentRequired, title: "Feature Not In Plan"},
 	UnsupportedType:  {code: "unsupported_media_type", status: http.StatusUnsupportedMediaType, title: "Unsupported Media Type"},
 	InvalidUpload:    {code: "invalid_upload", status: http.StatusUnprocessableEntity, title: "Invalid Upload"},
