@@ -12,13 +12,17 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 )
 
-const routesUsage = "[METHOD...] PATH|@MATCHER..."
+const (
+	routesUsage     = "[METHOD...] PATH|@MATCHER..."
+	expressionUsage = "`EXPRESSION`"
+)
 
 // options returns the lines of a route table. The scanmeter directive and the presets are both read by them.
 //
 //	public   <routes>
 //	free     <routes>
 //	meter    <routes> [{ <price> }]
+//	track    <routes> { ... }
 //	unlisted meter|refuse
 //	require  <feature> <routes>
 //	upload   <routes> { ... }
@@ -45,6 +49,17 @@ func (r *Routes) options(helper httpcaddyfile.Helper) options {
 				return err
 			}
 			return m.Price.options().parse(helper.Dispenser, nil)
+		}),
+		"track": line(func(args []string) error {
+			t := new(Track)
+			r.Tracks = append(r.Tracks, t)
+			if err := t.Routes.add(helper, args); err != nil {
+				return err
+			}
+			if err := t.parse(helper.Dispenser); err != nil {
+				return err
+			}
+			return checkTrackPaths(r.Tracks)
 		}),
 		"unlisted": one("meter|refuse", func(text string) error {
 			r.Unlisted = Unlisted(text)
@@ -80,11 +95,10 @@ func (p *Price) options() options {
 		_, err := alone.compile()
 		return err
 	}
-	const expression = "`EXPRESSION`"
 	return options{
-		"success": one(expression, func(text string) error { p.Success = text; return check(Price{Success: text}) }),
-		"failure": one(expression, func(text string) error { p.Failure = text; return check(Price{Failure: text}) }),
-		"cost":    one(expression, func(text string) error { p.Cost = text; return check(Price{Cost: text}) }),
+		"success": one(expressionUsage, func(text string) error { p.Success = text; return check(Price{Success: text}) }),
+		"failure": one(expressionUsage, func(text string) error { p.Failure = text; return check(Price{Failure: text}) }),
+		"cost":    one(expressionUsage, func(text string) error { p.Cost = text; return check(Price{Cost: text}) }),
 		"reserve": one("N", func(text string) error {
 			if err := parseNumber(text, &p.Reserve, 1); err != nil {
 				return err

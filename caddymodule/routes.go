@@ -27,7 +27,10 @@ type Routes struct {
 	// Routes that are charged, each at its own price. The first that matches applies.
 	Meters []*Meter `json:"meter,omitempty"`
 
-	// What becomes of a request that no public, free, meter or jobs line names: "meter" or
+	// The backend's own task APIs. They come before public, free and meter.
+	Tracks []*Track `json:"track,omitempty"`
+
+	// What becomes of a request that no public, free, meter, track or jobs line names: "meter" or
 	// "refuse". Default: refuse with a preset, and meter without one.
 	Unlisted Unlisted `json:"unlisted,omitempty"`
 
@@ -37,7 +40,7 @@ type Routes struct {
 	// Routes whose uploads are checked before the backend sees them.
 	Uploads []*Upload `json:"uploads,omitempty"`
 
-	// What the meter lines leave out, and the price of an unlisted request.
+	// What the meter and track lines leave out, and the price of an unlisted request.
 	Price
 }
 
@@ -114,8 +117,8 @@ type RefusedField struct {
 
 // compile checks the lines, loads their named matchers, and puts prefix before their paths.
 func (r *Routes) compile(ctx caddy.Context, prefix string) (lines route.Lines, err error) {
-	if slices.Contains(r.Meters, nil) || slices.Contains(r.Require, nil) || slices.Contains(r.Uploads, nil) {
-		return lines, errors.New("an item of meter, require or uploads is null")
+	if slices.Contains(r.Meters, nil) || slices.Contains(r.Tracks, nil) || slices.Contains(r.Require, nil) || slices.Contains(r.Uploads, nil) {
+		return lines, errors.New("an item of meter, track, require or uploads is null")
 	}
 	var failures []error
 	note := func(line string, err error) {
@@ -134,6 +137,13 @@ func (r *Routes) compile(ctx caddy.Context, prefix string) (lines route.Lines, e
 		note("meter", err)
 		lines.Meters = append(lines.Meters, route.Meter{Routes: selector("meter", &m.Routes), Price: price})
 	}
+	for _, t := range r.Tracks {
+		track, err := t.compile(prefix)
+		note("track", err)
+		track.Submissions = selector("track", &t.Routes)
+		lines.Tracks = append(lines.Tracks, track)
+	}
+	note("track", checkTrackPaths(r.Tracks))
 	for _, q := range r.Require {
 		lines.Requires = append(lines.Requires, route.Requirement{Routes: selector("require", &q.Routes), Feature: plan.Feature(q.Feature)})
 	}

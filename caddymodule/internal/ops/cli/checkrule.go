@@ -23,6 +23,7 @@ type judgement struct {
 	File    string      `json:"file"`
 	Verdict string      `json:"verdict"`
 	Cost    int64       `json:"cost"`
+	TaskID  string      `json:"task_id,omitempty"`
 	Cause   string      `json:"cause,omitempty"`
 	Values  []ruleValue `json:"values"`
 
@@ -78,7 +79,7 @@ func checkRuleCommand(load LoadRoutes) *cobra.Command {
 	})
 	ruleFlags(cmd, &source)
 	cmd.Flags().StringVarP(&source.Config, "config", "c", "", "A configuration with one scanmeter directive, whose route table to use")
-	cmd.Flags().StringVar(&path, "path", "", `The path that the answers came from, which picks the route. A method may precede it, as in "PUT /tika" (default: the main rule)`)
+	cmd.Flags().StringVar(&path, "path", "", `The path that the answers came from, which picks the route, or the step of a task. A method may precede it, as in "PUT /tika" (default: the main rule)`)
 	cmd.Flags().IntVar(&files, "files", 1, "The number of documents in the request, for files()")
 	cmd.Flags().IntVar(&status, "status", http.StatusOK, "The status that the answers came with")
 	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, `A header that they came with, as "Name: value"`)
@@ -108,7 +109,7 @@ func (s *session) judge(rule *verdict.Rule, path string, answer verdict.Answer) 
 	if err != nil {
 		return judgement{}, fmt.Errorf("%s: %w", path, err)
 	}
-	j := judgement{File: path, Verdict: v.Outcome.String(), Cost: v.Cost, Cause: v.Cause, Values: []ruleValue{}, outcome: v.Outcome}
+	j := judgement{File: path, Verdict: v.Outcome.String(), Cost: v.Cost, TaskID: v.TaskID, Cause: v.Cause, Values: []ruleValue{}, outcome: v.Outcome}
 	if v.NoSuccessMember {
 		j.Cause = `it has no top-level "success"; this backend needs --preset or --success`
 	}
@@ -125,6 +126,9 @@ func printJudgements(p *page, all []judgement) {
 			delivery = "withheld with 502"
 		}
 		p.line("%s: %s, cost %d, %s", plain(j.File), j.Verdict, j.Cost, delivery)
+		if j.TaskID != "" {
+			p.line("  task: %s", j.TaskID)
+		}
 		if j.Cause != "" {
 			p.line("  cause: %s", j.Cause)
 		}

@@ -51,7 +51,7 @@ func ruleAt(table *route.Table, path string) (*verdict.Rule, error) {
 	for _, method := range methods {
 		to := table.Find(onward.Sample(method, target), target.EscapedPath())
 		switch to.Kind {
-		case route.Metered:
+		case route.Metered, route.TaskSubmission, route.TaskPath:
 			return to.Price.Rule.Or(nil), nil
 		case route.Doubtful:
 			why = "is a doubtful path, so a request for it gets 400"

@@ -2,6 +2,7 @@ package route
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -107,4 +108,10 @@ func (s *Selector) matches(r *http.Request) bool {
 	}
 	match, err := s.Named(r)
 	return match || err != nil
+}
+
+// spellsOut reports whether one of the patterns has no wildcard, and is r's very path.
+func (s *Selector) spellsOut(r *http.Request) bool {
+	return !strings.Contains(r.URL.Path, "*") &&
+		slices.ContainsFunc(s.Patterns, func(p Pattern) bool { return p.Path == r.URL.Path && p.allows(r.Method) })
 }

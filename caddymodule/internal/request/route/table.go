@@ -1,6 +1,6 @@
 // Package route says what one handler's configuration makes of a request: whether
-// it is public, free, metered or not listed, what it costs, and which checks apply.
-// A preset is more lines of the same table.
+// it is public, free, metered, part of a task API or not listed, what it costs, and
+// which checks apply. A preset is more lines of the same table.
 package route
 
 import (
@@ -19,9 +19,10 @@ import (
 type Lines struct {
 	Public, Free Selector
 	Meters       []Meter
+	Tracks       []Track
 	Requires     []Requirement
 	Uploads      []Upload
-	// Price fills in what the Meters leave out, and is the price of a request that none of them selects.
+	// Price fills in what the Meters and Tracks leave out, and is the price of a request that none of them selects.
 	Price Price
 }
 
@@ -62,7 +63,7 @@ type Upload struct {
 type Table struct {
 	// Own are the operator's lines. They come before those of the Preset.
 	Own, Preset Lines
-	// RefuseUnlisted refuses the requests that no public, free or meter line selects.
+	// RefuseUnlisted refuses the requests that no public, free, meter or track line selects.
 	RefuseUnlisted bool
 }
 
@@ -81,6 +82,10 @@ const (
 	Unlisted
 	// Doubtful is refused, because a backend might read its path as that of another route.
 	Doubtful
+	// TaskSubmission starts one of the backend's own tasks, which takes over its hold.
+	TaskSubmission
+	// TaskPath is the status or the result of such a task. Only the task's account may have it.
+	TaskPath
 )
 
 // Route is what a table says of one request.
@@ -91,17 +96,34 @@ type Route struct {
 	Price    Price
 	Requires []plan.Feature
 	Uploads  []*upload.Rules
+	// Task is set for a TaskSubmission and a TaskPath, whose Price has the rule for that step of the task.
+	Task Task
 }
 
 // Find returns the route of r. sentPath is the escaped path that the client sent,
 // before any handler rewrote it.
+//
+// Track lines come before all others. Otherwise a wide free line would give every
+// account's results away, and a wide meter line would sell them to any account.
 func (t *Table) Find(r *http.Request, sentPath string) Route {
+	route := t.findUntracked(r, sentPath)
+	if route.Kind == Doubtful {
+		return route
+	}
+	if task := t.findTask(r); task.Track != nil {
+		return t.taskRoute(route, task)
+	}
+	return route
+}
+
+// findUntracked returns the route that r has if it is not part of a task API.
+func (t *Table) findUntracked(r *http.Request, sentPath string) Route {
 	plain := PlainPath(sentPath) && PlainPath(r.URL.EscapedPath())
 	own, preset := t.Own.meter(r), t.Preset.meter(r)
 
 	var route Route
 	switch {
-	case !plain && len(t.Own.Meters)+len(t.Preset.Meters) > 0:
+	case !plain && (len(t.Own.Meters)+len(t.Preset.Meters) > 0 || t.HasTracks()):
 		route.Kind = Doubtful
 	case plain && t.Own.Public.surely(r):
 		route.Kind = Public
@@ -137,7 +159,7 @@ func (t *Table) Find(r *http.Request, sentPath string) Route {
 // FindJob is Find for the submission of a job. Its jobs line names it, and it is never free. If its path
 // is none of the preset's, it is rewritten to one of them later, so all the preset's upload lines apply.
 func (t *Table) FindJob(r *http.Request, sentPath string) Route {
-	route := t.Find(r, sentPath)
+	route := t.findUntracked(r, sentPath)
 	if route.Kind != Doubtful {
 		route.Kind = Metered
 	}
@@ -153,7 +175,7 @@ func (t *Table) FindJob(r *http.Request, sentPath string) Route {
 func (t *Table) MainRule() *verdict.Rule { return t.Own.Price.or(t.Preset.Price).Rule }
 
 // Hidden returns the paths of meter lines that are not charged as those lines say: the operator's
-// that public, free or an earlier meter line takes, and the preset's that public or free takes.
+// that public, free, track or an earlier meter line takes, and the preset's that one of the first three takes.
 // sample makes a request to try a path with. Named matchers are left out, since they
 // may need more of a request than its path.
 func (t *Table) Hidden(sample func(method string, target *url.URL) *http.Request) (paths []string) {
@@ -161,7 +183,7 @@ func (t *Table) Hidden(sample func(method string, target *url.URL) *http.Request
 	note := func(meter Meter, earlier *Selector) {
 		for _, pattern := range meter.Routes.Patterns {
 			r := sample(cmp.Or(pattern.Method, http.MethodPost), &url.URL{Path: pattern.Path})
-			if uncharged.surely(r) || earlier.possibly(r) {
+			if uncharged.surely(r) || earlier.possibly(r) || t.findTask(r).Track != nil {
 				paths = append(paths, pattern.Path)
 			}
 		}

@@ -68,7 +68,7 @@ func (in input) String() string {
 	return fmt.Sprintf("%s(%q)", in.function, in.argument)
 }
 
-// expression is a compiled success, failure or cost.
+// expression is one compiled CEL expression, such as a rule's success.
 type expression struct {
 	source  string
 	program cel.Program
@@ -78,8 +78,8 @@ type expression struct {
 }
 
 // compileExpression compiles source, whose result must be able to have one of
-// the allowed types. wanted names them for the error.
-func compileExpression(source, wanted string, allowed ...*cel.Type) (*expression, error) {
+// the allowed types. wanted names them for the error. libraries add functions.
+func compileExpression(source, wanted string, allowed []*cel.Type, libraries ...cel.EnvOption) (*expression, error) {
 	e := &expression{source: source}
 	var macros []cel.Macro
 	for f := range signatures {
@@ -99,7 +99,7 @@ func compileExpression(source, wanted string, allowed ...*cel.Type) (*expression
 	if err := issues.Err(); err != nil {
 		return nil, err
 	}
-	env, err = env.Extend(e.variables()...)
+	env, err = env.Extend(append(e.variables(), libraries...)...)
 	if err != nil {
 		return nil, err
 	}
@@ -165,7 +165,7 @@ func (e *expression) written() string {
 }
 
 // evaluate returns the expression's value, or nil and the reason why it has
-// none. role is "success", "failure" or "cost".
+// none. role is the name of its line, such as "success".
 func (e *expression) evaluate(rd *reading, role string) (ref.Val, Verdict) {
 	if e.constant != nil {
 		return e.constant, Verdict{}

@@ -43,15 +43,12 @@ func (r *Rule) Explain(a Answer, space *spool.Space, maxSize int64) (Verdict, []
 }
 
 func (r *Rule) judge(rd *reading) (Verdict, error) {
-	if !rd.answer.hasBody() {
-		return withoutBody(rd.answer), nil
-	}
 	defer rd.close()
 	var v Verdict
-	if rd.answer.is2xx() {
-		v = r.judge2xx(rd)
+	if r.step == 0 {
+		v = r.judgeResult(rd)
 	} else {
-		v = r.judgeError(rd)
+		v = r.judgeStep(rd)
 	}
 	if rd.err != nil {
 		return Verdict{}, rd.err
@@ -59,10 +56,23 @@ func (r *Rule) judge(rd *reading) (Verdict, error) {
 	// CEL's || and && can reach a result although json() failed, which lets one
 	// rule serve JSON and other formats. But if the body turned out to be cut off
 	// or empty, that is the verdict, whatever the expressions gave.
-	if rd.problem.Outcome != 0 && rd.problem.Outcome != Unreadable {
+	// An empty body alone does not say that a task has failed.
+	isEmpty := rd.problem.Outcome == Failure || rd.problem.Outcome == NotOK
+	if rd.problem.Outcome == CutOff || isEmpty && (r.step == 0 || v.Outcome == Success) {
 		return rd.problem, nil
 	}
 	return v, nil
+}
+
+// judgeResult judges an answer that may have an extraction in it.
+func (r *Rule) judgeResult(rd *reading) Verdict {
+	switch {
+	case !rd.answer.hasBody():
+		return withoutBody(rd.answer)
+	case rd.answer.is2xx():
+		return r.judge2xx(rd)
+	}
+	return r.judgeError(rd)
 }
 
 // withoutBody is the verdict on an answer that has no content to charge for or withhold.

@@ -51,6 +51,9 @@ func (rd *reading) content() ([]byte, bool) {
 }
 
 func (rd *reading) open() ([]byte, Verdict, error) {
+	if !rd.answer.hasBody() {
+		return nil, withoutBody(rd.answer), nil
+	}
 	if rd.answer.Body.Len() > rd.maxSize {
 		return nil, unreadable("the body is over the limit of %s", words.Count(rd.maxSize, "byte")), nil
 	}

@@ -26,6 +26,10 @@ type Spec struct {
 type Rule struct {
 	// Each expression is nil if the Spec left it out.
 	success, failure, cost *expression
+
+	// step is 0 unless the answers are those of a task API, which task reads.
+	step Step
+	task Task
 }
 
 // Compile checks spec and returns its rule.
@@ -49,7 +53,7 @@ func compileCondition(source string) (*expression, error) {
 	if source == "" {
 		return nil, nil
 	}
-	return compileExpression(source, "true or false", cel.BoolType)
+	return compileExpression(source, "true or false", []*cel.Type{cel.BoolType})
 }
 
 // compileCost works out a cost that reads nothing at once, so that a mistake in
@@ -59,7 +63,7 @@ func compileCost(source string) (*expression, error) {
 		return nil, nil
 	}
 	cost, err := compileExpression(source, "a number or a numeric string",
-		cel.IntType, cel.UintType, cel.DoubleType, cel.StringType)
+		[]*cel.Type{cel.IntType, cel.UintType, cel.DoubleType, cel.StringType})
 	if err != nil || len(cost.inputs) > 0 {
 		return cost, err
 	}
@@ -82,6 +86,8 @@ func (r *Rule) Or(fallback *Rule) *Rule {
 		success: cmp.Or(r.success, fallback.success),
 		failure: cmp.Or(r.failure, fallback.failure),
 		cost:    cmp.Or(r.cost, fallback.cost),
+		step:    r.step,
+		task:    r.task,
 	}
 }
 
@@ -100,10 +106,18 @@ func (r *Rule) ReadsBody() bool {
 
 // JudgesErrors reports whether the failure expression calls status(). Only then
 // can an answer that is not 2xx be withheld, so it too must be judged whole.
-func (r *Rule) JudgesErrors() bool { return r.failure.calls(statusFunction) }
+func (r *Rule) JudgesErrors() bool {
+	return r.step != Submission && r.step != Status && r.failure.calls(statusFunction)
+}
+
+// expressions returns all that the rule may evaluate. Those that were left out are nil.
+func (r *Rule) expressions() [6]*expression {
+	return [...]*expression{r.success, r.failure, r.cost, r.task.id, r.task.failed, r.task.pending}
+}
 
 func (r *Rule) calls(f function) bool {
-	return r.success.calls(f) || r.failure.calls(f) || r.cost.calls(f)
+	all := r.expressions()
+	return slices.ContainsFunc(all[:], func(e *expression) bool { return e.calls(f) })
 }
 
 // CountedFields returns the keys that the rule needs in Answer.Files: each name
@@ -111,7 +125,7 @@ func (r *Rule) calls(f function) bool {
 // nil if the rule counts nothing.
 func (r *Rule) CountedFields() []string {
 	var names []string
-	for _, e := range [...]*expression{r.success, r.failure, r.cost} {
+	for _, e := range r.expressions() {
 		if e == nil {
 			continue
 		}

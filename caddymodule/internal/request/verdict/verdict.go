@@ -42,7 +42,8 @@ const (
 	// Success is a 2xx answer for which the success expression holds.
 	Success Outcome = iota + 1
 	// Failure is a 2xx answer that is delivered free: it has no body, or it is no
-	// success and the failure expression, if there is one, holds.
+	// success and the failure expression, if there is one, holds. It is also any
+	// answer which says that a task has failed.
 	Failure
 	// NotOK is an answer that is not 2xx, and is delivered free.
 	NotOK
@@ -50,6 +51,10 @@ const (
 	Unreadable
 	// CutOff is an answer whose compressed stream is truncated or corrupt.
 	CutOff
+	// Started is a 2xx answer to a task's submission that gives the task's id.
+	Started
+	// Pending is a 2xx answer about a task that is neither its result nor its failure. It is delivered free.
+	Pending
 )
 
 // String returns the outcome's name, in a form that suits logs and metric labels.
@@ -65,6 +70,10 @@ func (o Outcome) String() string {
 		return "unreadable"
 	case CutOff:
 		return "cut_off"
+	case Started:
+		return "started"
+	case Pending:
+		return "pending"
 	}
 	return fmt.Sprintf("Outcome(%d)", uint8(o))
 }
@@ -75,6 +84,8 @@ type Verdict struct {
 	// Cost is the number of scans to charge, from 0 to MaxCost. It is 0 unless
 	// the outcome is Success.
 	Cost int64
+	// TaskID is the backend's id of a task that has Started.
+	TaskID string
 	// Cause says why an answer is Unreadable or CutOff. It holds nothing from
 	// the body, so it is safe to log.
 	Cause string
