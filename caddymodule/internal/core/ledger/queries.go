@@ -21,6 +21,13 @@ func (l *Ledger) Now() quota.Instant {
 	return l.replica.State().Now().Add(l.replica.Ahead(l.now()))
 }
 
+// Version is the log's active version.
+func (l *Ledger) Version() quota.Version {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.replica.State().Version()
+}
+
 // Accounts lists every account that the ledger knows.
 func (l *Ledger) Accounts() []quota.AccountID {
 	// The list is made before the lock is taken for the copy, with room for a few newcomers.
@@ -116,6 +123,49 @@ func (l *Ledger) Attempting(job quota.RequestID, attempt int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.replica.State().Attempting(job, attempt)
+}
+
+// JobsOf returns, newest first, up to limit of an account's jobs of a route
+// that are older than before. With the zero id it starts at the newest.
+func (l *Ledger) JobsOf(id quota.AccountID, route quota.Route, before quota.RequestID, limit int) []quota.JobView {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.replica.State().JobsOf(id, route, before, limit)
+}
+
+// KeepsPlace reports whether a request or job has ended, and keeps its places until the backend has answered.
+func (l *Ledger) KeepsPlace(id quota.RequestID) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.replica.State().KeepsPlace(id)
+}
+
+// Capacities describes the load on the backends that have a capacity, by name.
+func (l *Ledger) Capacities() []quota.CapacityView {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.replica.State().Capacities()
+}
+
+// Purchase finds a backend's task, or a request with an idempotency key.
+func (l *Ledger) Purchase(digest quota.Digest) (quota.Purchase, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.replica.State().Purchase(digest, l.replica.Ahead(l.now()))
+}
+
+// KeptAnswers returns, in no order, the purchases that have a stored answer.
+func (l *Ledger) KeptAnswers() []quota.Purchase {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.replica.State().KeptAnswers(l.replica.Ahead(l.now()))
+}
+
+// AnswerBytes is the size of the stored answers of an account, and of all accounts.
+func (l *Ledger) AnswerBytes(id quota.AccountID) (own, all int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.replica.State().AnswerBytes(id)
 }
 
 // KeptBytes is the size of the uploads and results of an account's jobs.

@@ -181,6 +181,7 @@ func (r *Replica) takeBatch() ([]*Call, []quota.Command) {
 func (r *Replica) refuseInactive() {
 	allowed := r.queue[:0]
 	for _, call := range r.queue {
+		call.command = r.state.ForActiveVersion(call.command)
 		if err := r.state.Allows(call.command); err != nil {
 			call.refuse(err)
 		} else {
@@ -310,6 +311,8 @@ func (r *Replica) conclude(call *Call, result quota.Result) {
 		id = c.Request
 	case *quota.Settle:
 		id = c.Request
+	case *quota.Collect:
+		id = result.Job
 	case *quota.Accept:
 		id = c.Job
 	case *quota.Finish:
@@ -358,7 +361,7 @@ func (r *Replica) reopen(sawAll bool) {
 		for _, call := range f.calls {
 			call.resolve(quota.Result{})
 			switch call.command.(type) {
-			case *quota.Refund, *quota.Withdraw, *quota.Announce: // must happen, and are harmless if applied twice
+			case *quota.Refund, *quota.Withdraw, *quota.FailTask, *quota.Announce: // must happen, and are harmless if applied twice
 				r.queue = append(r.queue, call)
 			}
 		}

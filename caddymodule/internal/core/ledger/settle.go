@@ -22,7 +22,35 @@ import (
 // time. Apart from that, the end of ctx stops only the wait, never a charge.
 func (l *Ledger) Settle(ctx context.Context, command quota.Settle, wait time.Duration, options Options) (result quota.Result, waited time.Duration) {
 	command.Wait = true
+	return l.finishSettling(ctx, l.Submit(&command, options.endingBy(ctx)), command, wait, options)
+}
+
+// collectAgainAfter is how often a fetch asks whether another has paid for the same task.
+const collectAgainAfter = 250 * time.Millisecond
+
+// Collect is Settle for the result of a backend's task. Its outcome may also be quota.Repeat, if the
+// task is paid already, or quota.Backlogged. Result.Job is the id of the request that is charged.
+func (l *Ledger) Collect(ctx context.Context, command quota.Collect, wait time.Duration, options Options) (result quota.Result, waited time.Duration) {
+	command.Wait = true
 	call := l.Submit(&command, options.endingBy(ctx))
+	for call.Result().Outcome == quota.InProgress { // another fetch waits for scans
+		if waited >= wait || ctx.Err() != nil {
+			result = call.Result()
+			result.Outcome = quota.Settling
+			return result, waited
+		}
+		time.Sleep(collectAgainAfter)
+		waited += collectAgainAfter
+		call = l.Submit(&command, options.endingBy(ctx))
+	}
+	request := call.Result().Job
+	result, waitedMore := l.finishSettling(ctx, call, quota.Settle{Request: request, Cost: command.Cost, Wait: true}, wait-waited, options)
+	result.Job = request
+	return result, waited + waitedMore
+}
+
+// finishSettling takes the call that began to charge a success. If that must wait, it sends command once the scans are free.
+func (l *Ledger) finishSettling(ctx context.Context, call *Call, command quota.Settle, wait time.Duration, options Options) (result quota.Result, waited time.Duration) {
 	if call.Result().Outcome != quota.Settling {
 		return call.Result(), 0
 	}

@@ -21,17 +21,24 @@ type AccountState struct {
 	Plan    PlanName             `cbor:"2,keyasint,omitzero"`  // of its last command
 	Books   []Book               `cbor:"3,keyasint,omitempty"` // oldest first
 	Windows [Counted]WindowState `cbor:"4,keyasint,omitzero"`
+
+	Overruns map[KeyID]Overruns `cbor:"5,keyasint,omitempty"`
 }
 
-// activity is what only an account with open requests or kept jobs needs.
+// activity is what only an account with open requests, kept jobs or purchases needs.
 type activity struct {
 	open        []*ticket // all its tickets, oldest first
 	waiting     []*ticket // those that wait for scans, in order
 	queue       []*ticket // those that wait for a place, in order
 	running     int       // tickets that take a place
 	runningJobs []*ticket
-	keptJobs    int   // ended ones included
-	keptBytes   int64 // of their uploads and results
+	jobs        []*Job // ended ones included, by id
+	keptBytes   int64  // of their uploads and results
+
+	awaitingBackend int // tickets that have its place, and wait for a backend's
+
+	purchases   []*Purchase // the ended ones, by expiry
+	answerBytes int64       // of their stored answers
 
 	// settling has the successes that wait for other holds to end, each line in order.
 	settling map[line][]*ticket
@@ -91,9 +98,10 @@ func (a *account) activate() {
 
 // shrink frees what the account no longer needs.
 func (a *account) shrink(now time.Duration) {
-	if a.activity != nil && len(a.open) == 0 && a.keptJobs == 0 {
+	if a.activity != nil && len(a.open) == 0 && len(a.jobs) == 0 && len(a.purchases) == 0 {
 		a.activity = nil
 	}
+	a.forgetOldOverruns(now)
 	a.Windows[Requests].clearIfIdle(now)
 	a.Windows[Polls].clearIfIdle(now)
 }
@@ -116,6 +124,18 @@ func (a *account) book(month Month, trial bool) *Book {
 	}
 	return nil
 }
+
+// bookOf finds the account and the book of a charge. The book is nil if it is no longer kept.
+func (s *State) bookOf(charge Charge) (*account, *Book) {
+	a := s.accounts[charge.Account]
+	if a == nil {
+		return nil, nil
+	}
+	return a, a.book(charge.Admitted.Month(), charge.Trial)
+}
+
+// terms returns what the book has recorded of the account's terms.
+func (b *Book) terms() *Terms { return &Terms{Plan: b.Plan, Included: b.Included, Once: b.Trial} }
 
 // openBook returns the book that a month's scans go to under terms, and adds it if
 // there is none. It records the terms' plan in the book, for the statement.

@@ -3,6 +3,9 @@ package quota
 // Refund takes a charge back, once, in the month of the charge. Its result is
 // Done, Conflict if it was refunded before or its scans are out of range, or Gone
 // if that month is no longer kept.
+//
+// If Charge names a purchase, the refund undoes a charge whose result came too late for
+// its client. It is Gone too if another request has had the answer on the strength of that charge.
 type Refund struct {
 	Request RequestID `cbor:"1,keyasint,omitzero"`
 	Charge  Charge    `cbor:"2,keyasint,omitzero"`
@@ -10,12 +13,9 @@ type Refund struct {
 }
 
 func (c *Refund) apply(s *State, _ *NodeState) Result {
-	a, month := s.accounts[c.Charge.Account], c.Charge.Admitted.Month()
-	if a == nil {
-		return Result{Outcome: Gone}
-	}
-	b := a.book(month, c.Charge.Trial)
-	if b == nil {
+	a, b := s.bookOf(c.Charge)
+	p := s.purchaseOf(c.Charge.Purchase, c.Request)
+	if b == nil || p != nil && p.Repeated {
 		return Result{Outcome: Gone}
 	}
 	_, done := b.Refunds[c.Request]
@@ -28,8 +28,9 @@ func (c *Refund) apply(s *State, _ *NodeState) Result {
 	b.Refunds[c.Request] = Refunded{At: s.now, Reason: c.Reason}
 	b.add(c.Charge.Admitted, -c.Charge.Scans)
 	b.Refunded += c.Charge.Scans
+	s.leaveUnpaid(p)
 
-	e := a.event(EventRefunded, month, &Terms{Plan: b.Plan, Included: b.Included, Once: b.Trial})
+	e := a.event(EventRefunded, b.Month, b.terms())
 	e.Scans, e.Request, e.Admitted, e.Reason = -c.Charge.Scans, c.Request, c.Charge.Admitted, c.Reason
 	e.Overage = a.bookOverage(b, e.Scans)
 	s.emit(e)

@@ -30,6 +30,15 @@ type Admit struct {
 	Key IdempotencyKey `cbor:"7,keyasint,omitzero"`
 	// Job makes the hold a job's. Its author must store the upload and send Accept.
 	Job *Submission `cbor:"8,keyasint,omitzero"`
+
+	// KeyID names the API key that the request came with.
+	KeyID KeyID `cbor:"9,keyasint,omitzero" since:"3"`
+	// Capacity, if set, makes the request wait for a place at its backend too.
+	Capacity *Capacity `cbor:"10,keyasint,omitzero" since:"3"`
+	// Retry is the idempotency key of a request that is no job, or nil.
+	Retry *Retry `cbor:"11,keyasint,omitzero" since:"3"`
+	// Task says that the request is to start a task at the backend. Its author then sends Track.
+	Task bool `cbor:"12,keyasint,omitzero" since:"3"`
 }
 
 func (c *Admit) apply(s *State, author *NodeState) Result {
@@ -61,27 +70,36 @@ func (c *Admit) apply(s *State, author *NodeState) Result {
 		s.raise(a, c.Terms)
 	}
 
+	s.setPlaces(c.Capacity)
+
 	original := s.jobOfKey(a, c.Key)
 	switch {
 	case original != nil:
 		original.Repeated = true
 		result.Outcome, result.Job = Repeat, original.ID
+	case c.Retry != nil && s.purchase(c.Retry.Key) != nil:
+		earlier := s.purchase(c.Retry.Key)
+		result.Outcome, result.Job = earlier.repeat(a.ID, c.Retry), earlier.Request
 	case c.Reserve <= 0:
 		result.Outcome = Admitted
-	case s.tickets[c.Request] != nil || s.jobs[c.Request] != nil:
+	case s.isKnown(c.Request):
 		result.Outcome = Conflict
 	case len(s.pending) >= MaxBacklog:
 		result.Outcome = Backlogged
 	default:
 		a.activate()
-		outcome := a.judge(a.usage(s.now.Month(), c.Terms), c.Terms, c.Shadow)
+		t := &ticket{account: a, TicketState: TicketState{
+			ID: c.Request, AccountID: a.ID, Owner: author.ID, Terms: c.Terms, Reserve: min(c.Reserve, MaxScans),
+			Shadow: c.Shadow, ClientID: c.ClientID, Admitted: s.now, KeyID: c.KeyID, Capacity: c.Capacity,
+		}}
+		outcome, retryIn := s.judge(t)
 		if c.Shadow {
-			if outcome == Exhausted || outcome == QueueFull {
+			if outcome != Admitted && !outcome.Pending() {
 				result.Would = cmp.Or(result.Would, outcome)
 			}
 			outcome = Admitted
 		}
-		result.Outcome = s.issue(c, a, author, outcome)
+		result.Outcome, result.RetryIn = s.issue(c, t, outcome), retryIn
 	}
 	result.Usage = a.usage(s.now.Month(), c.Terms)
 	return result
@@ -104,27 +122,38 @@ func (s *State) countInWindow(a *account, c *Admit) (window Window, full bool) {
 	return window, full
 }
 
-// judge says what becomes of a request that wants a hold: Admitted, Queued,
-// Waiting, Exhausted or QueueFull. It changes nothing.
-func (a *account) judge(u Usage, terms *Terms, shadow bool) Outcome {
+// isKnown reports whether a ticket or a job has the id.
+func (s *State) isKnown(id RequestID) bool { return s.tickets[id] != nil || s.jobs[id] != nil }
+
+// judge says what becomes of a ticket that wants a hold: Admitted or Queued by its account's places,
+// Waiting, Exhausted, QueueFull, or Paused for the time returned.
+func (s *State) judge(t *ticket) (Outcome, time.Duration) {
+	a, terms := t.account, t.Terms
+	u := a.usage(s.now.Month(), terms)
+	paused, queued := s.pausedFor(t, u), terms.Concurrency > 0 && (len(a.queue) > 0 || a.running >= terms.Concurrency)
 	switch {
 	case u.Limited() && u.Remaining() == 0:
-		return Exhausted
-	case u.Limited() && u.Free() == 0 && !shadow:
-		return Waiting
-	case terms.Concurrency == 0 || len(a.queue) == 0 && a.running < terms.Concurrency:
-		return Admitted
+		return Exhausted, 0
+	case paused > 0:
+		return Paused, paused
+	case u.Limited() && u.Free() == 0 && !t.Shadow:
+		return Waiting, 0
+	case s.queueIsFull(t, queued):
+		return QueueFull, 0
+	case !queued:
+		return Admitted, 0
 	case len(a.queue) >= terms.Queue:
-		return QueueFull
-	case shadow && a.running >= terms.Concurrency+terms.Queue: // in shadow mode, those that would queue are running
-		return QueueFull
+		return QueueFull, 0
+	case t.Shadow && a.running >= terms.Concurrency+terms.Queue: // in shadow mode, those that would queue are running
+		return QueueFull, 0
 	}
-	return Queued
+	return Queued, 0
 }
 
-// issue opens a ticket for a request that judge has not refused. It returns
-// the outcome, or a refusal if the account has no room for one more ticket or job.
-func (s *State) issue(c *Admit, a *account, author *NodeState, outcome Outcome) Outcome {
+// issue opens a ticket that judge has not refused. It returns how far the
+// ticket has come, or a refusal if the account has no room for one more ticket, job or task.
+func (s *State) issue(c *Admit, t *ticket, outcome Outcome) Outcome {
+	a := t.account
 	switch {
 	case outcome != Admitted && !outcome.Pending():
 		return outcome
@@ -132,19 +161,17 @@ func (s *State) issue(c *Admit, a *account, author *NodeState, outcome Outcome) 
 		return Crowded
 	case c.Job != nil && !a.hasRoomFor(c.Job):
 		return JobsFull
+	case c.Task && len(a.open) >= MaxOpenTasks:
+		return TasksFull
 	}
-	s.serial++
-	t := &ticket{account: a, TicketState: TicketState{
-		ID: c.Request, Serial: s.serial, AccountID: a.ID, Owner: author.ID, Terms: c.Terms,
-		Reserve: min(c.Reserve, MaxScans), Shadow: c.Shadow, ClientID: c.ClientID, Admitted: s.now,
-	}}
-	s.tickets[t.ID] = t
-	a.open = append(a.open, t)
+	s.addTicket(t)
 	if c.Job != nil {
 		s.addJob(t, c)
+	} else if c.Retry != nil && c.Retry.Key != (Digest{}) {
+		s.openPurchase(t, &Purchase{Digest: c.Retry.Key, Fingerprint: c.Retry.Fingerprint, Lifetime: c.Retry.For})
 	}
 	s.enter(t, outcome)
-	return outcome
+	return t.progress()
 }
 
 // Foresee lets a node refuse a request without writing to the log, so that a flood

@@ -9,12 +9,14 @@ type Command interface {
 // returns what must be sent in its place so that no hold is left open, or nil.
 func Unsent(command Command) Command {
 	switch c := command.(type) {
-	case *Release, *Finish:
+	case *Release, *Finish, *FailTask, *Delivered:
 		return c
 	case *Settle:
 		return &Release{Request: c.Request, Reason: ReasonWithheld}
 	case *Accept:
 		return &Release{Request: c.Job, Reason: ReasonWithheld}
+	case *Track:
+		return &Release{Request: c.Request, Reason: ReasonWithheld}
 	}
 	return nil
 }
@@ -29,11 +31,12 @@ func Undo(command Command, result Result) Command {
 			return &Release{Request: c.Request, Reason: ReasonWithheld}
 		}
 	case *Settle:
-		if result.Outcome == Charged {
-			return &Refund{Request: c.Request, Charge: result.Charge, Reason: ReasonWithheld}
-		}
-		if result.Outcome == Settling {
-			return &Release{Request: c.Request, Reason: ReasonWithheld}
+		return undoSettling(c.Request, result)
+	case *Collect:
+		return undoSettling(result.Job, result)
+	case *Track:
+		if result.Outcome == Done {
+			return &FailTask{Request: c.Request, Reason: ReasonWithheld}
 		}
 	case *Accept:
 		if result.Outcome == Done {
@@ -43,6 +46,16 @@ func Undo(command Command, result Result) Command {
 		if result.Outcome == Done {
 			return &Finish{Job: c.Job, Attempt: result.Attempt, Reason: ReasonNodeLost}
 		}
+	}
+	return nil
+}
+
+func undoSettling(request RequestID, result Result) Command {
+	switch result.Outcome {
+	case Charged:
+		return &Refund{Request: request, Charge: result.Charge, Reason: ReasonWithheld}
+	case Settling:
+		return &Release{Request: request, Reason: ReasonWithheld}
 	}
 	return nil
 }

@@ -59,6 +59,10 @@ var commandKinds = map[uint8]commandKind{
 	20: {&Raise{}, 2},
 	21: {&CancelJobs{}, 2},
 	25: {&SetKept{}, 2},
+	26: {&Track{}, 3},
+	27: {&FailTask{}, 3},
+	28: {&Collect{}, 3},
+	29: {&Delivered{}, 3},
 }
 
 // commandNumbers is commandKinds the other way round.
@@ -76,10 +80,11 @@ type withTerms interface {
 	termsField() **Terms
 }
 
-func (c *Admit) termsField() **Terms  { return &c.Terms }
-func (c *Grant) termsField() **Terms  { return &c.Terms }
-func (c *Import) termsField() **Terms { return &c.Terms }
-func (c *Raise) termsField() **Terms  { return &c.Terms }
+func (c *Admit) termsField() **Terms   { return &c.Terms }
+func (c *Grant) termsField() **Terms   { return &c.Terms }
+func (c *Import) termsField() **Terms  { return &c.Terms }
+func (c *Raise) termsField() **Terms   { return &c.Terms }
+func (c *Collect) termsField() **Terms { return &c.Terms }
 
 // storedEntry is an entry as it is encoded. Body is a Command when it is
 // written, and raw CBOR when it is read, until its kind is known.

@@ -19,6 +19,9 @@ const (
 	EventGranted
 	EventImported
 	EventAlert
+	// EventUndelivered and EventDelivered follow a charge: see [Delivered].
+	EventUndelivered
+	EventDelivered
 )
 
 // Event is one thing that happened to an account's usage.
@@ -42,6 +45,7 @@ type Event struct {
 	Admitted  Instant   `cbor:"16,keyasint,omitzero"`
 	Reason    Reason    `cbor:"17,keyasint,omitzero"`
 	Threshold Threshold `cbor:"18,keyasint,omitzero"`
+	Sent      int64     `cbor:"19,keyasint,omitzero"` // bytes of a charged answer's body
 }
 
 // ID is the same on every node, and unlike that of any other event.

@@ -53,6 +53,7 @@ func (g *generator) admit(t *rapid.T) *quota.Admit {
 		Lane:    pick(t, quota.Requests, quota.Requests, quota.Counted, quota.Polls),
 		Reserve: pick[quota.Scans](t, 1, 1, 3, 0), Shadow: oneIn(t, 12), ClientID: pick(t, "", "order-7"),
 	}
+	admit.KeyID = quota.KeyID(admit.Request.String()) // so that no key is paused, which the model does not know
 	g.recent = slices.Insert(g.recent, 0, admit.Request)
 	return admit
 }
@@ -97,9 +98,12 @@ func (g *generator) anything(t *rapid.T) quota.Command {
 			delivery = d
 		}
 	}
-	switch rapid.Uint32().Draw(t, "command") % 16 {
+	switch rapid.Uint32().Draw(t, "command") % 24 {
+	case 16, 17, 18, 19, 20, 21, 22, 23:
+		return g.purchasing(t)
 	case 0, 1, 2:
 		admit := g.admit(t)
+		admit.KeyID, admit.Capacity = "key_1", g.capacity(t)
 		admit.Key = quota.IdempotencyKey{pick[byte](t, 0, 1, 2)}
 		admit.Job = &quota.Submission{Route: "/edits", Callback: pick(t, "", "https://hooks.example/done"), Size: 10, MaxKept: 20, MaxBytes: 200}
 		return admit
@@ -107,14 +111,15 @@ func (g *generator) anything(t *rapid.T) quota.Command {
 		switch {
 		case job.Status == quota.JobStoring:
 			return &quota.Accept{Job: id}
-		case job.Status == quota.JobQueued:
+		case job.Status == quota.JobQueued, oneIn(t, 8):
 			return &quota.Cancel{Account: job.Account, Job: id}
 		case slices.Contains(slices.Collect(g.state.Runnable()), job.Job):
-			return &quota.Claim{Job: id}
+			return &quota.Claim{Job: id, Capacity: g.capacity(t)}
 		}
 		return &quota.Finish{
 			Job: id, Attempt: job.Attempt, Reason: pick(t, "", quota.ReasonNodeLost, quota.ReasonTimeout),
 			Cost: pick[quota.Scans](t, 1, 3), HasResult: true, ResultSize: 7, Wait: true,
+			Retry: pick(t, 0, 0, quota.RetryBusy, quota.RetryBroken), RetryIn: pick(t, 0, 2*time.Second),
 		}
 	case 9:
 		return &quota.Withdraw{Job: id, Charge: quota.Charge{Account: job.Account, Admitted: job.Created}}
@@ -126,6 +131,40 @@ func (g *generator) anything(t *rapid.T) quota.Command {
 			&quota.Published{Through: g.state.LastEvent() / 2}, &quota.Pin{For: time.Minute}, &quota.Announce{Stored: []quota.PageRevision{{Page: 3, Revision: quota.Revision(g.state.LastEvent())}}})
 	}
 	return g.metering(t)
+}
+
+// capacity draws what a request needs of a backend, which may be nothing.
+func (g *generator) capacity(t *rapid.T) *quota.Capacity {
+	if oneIn(t, 3) {
+		return nil
+	}
+	return &quota.Capacity{Name: pick[quota.CapacityName](t, "ocr", "ocr", "ocr", "layout"), Places: pick(t, 1, 1, 2), Weight: pick(t, 0, 3), Queue: pick(t, 5, 1)}
+}
+
+// purchasing draws a command about a backend's place, a request with an idempotency key, or a task.
+func (g *generator) purchasing(t *rapid.T) quota.Command {
+	id, key, task := g.known(t), quota.Digest{pick[byte](t, 1, 2)}, quota.Digest{pick[byte](t, 3, 4)}
+	p, _ := g.state.Purchase(pick(t, key, task), 0)
+	switch rapid.Uint32().Draw(t, "command") % 12 {
+	case 0, 1, 2, 3:
+		admit := g.admit(t)
+		admit.Lane, admit.KeyID, admit.Capacity = quota.Counted, "key_1", g.capacity(t)
+		admit.Retry = pick(t, nil, &quota.Retry{Key: key, Fingerprint: quota.Digest{pick[byte](t, 1, 1, 2)}, For: pick(t, day, time.Minute)})
+		return admit
+	case 4, 5:
+		return &quota.Settle{Request: id, Cost: pick[quota.Scans](t, 1, 3, 99), Wait: true, AnswerSize: 9}
+	case 6:
+		return &quota.Release{Request: id, Reason: quota.ReasonClientLeft, KeepPlace: true}
+	case 7, 8:
+		return &quota.Track{Request: id, Task: task, Expire: pick(t, time.Minute, 2*time.Second), Files: []quota.FileCount{{Field: "files", Count: 2}}}
+	case 9, 10:
+		fetch := g.admit(t)
+		return &quota.Collect{Request: fetch.Request, Account: fetch.Account, Terms: fetch.Terms, Task: task, Cost: pick[quota.Scans](t, 1, 3), Wait: true}
+	}
+	return pick[quota.Command](t,
+		&quota.FailTask{Request: p.Request, Reason: quota.ReasonTaskFailed},
+		&quota.Refund{Request: p.Request, Charge: p.Charge, Reason: quota.ReasonWithheld},
+		&quota.Delivered{Request: p.Request, Charge: p.Charge, Sent: 3, Whole: p.Undelivered})
 }
 
 // step moves the clock and appends one batch.

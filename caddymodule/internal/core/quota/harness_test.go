@@ -120,7 +120,7 @@ func (r *rig) open() *node { return r.openAs(false) }
 func (r *rig) openAs(sole bool) *node {
 	r.serial++
 	n := &node{rig: r, nonce: quota.Nonce(r.clock) + quota.Nonce(r.serial)}
-	r.append(quota.Entry{Open: n.nonce, Sole: sole}.Encode())
+	r.append(quota.Entry{Open: n.nonce, Sole: sole, Reads: quota.Newest}.Encode())
 	n.id = quota.Incarnation(r.state.Seq())
 	return n
 }

@@ -1,14 +1,18 @@
 package quota
 
-import "time"
+import (
+	"bytes"
+	"slices"
+	"time"
+)
 
 const (
 	// JobRetention is how long a job is kept after it has ended, and an idempotency key after its submission.
 	JobRetention = 24 * time.Hour
-	// MaxAttempts is how often a job is started before the loss of its node fails it.
-	MaxAttempts = 5
 	// maxUnclaimed is how long a job with a place waits for a node that serves its route.
 	maxUnclaimed = time.Hour
+	// claimWithin is how long such a job keeps others from its place at the backend.
+	claimWithin = 5 * time.Second
 )
 
 // IdempotencyKey is a digest of the client's key. The zero value is no key.
@@ -73,14 +77,28 @@ type Job struct {
 	Settling bool `cbor:"18,keyasint,omitzero"`
 	// Moved means that the job has moved between a trial and a monthly plan since it was accepted.
 	Moved bool `cbor:"19,keyasint,omitzero"`
+
+	// Failures counts the attempts that broke off or lost their node.
+	Failures int `cbor:"20,keyasint,omitzero"`
+	// Resting means that the job waits to be tried again. The status is JobProcessing meanwhile.
+	Resting bool `cbor:"21,keyasint,omitzero"`
+	// Rest is the length of its last back-off.
+	Rest time.Duration `cbor:"22,keyasint,omitzero"`
+	// BusyUntil is the lease time up to which it waits for a backend that is down or busy, or 0 until it meets one.
+	BusyUntil time.Duration `cbor:"23,keyasint,omitzero"`
 }
 
 // isAcceptedJob reports whether the ticket is that of a job whose upload is stored, and which so outlives its node.
 func (t *ticket) isAcceptedJob() bool { return t.Job != nil && t.Job.Status != JobStoring }
 
+// isRunnable reports whether the ticket is that of a job which a node may claim.
+func (t *ticket) isRunnable() bool {
+	return t.isAcceptedJob() && t.progress() == Admitted && t.Owner == 0 && !t.Job.Resting
+}
+
 // hasRoomFor reports whether the account may keep one more job, and its upload.
 func (a *account) hasRoomFor(job *Submission) bool {
-	return a.keptJobs < job.MaxKept && a.keptBytes+job.Size <= job.MaxBytes
+	return len(a.jobs) < job.MaxKept && a.keptBytes+job.Size <= job.MaxBytes
 }
 
 // jobOfKey finds the job that an idempotency key still belongs to, or nil.
@@ -114,8 +132,14 @@ func (s *State) indexJob(job *Job) {
 	}
 	a := s.accounts[job.Account]
 	a.activate()
-	a.keptJobs++
+	a.jobs = slices.Insert(a.jobs, a.jobIndex(job.ID), job)
 	a.keptBytes += job.Size
+}
+
+// jobIndex is the number of the account's jobs that have a lower id, and so are older.
+func (a *account) jobIndex(id RequestID) int {
+	at, _ := slices.BinarySearchFunc(a.jobs, id, func(job *Job, id RequestID) int { return bytes.Compare(job.ID[:], id[:]) })
+	return at
 }
 
 // dropJob undoes indexJob.
@@ -126,7 +150,8 @@ func (s *State) dropJob(job *Job) {
 		delete(s.jobKeys, key)
 	}
 	s.resize(job, 0)
-	s.accounts[job.Account].keptJobs--
+	a := s.accounts[job.Account]
+	a.jobs = without(a.jobs, job)
 }
 
 // resize records the size of the file that a job keeps.
@@ -138,24 +163,17 @@ func (s *State) resize(job *Job, size int64) {
 // offer lets any node claim a job that has its place.
 func (s *State) offer(t *ticket) {
 	t.Owner, t.Since, t.Job.Status = 0, s.leaseTime, JobProcessing
+	if t.Backend == BackendTaken {
+		t.Due = s.leaseTime + claimWithin
+	}
 	s.runnable = append(s.runnable, t)
 	s.effects.Work = true
-}
-
-// interrupt ends an attempt that has no result, and offers the job again unless that
-// was its last attempt. The caller advances its account.
-func (s *State) interrupt(t *ticket) {
-	if t.Job.Attempt >= MaxAttempts {
-		s.release(t, ReasonNodeLost)
-		return
-	}
-	s.offer(t)
 }
 
 // endJob records how a job ended, and queues its callback.
 func (s *State) endJob(job *Job, status JobStatus, reason Reason) {
 	job.Status, job.Reason, job.Ended, job.Expires = status, reason, s.now, s.elapsed+JobRetention
-	job.Settling = false
+	job.Settling, job.Resting = false, false
 	s.resize(job, 0)
 	s.ended = append(s.ended, job)
 	s.effects.Work = true

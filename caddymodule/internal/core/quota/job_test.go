@@ -184,11 +184,10 @@ func TestAnAccountKeepsOnlySoManyJobsAndBytes(t *testing.T) {
 	n.accept(capped(5))
 }
 
-func TestOnlyAQueuedJobIsCancelledAndOnlyByItsAccount(t *testing.T) {
+func TestAJobIsCancelledOnlyByItsAccountAndBeforeItsEnd(t *testing.T) {
 	r, n := oneNode(t)
 	terms := places(1, 2)
 	running, cancelled, last := n.submit(terms), n.submit(terms), n.submit(terms)
-	n.must(quota.Conflict, &quota.Cancel{Account: acme, Job: running})
 	n.must(quota.Gone, &quota.Cancel{Account: "other", Job: cancelled})
 	n.must(quota.Gone, &quota.Release{Request: cancelled})
 	for range 2 {
@@ -197,6 +196,8 @@ func TestOnlyAQueuedJobIsCancelledAndOnlyByItsAccount(t *testing.T) {
 	r.wantJob(cancelled, quota.JobCancelled)
 	equal(t, "position", r.wantJob(last, quota.JobQueued).Position, 0)
 	equal(t, "held", r.usage(terms).Held, 2)
+	n.must(quota.Charged, n.claim(running))
+	n.must(quota.Conflict, &quota.Cancel{Account: acme, Job: running})
 }
 
 func TestAWithdrawnJobLeavesNoChargeOrCallbackAndFreesItsKey(t *testing.T) {

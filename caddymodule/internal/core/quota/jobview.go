@@ -44,10 +44,30 @@ func (s *State) Job(id RequestID) (JobView, bool) {
 	case JobProcessing:
 		view.Estimate = s.timeLeft(t)
 	case JobQueued:
-		view.Position = slices.Index(t.account.queue, t)
-		view.Estimate = s.timeToPlace(t, view.Position) + s.runTime(job.Route)
+		var wait time.Duration
+		view.Position, wait = s.placeInQueue(t)
+		view.Estimate = wait + s.runTime(job.Route)
 	}
 	return view, true
+}
+
+// placeInQueue returns how many of the account's tickets wait ahead of a queued job, and estimates its wait.
+func (s *State) placeInQueue(t *ticket) (ahead int, wait time.Duration) {
+	if t.Stage == Queued {
+		ahead = slices.Index(t.account.queue, t)
+		wait = s.timeToPlace(t, ahead)
+	}
+	if t.Capacity == nil {
+		return ahead, wait
+	}
+	c := s.findCapacity(t.Capacity.Name)
+	if c == nil || c.inLine[t.AccountID] == nil {
+		return ahead, wait
+	}
+	earlier, _ := slices.BinarySearchFunc(c.inLine[t.AccountID].waiting, t, bySerial)
+	ahead += earlier
+	// Each waiting account is taken to get an equal part of the backend's places.
+	return ahead, max(wait, s.runTime(t.Job.Route)*time.Duration((ahead+1)*len(c.inLine))/time.Duration(c.Places))
 }
 
 // timeLeft estimates how much longer a job that has its place will run.
@@ -55,6 +75,9 @@ func (s *State) timeLeft(t *ticket) time.Duration {
 	left := s.runTime(t.Job.Route)
 	if t.isAcceptedJob() && t.Owner != 0 {
 		left -= s.elapsed - t.Since
+	}
+	if t.Job.Resting {
+		left += t.Due - s.leaseTime
 	}
 	return max(0, left)
 }
@@ -72,6 +95,29 @@ func (s *State) timeToPlace(t *ticket, position int) time.Duration {
 	}
 	slices.Sort(free)
 	return free[position%len(free)] + time.Duration(position/len(free))*runTime
+}
+
+// JobsOf returns, newest first, up to limit of an account's jobs of a route that are older
+// than before. With the zero id it starts at the newest. Jobs that are still being submitted are left out.
+func (s *State) JobsOf(id AccountID, route Route, before RequestID, limit int) (views []JobView) {
+	a := s.accounts[id]
+	if a == nil || a.activity == nil {
+		return nil
+	}
+	older := a.jobs
+	if before != (RequestID{}) {
+		older = older[:a.jobIndex(before)]
+	}
+	for _, job := range slices.Backward(older) {
+		if len(views) >= limit {
+			break
+		}
+		if job.Status != JobStoring && job.Route == route {
+			view, _ := s.Job(job.ID)
+			views = append(views, view)
+		}
+	}
+	return views
 }
 
 // KeptBytes is the size of an account's uploads and results.
@@ -112,4 +158,10 @@ func (s *State) JobExpired(ahead time.Duration) bool {
 func (s *State) Attempting(job RequestID, attempt int) bool {
 	t := s.tickets[job]
 	return t != nil && t.isAcceptedJob() && t.Owner != 0 && t.Job.Attempt == attempt
+}
+
+// KeepsPlace reports whether a request or job has ended, and keeps its places until the backend has answered.
+func (s *State) KeepsPlace(id RequestID) bool {
+	t := s.tickets[id]
+	return t != nil && t.Stage == Draining
 }

@@ -135,7 +135,7 @@ func (s *State) dispossess(gone func(Incarnation) bool) {
 	lost := slices.DeleteFunc(s.ticketsInOrder(), func(t *ticket) bool { return t.Owner == 0 || !gone(t.Owner) })
 	for _, t := range lost {
 		if t.isAcceptedJob() {
-			s.interrupt(t)
+			s.interrupt(t, false)
 		} else {
 			s.abort(t, ReasonNodeLost)
 		}
@@ -148,8 +148,10 @@ func (s *State) dispossess(gone func(Incarnation) bool) {
 
 // ticketsInOrder returns all tickets, oldest first. The rules never go by the order of a map, which differs between nodes.
 func (s *State) ticketsInOrder() []*ticket {
-	return slices.SortedFunc(maps.Values(s.tickets), func(a, b *ticket) int { return cmp.Compare(a.Serial, b.Serial) })
+	return slices.SortedFunc(maps.Values(s.tickets), bySerial)
 }
+
+func bySerial(a, b *ticket) int { return cmp.Compare(a.Serial, b.Serial) }
 
 // Close ends its author's incarnation, and with it all that it still holds. It
 // must be the last command of its batch, and has no result.

@@ -28,7 +28,16 @@ func (s *State) load(m *Image) error {
 	if err := loadEach(m.Accounts, s.loadAccount); err != nil {
 		return err
 	}
+	if err := loadEach(m.Capacities, s.loadCapacity); err != nil {
+		return err
+	}
+	if err := loadEach(m.Shares, s.loadShare); err != nil {
+		return err
+	}
 	if err := loadEach(m.Tickets, s.loadTicket); err != nil {
+		return err
+	}
+	if err := loadEach(m.Purchases, s.loadPurchase); err != nil {
 		return err
 	}
 	if err := loadEach(m.EndedJobs, s.loadEndedJob); err != nil {
@@ -55,7 +64,7 @@ func every[T any](list []T, accept func(T) bool) bool {
 	return !slices.ContainsFunc(list, func(item T) bool { return !accept(item) })
 }
 
-func validEvent(e Event) bool { return e.Kind <= EventAlert }
+func validEvent(e Event) bool { return e.Kind <= EventDelivered }
 
 func validBook(b Book) bool {
 	return every(b.Days, func(d DayUsage) bool { return d.Day >= 0 && d.Day <= 31 })
@@ -80,12 +89,64 @@ func validStage(t *ticket) bool {
 	case Queued:
 		return !t.isAcceptedJob() || t.Job.Status == JobQueued && t.Owner == 0
 	case Admitted:
-		return !t.isAcceptedJob() || t.Job.Status == JobProcessing
+		return !t.isAcceptedJob() || t.Job.Status == JobProcessing || t.Job.Status == JobQueued && t.Backend == BackendAwaited
+	case Draining:
+		return t.Job == nil && t.Owner != 0
 	case Settling:
 		return t.Job == nil || t.Job.Status == JobProcessing && t.Job.Settling && t.Owner == 0 && !t.Covered
 	default:
 		return false
 	}
+}
+
+// validWaits reports whether what a ticket waits for, a backend's place or its Due, agrees with the rest of it.
+func validWaits(t *ticket) bool {
+	switch {
+	case t.Backend > BackendTaken, t.Backend == BackendAwaited && (t.Stage != Admitted || t.Due != 0):
+		return false
+	case t.Backend == BackendTaken && t.Stage != Admitted && t.Stage != Draining:
+		return false
+	case t.Job != nil && t.Job.Resting && (t.Due == 0 || t.Backend != BackendNotAsked):
+		return false
+	case t.isTask():
+		return t.Stage == Admitted && t.Due != 0 && t.Capacity == nil
+	}
+	return t.Due == 0 || t.isAcceptedJob() && t.Stage == Admitted && t.Owner == 0
+}
+
+func (s *State) loadCapacity(stored CapacityState) error {
+	if s.findCapacity(stored.Name) != nil || stored.Places < 1 {
+		return ErrDamaged
+	}
+	s.addCapacity(stored)
+	return nil
+}
+
+func (s *State) loadShare(stored ShareState) error {
+	c := s.findCapacity(stored.Capacity)
+	if c == nil || c.shares[stored.Account] != nil || stored.Weight < 1 {
+		return ErrDamaged
+	}
+	c.shares[stored.Account] = &share{ShareState: stored}
+	return nil
+}
+
+// loadPurchase relies on the tickets being loaded.
+func (s *State) loadPurchase(p Purchase) error {
+	a, t := s.accounts[p.Account], s.tickets[p.Request]
+	switch {
+	case a == nil || s.purchases[p.Digest] != nil || p.Digest == Digest{}:
+		return ErrDamaged
+	case t == nil && !p.Ended, t != nil && (t.Purchase != p.Digest || t.account != a || t.Job != nil):
+		return ErrDamaged
+	}
+	s.purchases[p.Digest] = &p
+	if p.Ended {
+		a.activate()
+		a.keepPurchase(&p)
+		s.countAnswer(a, p.AnswerSize)
+	}
+	return nil
 }
 
 func (s *State) loadNode(node NodeState) error {
@@ -123,7 +184,7 @@ func (s *State) loadJob(job *Job) error {
 }
 
 func (s *State) loadEndedJob(job Job) error {
-	if !job.Status.Ended() || s.tickets[job.ID] != nil {
+	if !job.Status.Ended() || s.tickets[job.ID] != nil && !s.KeepsPlace(job.ID) {
 		return ErrDamaged
 	}
 	s.ended = append(s.ended, &job)
@@ -135,7 +196,7 @@ func (s *State) loadEndedJob(job Job) error {
 func (s *State) loadTicket(stored TicketState) error {
 	a := s.accounts[stored.AccountID]
 	t := &ticket{TicketState: stored, account: a}
-	if a == nil || t.Terms == nil || s.tickets[t.ID] != nil || !validStage(t) {
+	if a == nil || t.Terms == nil || s.tickets[t.ID] != nil || !validStage(t) || !validWaits(t) {
 		return ErrDamaged
 	}
 	if t.Job != nil && (t.Job.ID != t.ID || t.Job.Account != a.ID) {
@@ -149,10 +210,17 @@ func (s *State) loadTicket(stored TicketState) error {
 		a.waiting = append(a.waiting, t)
 	case t.Stage == Queued:
 		a.queue = insertByTurn(a.queue, t)
-	case t.Stage == Admitted:
+	case t.Stage == Admitted, t.Stage == Draining:
 		t.takePlace()
 	case t.waitsForHolds():
 		t.joinLine()
+	}
+	if t.Backend != BackendNotAsked {
+		c := s.findCapacity(cmp.Or(t.Capacity, &Capacity{}).Name)
+		if t.Capacity == nil || c == nil || c.shares[a.ID] == nil {
+			return ErrDamaged
+		}
+		c.add(t)
 	}
 	if t.Job == nil {
 		return nil
@@ -169,7 +237,7 @@ func insertByTurn(list []*ticket, t *ticket) []*ticket {
 func (s *State) loadRunnable(ids []RequestID) error {
 	unclaimed := map[RequestID]*ticket{}
 	for id, t := range s.tickets {
-		if t.isAcceptedJob() && t.Stage == Admitted && t.Owner == 0 {
+		if t.isRunnable() {
 			unclaimed[id] = t
 		}
 	}

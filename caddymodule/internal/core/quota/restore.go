@@ -94,13 +94,14 @@ func (s *State) adopt(from *State) {
 	// The backup's expiries are measured in the other log's elapsed time, so they are
 	// converted to ours. The time that has passed since the backup counts towards them.
 	shift := s.elapsed - from.elapsed - max(0, time.Duration(s.now-from.now))
+	leaseShift := s.leaseTime - from.leaseTime
 	if from.underVersion1() && !s.underVersion1() {
 		from.leaveVersion1()
 	}
 	s.portable, s.kept = from.portable, s.kept.adopt(from.kept)
 	s.epoch, s.pending, s.restore = s.restore.epoch, nil, restoring{}
 	for _, a := range s.order {
-		a.Windows = [Counted]WindowState{}
+		a.Windows, a.Overruns = [Counted]WindowState{}, nil
 	}
 	s.stamps = 0
 	for _, job := range s.jobs {
@@ -110,8 +111,23 @@ func (s *State) adopt(from *State) {
 	for _, d := range s.deliveries {
 		d.Due += shift
 	}
-	for _, t := range s.runnable {
-		t.Since = s.leaseTime
+	for _, p := range s.purchases {
+		p.Expires += shift
+	}
+	for _, t := range s.tickets {
+		if t.isRunnable() || t.Backend == BackendAwaited {
+			t.Since = s.leaseTime
+		}
+		if t.Due != 0 {
+			t.Due = max(1, t.Due+leaseShift)
+		}
+		if t.Job != nil {
+			t.Job.BusyUntil = 0
+		}
+	}
+	for _, c := range s.capacities {
+		c.NamedAt = s.leaseTime
+		c.startAfresh(s.leaseTime)
 	}
 	s.dispossess(func(Incarnation) bool { return true })
 	s.effects.Work = true

@@ -20,7 +20,7 @@ const (
 	Waiting
 	// Queued means that the request has its hold and waits for a place. A [Notice] follows.
 	Queued
-	// Repeat means that the idempotency key belongs to the job in the result.
+	// Repeat means that the idempotency key belongs to the job or the charged request in the result, or that a task is paid.
 	Repeat
 	// Charged means that the hold ended as a charge.
 	Charged
@@ -48,11 +48,23 @@ const (
 
 	// Settling means that a success costs more than its hold, and waits for other holds to end. A [Notice] follows.
 	Settling
+
+	// Draining is no result, but the stage of a ticket that has ended and keeps its places.
+	Draining
+	// Paused refuses a request whose key's last successes cost more scans than were left.
+	Paused
+	// InProgress means that an earlier request with the same idempotency key, or for the same task's result, has not ended.
+	InProgress
+	// KeyReused refuses a request whose idempotency key belongs to a different request.
+	KeyReused
+	// TasksFull refuses a task when its account has MaxOpenTasks open.
+	TasksFull
 )
 
 var outcomeNames = [...]string{
 	"unknown", "done", "admitted", "waiting", "queued", "repeat", "charged", "maintenance", "rate limited",
 	"exhausted", "queue full", "jobs full", "crowded", "backlogged", "insufficient", "gone", "conflict", "settling",
+	"draining", "paused", "in progress", "key reused", "tasks full",
 }
 
 func (o Outcome) String() string {
@@ -81,9 +93,11 @@ type Result struct {
 	Window  Window  `cbor:"4,keyasint,omitzero"`
 	Usage   Usage   `cbor:"5,keyasint,omitzero"`
 
-	Charge  Charge    `cbor:"6,keyasint,omitzero"` // of Settle and Finish
-	Job     RequestID `cbor:"7,keyasint,omitzero"` // of a Repeat
+	Charge  Charge    `cbor:"6,keyasint,omitzero"` // of Settle, Collect and Finish
+	Job     RequestID `cbor:"7,keyasint,omitzero"` // the earlier job or request that a key belongs to, or the request that a Collect is about
 	Attempt int       `cbor:"8,keyasint,omitzero"` // of Claim
+
+	RetryIn time.Duration `cbor:"9,keyasint,omitzero"` // of Paused: until the key's next try
 }
 
 // Charge identifies a charge well enough to refund it.
@@ -92,6 +106,7 @@ type Charge struct {
 	Admitted Instant   `cbor:"2,keyasint,omitzero"` // its month is the charge's
 	Trial    bool      `cbor:"3,keyasint,omitzero"`
 	Scans    Scans     `cbor:"4,keyasint,omitzero"`
+	Purchase Digest    `cbor:"5,keyasint,omitzero" since:"3"` // what it pays for, if that is a purchase
 }
 
 // Notice tells the owner of a waiting, queued or settling request what became of it.
@@ -128,4 +143,9 @@ const (
 	ReasonCancelled     Reason = "cancelled"
 	ReasonNoRoute       Reason = "no_route"
 	ReasonWithheld      Reason = "answer_withheld"
+	ReasonQueueFull     Reason = "queue_full"
+	ReasonBackendBusy   Reason = "backend_busy"
+	ReasonTaskFailed    Reason = "task_failed"
+	ReasonTaskExpired   Reason = "task_expired"
+	ReasonTaskReplaced  Reason = "task_replaced"
 )

@@ -12,17 +12,27 @@ type Settle struct {
 	// The wait itself never charges a request. So a charge is always the result of
 	// a command, which its author can undo if it learns of it too late.
 	Wait bool `cbor:"3,keyasint,omitzero"`
+	// AnswerSize is the size of the answer that was stored for repeats of a request with a [Retry], or 0.
+	AnswerSize int64 `cbor:"4,keyasint,omitzero" since:"3"`
 }
 
 func (c *Settle) apply(s *State, author *NodeState) Result {
 	t := s.tickets[c.Request]
 	switch {
-	case t == nil || t.Owner != author.ID || t.Job != nil || t.Stage == Waiting || t.Stage == Queued:
+	case t == nil || t.Owner != author.ID || t.Job != nil || t.progress() != Admitted && t.Stage != Settling:
 		return Result{Outcome: Gone}
 	case t.waitsForHolds():
 		return t.result(Settling, t.Held)
 	}
+	return s.settleRequest(t, c)
+}
+
+// settleRequest settles a ticket that is not a job's, and advances its account.
+func (s *State) settleRequest(t *ticket, c *Settle) Result {
 	result := s.settle(t, c.Cost, c.Wait)
+	if result.Outcome == Charged {
+		s.payPurchase(t, result.Charge, c.AnswerSize)
+	}
 	s.advance(t.account)
 	return result
 }
@@ -74,6 +84,7 @@ func (s *State) chargeSuccess(t *ticket, cost Scans) Result {
 	s.emit(e)
 	result := t.result(Charged, cost)
 	s.alert(t, result.Usage)
+	delete(t.account.Overruns, t.KeyID)
 	if t.Job != nil {
 		t.Job.Scans = cost
 		s.endJob(t.Job, JobSucceeded, "")
@@ -84,14 +95,20 @@ func (s *State) chargeSuccess(t *ticket, cost Scans) Result {
 // refuseSuccess ends a ticket free, because its success costs more than is left.
 func (s *State) refuseSuccess(t *ticket, cost Scans) Result {
 	s.release(t, ReasonInsufficient)
-	return t.result(Insufficient, cost)
+	result := t.result(Insufficient, cost)
+	// A ticket that reserved nothing is a late fetch of a task's result, which is no new work.
+	if t.Reserve > 0 && !s.beforeVersion3() {
+		s.countOverruns(t, result.Usage, 1)
+	}
+	return result
 }
 
-// beginSettling makes a success wait for other holds. It gives up its place, since
-// the backend is done with it, and those holds may be of requests that need the place to end.
+// beginSettling makes a success wait for other holds. It gives up its places, since
+// the backend is done with it, and those holds may be of requests that need them to end.
 func (s *State) beginSettling(t *ticket, cost Scans) {
 	if t.Stage == Admitted {
 		t.leavePlace()
+		s.leaveBackend(t)
 	}
 	s.serial++
 	t.Stage, t.Turn, t.Covered = Settling, s.serial, false

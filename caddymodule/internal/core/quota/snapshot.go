@@ -42,6 +42,10 @@ type Image struct {
 
 	Pages        map[Page]Revision `cbor:"25,keyasint,omitempty"`
 	RestoreOwner Incarnation       `cbor:"26,keyasint,omitzero"`
+
+	Capacities []CapacityState `cbor:"31,keyasint,omitempty"`
+	Shares     []ShareState    `cbor:"32,keyasint,omitempty"`
+	Purchases  []Purchase      `cbor:"33,keyasint,omitempty"`
 }
 
 // Image copies the state. That is several times quicker than encoding it, and
@@ -63,6 +67,9 @@ func (s *State) Image() *Image {
 		Runnable:   copyEach(s.runnable, func(t *ticket) RequestID { return t.ID }),
 		EndedJobs:  copyEach(s.ended, func(job *Job) Job { return *job }),
 		Deliveries: copyEach(deliveries, func(d *Delivery) Delivery { return *d }),
+		Capacities: copyEach(s.capacities, func(c *capacity) CapacityState { return c.CapacityState }),
+		Shares:     s.shareStates(),
+		Purchases:  s.purchaseStates(),
 	}
 }
 
@@ -82,7 +89,7 @@ func (n *NodeState) clone() NodeState {
 
 func (a *account) clone() AccountState {
 	c := a.AccountState
-	c.Books = copyEach(c.Books, Book.clone)
+	c.Books, c.Overruns = copyEach(c.Books, Book.clone), maps.Clone(c.Overruns)
 	for i := range c.Windows {
 		c.Windows[i].Stamps = slices.Clone(c.Windows[i].Stamps)
 		c.Windows[i].Rates = slices.Clone(c.Windows[i].Rates)
@@ -107,7 +114,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Encode returns the image as a snapshot, which ends in a checksum.
 func (m *Image) Encode() []byte {
-	data := encode(snapshotMark, m, 1024+100*(len(m.Accounts)+len(m.Pending)))
+	data := encode(snapshotMark, m, 1024+100*(len(m.Accounts)+len(m.Pending)+len(m.Purchases)))
 	return binary.BigEndian.AppendUint32(data, crc32.Checksum(data, castagnoli))
 }
 

@@ -13,6 +13,8 @@ type Record struct {
 	Seq  uint64
 	Time Instant
 	Data []byte
+	// Entry, if set, is what Data decodes to. It saves decoding an entry again for each of several states.
+	Entry *Entry
 }
 
 // State is all that the ledger knows after the entries applied so far. It is not safe for concurrent use.
@@ -58,6 +60,10 @@ type portable struct {
 	ended    []*Job    // oldest first
 	runTimes map[Route]time.Duration
 
+	capacities  []*capacity // as they first appeared
+	purchases   map[Digest]*Purchase
+	answerBytes int64 // of all stored answers
+
 	deliveries map[DeliveryID]*Delivery
 
 	lastEvent EventNumber
@@ -75,6 +81,7 @@ func (r Reader) New() *State {
 		jobs:       map[RequestID]*Job{},
 		jobKeys:    map[jobKey]*Job{},
 		runTimes:   map[Route]time.Duration{},
+		purchases:  map[Digest]*Purchase{},
 		deliveries: map[DeliveryID]*Delivery{},
 	}}
 }
@@ -86,7 +93,7 @@ const entryOverhead = 512
 // state is unchanged and must go no further. A message that is no entry at all
 // is passed over.
 func (s *State) Apply(rec Record) (*Effects, error) {
-	entry, err := s.reader.DecodeEntry(rec.Data)
+	entry, err := s.entryOf(rec)
 	if err != nil && !isForeign(rec.Data) {
 		return nil, err
 	}
@@ -101,12 +108,13 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 	s.effects = Effects{Notices: s.effects.Notices[:0]}
 	s.seq = rec.Seq
 	s.weight += int64(len(rec.Data)) + entryOverhead
-	month := s.now.Month()
+	month, leaseTime := s.now.Month(), s.leaseTime
 	s.setClock(rec.Time)
 
 	author := s.renew(entry)
 	s.lapseLeases()
 	s.expireJobs()
+	s.checkDeadlines(leaseTime)
 	if s.now.Month() != month {
 		for _, t := range s.ticketsInOrder() {
 			t.account.offered = nil // what a raise gives depends on the month
@@ -128,6 +136,13 @@ func (s *State) Apply(rec Record) (*Effects, error) {
 	return &s.effects, nil
 }
 
+func (s *State) entryOf(rec Record) (Entry, error) {
+	if rec.Entry != nil {
+		return *rec.Entry, nil
+	}
+	return s.reader.DecodeEntry(rec.Data)
+}
+
 // setClock moves the three measures of time to an entry's timestamp.
 func (s *State) setClock(now Instant) {
 	step := time.Duration(now - s.now)
@@ -138,14 +153,16 @@ func (s *State) setClock(now Instant) {
 	s.now = now
 }
 
-// sweep forgets idle windows, and the accounts that have nothing else. It runs every sweepEvery.
+// sweep forgets idle windows and shares, expired purchases, and the accounts that have nothing else. It runs every sweepEvery.
 func (s *State) sweep() {
 	if s.elapsed < s.nextSweep {
 		return
 	}
 	s.nextSweep = s.elapsed + sweepEvery
 	s.stamps = 0
+	s.sweepCapacities()
 	for _, a := range s.order {
+		s.expirePurchases(a)
 		a.shrink(s.elapsed)
 		s.stamps += a.stamps()
 		if a.isEmpty() {
@@ -178,9 +195,11 @@ type Totals struct {
 	Waiting     int
 	Queued      int
 	Jobs        int
-	Deliveries  int // webhooks that are not yet delivered
-	Backlog     int // usage events that are not yet published
-	Nodes       int // incarnations whose lease runs
+	Tasks       int   // of backends, that have their holds
+	AnswerBytes int64 // of the answers that are stored for repeats
+	Deliveries  int   // webhooks that are not yet delivered
+	Backlog     int   // usage events that are not yet published
+	Nodes       int   // incarnations whose lease runs
 	Maintenance bool
 	Restoring   bool
 }
@@ -189,10 +208,15 @@ type Totals struct {
 func (s *State) Totals() Totals {
 	totals := Totals{
 		Accounts: len(s.order), Jobs: len(s.jobs), Deliveries: len(s.deliveries), Backlog: len(s.pending),
-		Maintenance: s.maintenance, Restoring: s.Restoring(),
+		Maintenance: s.maintenance, Restoring: s.Restoring(), AnswerBytes: s.answerBytes,
 	}
 	for _, t := range s.tickets {
-		switch t.Stage {
+		if t.isTask() {
+			totals.Tasks++
+		}
+		switch t.progress() {
+		case Draining:
+			continue
 		case Waiting:
 			totals.Waiting++
 			continue
@@ -212,5 +236,5 @@ func (s *State) Totals() Totals {
 
 // Size estimates a snapshot's length in bytes.
 func (s *State) Size() int64 {
-	return int64(150*(len(s.order)+len(s.jobs)+len(s.tickets)+len(s.pending)) + 16*s.stamps + len(s.restore.snapshot))
+	return int64(150*(len(s.order)+len(s.jobs)+len(s.tickets)+len(s.pending)+len(s.purchases)) + 16*s.stamps + len(s.restore.snapshot))
 }

@@ -241,6 +241,11 @@ func eachState(t *testing.T, visit func(*quota.State)) {
 	visit(short.state)
 	sender.must(quota.Done, &quota.SetKept{Kept: quota.Kept{Revision: 1, Losses: []quota.Loss{{From: 1, To: 2}}}})
 	visit(short.state)
+	sender.must(quota.Admitted, short.needing("first", ocr(1)))
+	sender.must(quota.Queued, short.needing("second", ocr(1)))
+	keyed := short.keyed(monthly(9), 1)
+	sender.batch(keyed, &quota.Settle{Request: keyed.Request, Cost: 1, AnswerSize: 5})
+	visit(short.state)
 	restored, n := oneNode(t)
 	n.beginRestore(7, r.state.Snapshot())
 	visit(restored.state)
@@ -267,7 +272,7 @@ func TestEveryFieldOfTheStateSurvivesASnapshot(t *testing.T) {
 
 // An image is encoded while the state moves on.
 func TestAnImageSharesNothingThatTheStateChanges(t *testing.T) {
-	neverChanged := regexp.MustCompile(`^\.Pending|Terms`)
+	neverChanged := regexp.MustCompile(`^\.Pending|Terms|\.Capacity$`)
 	eachState(t, func(state *quota.State) {
 		image, live := state.Image(), contentOf(state).memory
 		for address, path := range contentOf(image).memory {

@@ -5,12 +5,13 @@ import (
 	"time"
 )
 
-// ticket is the ledger's record of an open request or job. Its stages are, in order:
+// ticket is the ledger's record of an open request, job or task. Its stages are, in order:
 //
 //   - Waiting: holds cover all remaining scans, so it has no hold yet.
-//   - Queued: it has a hold, and waits for a place.
-//   - Admitted: it has a hold and a place, and runs.
-//   - Settling: it has succeeded at a cost above its hold, and has given up its place.
+//   - Queued: it has a hold, and waits for one of its account's places.
+//   - Admitted: it has a hold and such a place. It runs, once it also has a place at its backend if it needs one.
+//   - Settling: it has succeeded at a cost above its hold, and has given up its places.
+//   - Draining: it was released while it ran, and keeps its places until the backend has answered.
 //
 // It may skip any stage but Admitted. It ends once, as a charge or a release.
 type ticket struct {
@@ -24,21 +25,44 @@ type TicketState struct {
 	Serial    uint64        `cbor:"2,keyasint,omitzero"` // orders all tickets
 	Turn      uint64        `cbor:"3,keyasint,omitzero"` // orders the queued tickets, and the settling ones
 	AccountID AccountID     `cbor:"4,keyasint,omitzero"`
-	Owner     Incarnation   `cbor:"5,keyasint,omitzero"` // 0 for an accepted job that no node runs
+	Owner     Incarnation   `cbor:"5,keyasint,omitzero"` // 0 for a task, and for an accepted job that no node runs
 	Terms     *Terms        `cbor:"6,keyasint,omitzero"` // those of its admission, and of each raise since
-	Stage     Outcome       `cbor:"7,keyasint,omitzero"` // Waiting, Queued, Admitted or Settling
+	Stage     Outcome       `cbor:"7,keyasint,omitzero"`
 	Reserve   Scans         `cbor:"8,keyasint,omitzero"` // the hold that it asked for
 	Held      Scans         `cbor:"9,keyasint,omitzero"`
 	Admitted  Instant       `cbor:"10,keyasint,omitzero"` // when the hold was taken, which fixes its month
 	Shadow    bool          `cbor:"11,keyasint,omitzero"`
 	ClientID  string        `cbor:"12,keyasint,omitzero"`
 	Job       *Job          `cbor:"13,keyasint,omitzero"`
-	Since     time.Duration `cbor:"14,keyasint,omitzero"` // of a job: the lease time when it was offered, then the elapsed time when it was claimed
+	Since     time.Duration `cbor:"14,keyasint,omitzero"` // the lease time when it began to wait for its backend or, as a job, for a node; the elapsed time when a job was claimed
 	Covered   bool          `cbor:"15,keyasint,omitzero"` // of a settling request: its wait is over, and the scans of its hold are its own
 
 	// OtherTerms, if set, are the best that raises have offered for the other kind of period:
 	// monthly if Terms are a trial's, and the reverse. See move.go.
 	OtherTerms *Terms `cbor:"16,keyasint,omitzero"`
+
+	KeyID    KeyID        `cbor:"17,keyasint,omitzero"`
+	Capacity *Capacity    `cbor:"18,keyasint,omitzero"` // nil if it needs no place at a backend
+	Backend  BackendStage `cbor:"19,keyasint,omitzero"`
+	Purchase Digest       `cbor:"20,keyasint,omitzero"` // what it is to pay for, if that is a purchase
+	// Due is 0, or the lease time when a task expires, a resting job is tried again,
+	// or a job that no node claims gives up its place at the backend.
+	Due time.Duration `cbor:"21,keyasint,omitzero"`
+}
+
+// progress is the ticket's stage as its node sees it, to which a wait for either kind of place is Queued.
+func (t *ticket) progress() Outcome {
+	if t.Backend == BackendAwaited {
+		return Queued
+	}
+	return t.Stage
+}
+
+// addTicket makes a new ticket known.
+func (s *State) addTicket(t *ticket) {
+	s.serial++
+	t.Serial, s.tickets[t.ID] = s.serial, t
+	t.account.open = append(t.account.open, t)
 }
 
 // usage is that of the period which the ticket counts in.
@@ -47,7 +71,7 @@ func (t *ticket) usage() Usage { return t.account.usage(t.Admitted.Month(), t.Te
 func (t *ticket) book() *Book { return t.account.book(t.Admitted.Month(), t.Terms.Once) }
 
 func (t *ticket) charge(scans Scans) Charge {
-	return Charge{Account: t.account.ID, Admitted: t.Admitted, Trial: t.Terms.Once, Scans: scans}
+	return Charge{Account: t.account.ID, Admitted: t.Admitted, Trial: t.Terms.Once, Scans: scans, Purchase: t.Purchase}
 }
 
 // setHold changes the ticket's hold, in the ticket and in its book.
@@ -60,9 +84,9 @@ func (t *ticket) setHold(scans Scans) {
 	t.Held = scans
 }
 
-// without takes t out of a list. That is quick for the first, which is the usual case.
-func without(list []*ticket, t *ticket) []*ticket {
-	i := slices.Index(list, t)
+// without takes an item out of a list. That is quick for the first, which is the usual case.
+func without[T any](list []*T, item *T) []*T {
+	i := slices.Index(list, item)
 	switch {
 	case i < 0:
 		return list
@@ -89,6 +113,7 @@ func (s *State) enter(t *ticket, stage Outcome) {
 		hold = min(hold, u.Free())
 	}
 	t.setHold(hold)
+	s.countOverruns(t, u, 0)
 	if stage == Queued {
 		s.serial++
 		t.Turn = s.serial
@@ -98,11 +123,17 @@ func (s *State) enter(t *ticket, stage Outcome) {
 	s.run(t)
 }
 
-// run gives a ticket its place.
+// run gives a ticket one of its account's places.
 func (s *State) run(t *ticket) {
 	t.Stage = Admitted
 	t.takePlace()
-	if t.isAcceptedJob() {
+	s.start(t)
+}
+
+// start gets a ticket its place at the backend, or lines it up for one. A job that has both places is offered to the nodes.
+func (s *State) start(t *ticket) {
+	hasPlace := s.seekBackend(t)
+	if hasPlace && t.isAcceptedJob() {
 		s.offer(t)
 	}
 }
@@ -130,8 +161,9 @@ func (a *account) hasPlaceUnder(terms *Terms) bool {
 	return terms.Concurrency == 0 || a.running < terms.Concurrency
 }
 
-// advance gives the scans and places that have come free to those who wait for
-// them: first to settling tickets, then to the queue, then to those without a hold.
+// advance gives the scans and places that have come free to those who wait for them: first to
+// settling tickets, then to the queue, then to those without a hold. The backends' places are
+// filled after the queue has moved, so that the account's next ticket competes for them too.
 func (s *State) advance(a *account) {
 	if a.activity == nil {
 		return
@@ -141,24 +173,39 @@ func (s *State) advance(a *account) {
 		t := a.queue[0]
 		a.queue = without(a.queue, t)
 		s.run(t)
-		s.notify(t, Result{Outcome: Admitted, Usage: t.usage()})
+		if t.progress() == Admitted {
+			s.notify(t, Result{Outcome: Admitted, Usage: t.usage()})
+		}
 	}
+	s.fillCapacities()
+	s.advanceWaiting(a)
+}
+
+func (s *State) fillCapacities() {
+	for _, c := range s.capacities {
+		s.fill(c)
+	}
+}
+
+// advanceWaiting gives holds to the tickets that wait for scans, or refuses them.
+func (s *State) advanceWaiting(a *account) {
 	for len(a.waiting) > 0 {
 		t := a.waiting[0]
 		if s.gainsByMoving(t, 1, a.usage(s.now.Month(), t.Terms).hasFree(1), true) {
 			t.move()
 		}
-		outcome := a.judge(a.usage(s.now.Month(), t.Terms), t.Terms, false)
+		outcome, retryIn := s.judge(t)
 		switch outcome {
 		case Waiting:
 			return
 		case Admitted, Queued:
 			a.waiting = without(a.waiting, t)
 			s.enter(t, outcome)
+			outcome = t.progress()
 		default:
 			s.release(t, "")
 		}
-		s.notify(t, Result{Outcome: outcome, Usage: a.usage(s.now.Month(), t.Terms)})
+		s.notify(t, Result{Outcome: outcome, RetryIn: retryIn, Usage: a.usage(s.now.Month(), t.Terms)})
 	}
 }
 
@@ -168,7 +215,7 @@ func (s *State) notify(t *ticket, result Result) {
 	s.effects.Notices = append(s.effects.Notices, Notice{Request: t.ID, Result: result})
 }
 
-// remove frees a ticket's hold and place. The caller advances its account.
+// remove frees a ticket's hold and places. The caller advances its account.
 func (s *State) remove(t *ticket) {
 	a := t.account
 	delete(s.tickets, t.ID)
@@ -185,6 +232,7 @@ func (s *State) remove(t *ticket) {
 		t.leaveLine()
 	default:
 		t.leavePlace()
+		s.leaveBackend(t)
 		if t.Job != nil {
 			s.runnable = without(s.runnable, t)
 		}
@@ -194,9 +242,26 @@ func (s *State) remove(t *ticket) {
 // release ends a ticket without a charge. The caller advances its account.
 func (s *State) release(t *ticket, reason Reason) {
 	s.remove(t)
+	if t.Stage != Draining {
+		s.recordRelease(t, reason)
+	}
+}
+
+// drain releases a running ticket, but leaves it its places, since most backends
+// work on when their client has gone. The caller advances its account.
+func (s *State) drain(t *ticket, reason Reason) {
+	t.setHold(0)
+	t.account.runningJobs = without(t.account.runningJobs, t)
+	s.recordRelease(t, reason)
+	t.Stage, t.Job, t.Purchase = Draining, nil, Digest{}
+}
+
+// recordRelease makes a released ticket's event, and ends its job or its purchase.
+func (s *State) recordRelease(t *ticket, reason Reason) {
 	if t.Stage != Waiting {
 		s.emit(t.event(EventReleased, 0, reason))
 	}
+	s.leaveUnpaid(s.purchaseOf(t.Purchase, t.ID))
 	switch {
 	case t.Job == nil:
 	case !t.isAcceptedJob():
@@ -211,7 +276,7 @@ func (s *State) release(t *ticket, reason Reason) {
 // abort releases a ticket whose node did not ask for that, and may be waiting
 // for a notice. The caller advances its account.
 func (s *State) abort(t *ticket, reason Reason) {
-	if t.Stage.Pending() {
+	if t.progress().Pending() {
 		s.notify(t, Result{Outcome: Gone})
 	}
 	s.release(t, reason)
@@ -221,6 +286,8 @@ func (s *State) abort(t *ticket, reason Reason) {
 type Release struct {
 	Request RequestID `cbor:"1,keyasint,omitzero"`
 	Reason  Reason    `cbor:"2,keyasint,omitzero"`
+	// KeepPlace lets a running request keep its places, until a Release without it.
+	KeepPlace bool `cbor:"3,keyasint,omitzero" since:"3"`
 }
 
 func (c *Release) apply(s *State, author *NodeState) Result {
@@ -228,7 +295,12 @@ func (c *Release) apply(s *State, author *NodeState) Result {
 	if t == nil || t.Owner != author.ID || t.isAcceptedJob() {
 		return Result{Outcome: Gone}
 	}
-	s.release(t, c.Reason)
+	switch {
+	case c.KeepPlace && t.progress() == Admitted:
+		s.drain(t, c.Reason)
+	case !c.KeepPlace || t.Stage != Draining:
+		s.release(t, c.Reason)
+	}
 	result := Result{Outcome: Done, Usage: t.usage()}
 	s.advance(t.account)
 	return result
@@ -239,12 +311,12 @@ func (c *Release) apply(s *State, author *NodeState) Result {
 func (s *State) Progress(id RequestID) Result {
 	t := s.tickets[id]
 	switch {
-	case t == nil:
+	case t == nil || t.Stage == Draining:
 		return Result{Outcome: Gone, At: s.now}
 	case t.Covered:
 		return Result{Outcome: Done, At: s.now, Usage: t.usage()}
 	}
-	return Result{Outcome: t.Stage, At: s.now, Usage: t.usage()}
+	return Result{Outcome: t.progress(), At: s.now, Usage: t.usage()}
 }
 
 // openTickets returns an account's tickets, oldest first.
@@ -281,7 +353,7 @@ func (s *State) Holds(keep func(Hold) bool) []Hold {
 	var holds []Hold
 	for _, t := range s.tickets {
 		h := Hold{Request: t.ID, Account: t.account.ID, Owner: t.Owner, ClientID: t.ClientID, Admitted: t.Admitted, Scans: t.Held}
-		if t.Stage != Waiting && keep(h) {
+		if t.Stage != Waiting && t.Stage != Draining && keep(h) {
 			holds = append(holds, h)
 		}
 	}

@@ -7,7 +7,8 @@
 // behaviour is a new field or command, or belongs to a new [Version].
 //
 // To find your way: [Admit] opens a ticket for a request, and [Settle] or [Release]
-// ends it. A job's ticket goes through [Accept], [Claim] and [Finish] instead.
+// ends it. A job's ticket goes through [Accept], [Claim] and [Finish] instead,
+// and that of a backend's task through [Track] and [Collect].
 package quota
 
 import (
