@@ -75,6 +75,9 @@ type Request struct {
 	Judge   *Judge
 	Timeout time.Duration // 0 for none
 	Client  Client        // nil for a job
+	// Abandoned, if set, keeps the end of Context from cancelling the call. It is called
+	// then, in another goroutine, and the answer that comes later is free.
+	Abandoned func()
 }
 
 // Answer is how a call ended. Close it.
@@ -126,6 +129,11 @@ func (c *Caller) Call(next Func, r Request) *Answer {
 // run calls next under the request's timeout, and turns an answer that breaks off into ErrCutOff.
 func run(next Func, a *Answer, r *Request) (timedOut bool, err error) {
 	ctx := r.Context
+	if r.Abandoned != nil && ctx.Err() == nil {
+		stop := context.AfterFunc(ctx, r.Abandoned)
+		defer stop()
+		ctx = context.WithoutCancel(ctx)
+	}
 	if r.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)

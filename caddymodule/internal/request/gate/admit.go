@@ -77,11 +77,7 @@ func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit) (*ledger.
 	if v.hasSlot {
 		command.Lane, who.admitBy = quota.Counted, r.admitBy()
 	}
-	send := g.submitAndWait
-	if r.shadow {
-		send = g.submitInShadow
-	}
-	call, refused := send(r, who, command)
+	call, refused := g.submitAndWait(r, who, command)
 	g.Metrics.LedgerWait(time.Since(begun))
 	if refused != nil {
 		return nil, refused
@@ -95,16 +91,6 @@ func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit) (*ledger.
 	if result.Window.Limit > 0 {
 		v.facts.Window, v.facts.WindowAt = result.Window, result.At
 	}
-	return call, nil
-}
-
-// submitInShadow is submitAndWait for shadow mode, which waits out no outage.
-func (g *Gate) submitInShadow(_ *Request, who caller, command *quota.Admit) (*ledger.Call, *refusal.Refusal) {
-	if err := g.Ledger.Ready(); err != nil {
-		return nil, refusal.Outage("its ledger", err)
-	}
-	call := g.Ledger.Submit(command, ledger.Options{Within: max(1, time.Until(who.admitBy))})
-	<-call.Done()
 	return call, nil
 }
 

@@ -16,23 +16,6 @@ import (
 // clientLeft stands in for a refusal where nobody is left to read one.
 var clientLeft = refusal.Explain(quota.ReasonClientLeft)
 
-// enforce is the one place where shadow mode overrules a refusal. It returns the refusal
-// that the client is to get. In shadow mode it notes the request's first one, and returns nil.
-func (g *Gate) enforce(r *Request, refused *refusal.Refusal) *refusal.Refusal {
-	if refused == nil || !r.shadow || refused.Cause == refusal.ClientLeft {
-		return refused
-	}
-	g.noteFault(r, refused)
-	if v := r.Visit; v.facts.Shadowed == nil {
-		v.facts.Shadowed = refused
-		g.logShadowed.Do(func() {
-			g.Logger.Info("shadow: would have refused", zap.String("code", string(refused.Code())),
-				zap.String("account", string(v.report.Account)), zap.String("request_id", v.facts.RequestID))
-		})
-	}
-	return nil
-}
-
 // noteFault logs the failure of ours behind a refusal, if there is one.
 func (g *Gate) noteFault(r *Request, refused *refusal.Refusal) {
 	if refused.Fault != nil {

@@ -53,17 +53,6 @@ func (g *Gate) call(r *Request, held *hold, body *body, rule *verdict.Rule, file
 	return handled, &m.judge
 }
 
-// timeLeft is how long an upload, a wait for the backend or a call to it may take, or 0 for no limit.
-func (g *Gate) timeLeft(r *Request) time.Duration {
-	switch {
-	case r.shadow:
-		return 0
-	case r.Deadline.IsZero():
-		return g.Timeout
-	}
-	return max(1, min(g.Timeout, time.Until(r.Deadline)*9/10))
-}
-
 // failureRefusal says why no answer came. It is nil for a status that a handler chose, such as a 404.
 func failureRefusal(reason quota.Reason) *refusal.Refusal {
 	switch reason {

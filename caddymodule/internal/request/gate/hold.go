@@ -87,11 +87,7 @@ func (h *hold) abandon(reason quota.Reason) *ledger.Call {
 		return nil
 	}
 	h.open = false
-	options := ledger.Options{Within: ledger.AdmitWithin}
-	if h.r.shadow {
-		options.Within = shadowPatience
-	}
-	return h.gate.Ledger.Submit(&quota.Release{Request: h.r.Visit.id, Reason: reason}, options)
+	return h.gate.Ledger.Submit(&quota.Release{Request: h.r.Visit.id, Reason: reason}, ledger.Options{Within: h.r.patience(ledger.AdmitWithin)})
 }
 
 // release is abandon, but it waits, so that the client's next request finds the hold ended on any node.
@@ -116,10 +112,8 @@ func (h *hold) charge(answer *backend.Answer) quota.Result {
 // charge. In shadow mode the client gets the success whatever happens, so a late charge stands.
 func (h *hold) payWith(settle func(context.Context, time.Duration, ledger.Options) (result quota.Result, waited time.Duration)) quota.Result {
 	ctx, wait := h.r.Context(), h.gate.ReserveWait
-	options := ledger.Options{Within: ledger.SettleWithin}
-	if h.r.shadow {
-		options = ledger.Options{Within: shadowPatience, Binding: true}
-	} else if !h.r.Deadline.IsZero() {
+	options := ledger.Options{Within: h.r.patience(ledger.SettleWithin), Binding: h.r.shadow}
+	if !h.r.Deadline.IsZero() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, h.r.Deadline)
 		defer cancel()

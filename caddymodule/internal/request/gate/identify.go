@@ -17,9 +17,6 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
-// shadowPatience is how long shadow mode lets the ledger or the key source delay a request, at each step.
-const shadowPatience = time.Second
-
 // KeyHeader is a place where clients put their key.
 type KeyHeader struct {
 	Name string // in canonical form
@@ -80,10 +77,7 @@ func (c caller) standing(usage quota.Usage) standing.Standing {
 
 // admitBy is when a request that begins to wait for admission now has waited long enough.
 func (r *Request) admitBy() time.Time {
-	if r.shadow {
-		return time.Now().Add(shadowPatience)
-	}
-	by := time.Now().Add(ledger.OutageWait)
+	by := time.Now().Add(r.patience(ledger.OutageWait))
 	if !r.Deadline.IsZero() {
 		by = earlier(by, r.Deadline) // after which the client could not be told
 	}

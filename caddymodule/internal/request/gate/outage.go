@@ -16,6 +16,7 @@ import (
 
 // This file is about admission while NATS does not answer. A client would rather wait for an
 // election than get an error, so a request waits out the start of an outage. See ledger.Outage.
+// Shadow mode waits out none.
 
 const (
 	// maxWaiters is how many requests of one account wait out an outage on one node.
@@ -109,7 +110,7 @@ func lookUpFailed(r *Request, err error) *refusal.Refusal {
 // the request instead, the command has been taken back.
 func (g *Gate) submitAndWait(r *Request, who caller, command *quota.Admit) (*ledger.Call, *refusal.Refusal) {
 	outage := g.Ledger.Outage()
-	if outage.IsHopeless() {
+	if outage.IsHopeless() || r.shadow && g.Ledger.Ready() != nil {
 		return nil, g.ledgerFailed(ledger.ErrUnknown)
 	}
 	call := g.Ledger.Submit(command, ledger.Options{Within: max(1, time.Until(who.admitBy))})

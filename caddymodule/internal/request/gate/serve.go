@@ -3,6 +3,7 @@ package gate
 import (
 	"cmp"
 	"net/http"
+	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
@@ -14,7 +15,10 @@ import (
 // Serve answers a request. It sends our own refusals itself. It returns an error
 // only for a request that is never charged, when a later handler has returned one.
 func (g *Gate) Serve(r *Request) error {
-	r.shadow = g.Shadow
+	r.shadow, r.client = g.Shadow, r.Context()
+	if r.shadow {
+		r.Deadline = time.Time{} // the answer is sent whatever the time
+	}
 	r.Visit.key = cmp.Or(g.keyOf(r.Header), r.Visit.key)
 	if r.Visit.metering == nil {
 		r.Visit.dialect = g.Dialect
