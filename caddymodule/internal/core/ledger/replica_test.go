@@ -155,7 +155,7 @@ func TestARefundIsSentAgainByANodeThatWasForgottenAcrossATrim(t *testing.T) {
 	charge := a.do(&quota.Settle{Request: admit.Request, Cost: 1}).Result().Charge
 	a.Submit(&quota.Refund{Request: admit.Request, Charge: charge}, Options{}, 0)
 	a.Outgoing(0) // and lost
-	a.Load(a.fork(quota.Entry{Open: 2, Sole: true}.Encode()), 0)
+	a.Load(a.fork(quota.Entry{Open: 2, Sole: true, Reads: quota.Newest}.Encode()), 0)
 	a.drain()
 	_, refunded := a.State().Refund("acme", admit.Request)
 	equal(t, "refunded", refunded, true)

@@ -120,7 +120,7 @@ func TestTheFirstNewNodeEndsVersionOneAndKeepsEverything(t *testing.T) {
 			if after.Version != 2 {
 				t.Fatalf("log %d is at version %d", number, after.Version)
 			}
-			after.Version, after.Seq, after.Weight, after.Nodes = 1, before.Seq, before.Weight, after.Nodes[:len(before.Nodes)]
+			after.Version, after.AskedAt, after.Seq, after.Weight, after.Nodes = 1, 0, before.Seq, before.Weight, after.Nodes[:len(before.Nodes)]
 			// Leaving version 1 turns a window's span into a known rate, and notes what each alert was a share of.
 			for i, account := range after.Accounts {
 				for lane, window := range before.Accounts[i].Windows {
