@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/backup"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/disk"
 )
 
 func backupCommand() *cobra.Command {
@@ -35,36 +35,13 @@ func backupCommand() *cobra.Command {
 	return cmd
 }
 
-// replaceFile has write fill a temporary file, which only its owner can read, and renames
-// that to path once it is whole and on disk. After an error, path is as it was.
+// replaceFile is [disk.Replace] for a name that the user gave. A rename would also replace a device or a link.
 func replaceFile(path string, write func(io.Writer) error) error {
 	info, err := os.Lstat(path)
 	if path == "-" || path == "" || err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%q is not the name of a regular file", path)
 	}
-	folder, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	partial, err := os.CreateTemp(folder.Name(), ".scanmeter-partial-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(partial.Name())
-	err = write(partial)
-	if err == nil {
-		err = partial.Sync()
-	}
-	err = errors.Join(err, partial.Close())
-	if err != nil {
-		return err
-	}
-	if err := os.Rename(partial.Name(), path); err != nil {
-		return err
-	}
-	_ = folder.Sync() // not every system can sync a folder
-	return nil
+	return disk.Replace(path, write)
 }
 
 func restoreCommand() *cobra.Command {

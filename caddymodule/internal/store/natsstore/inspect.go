@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/disk"
 )
 
 const (
@@ -195,14 +196,8 @@ func writeFile(path string, content io.Reader) error {
 	if err := os.Mkdir(filepath.Dir(path), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	temp, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
+	return disk.Replace(path, func(w io.Writer) error {
+		_, err := io.Copy(w, content)
 		return err
-	}
-	defer os.Remove(temp.Name())
-	_, err = io.Copy(temp, content)
-	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
-		return err
-	}
-	return os.Rename(temp.Name(), path)
+	})
 }
