@@ -69,6 +69,23 @@ func (s *Store) interrupt() {
 	}
 }
 
+// checkConnection says why the store cannot be used through the present connection.
+// A reconnect can lead to another server, so the answer is never kept.
+func (s *Store) checkConnection() error {
+	if !s.conn.IsConnected() {
+		return s.explain("not connected to NATS")
+	}
+	return checkServer(s.conn.ConnectedServerVersion(), s.conn.MaxPayload())
+}
+
+// leaveUnfitServer dials again if the server cannot keep the store, and the node knows of another.
+func (s *Store) leaveUnfitServer() {
+	if err := s.checkConnection(); err != nil && s.conn.IsConnected() && len(s.conn.Servers()) > 1 {
+		s.logger.Warn("the node tries another server", zap.String("server", s.conn.ConnectedServerName()), zap.Error(err))
+		_ = s.conn.ForceReconnect() // it fails only once the store is closed
+	}
+}
+
 // checkServer says why a server cannot keep the store.
 //
 // NATS 2.11.12 and 2.12.4 are the first releases of their lines with a set of fixes that

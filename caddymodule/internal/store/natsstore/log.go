@@ -31,7 +31,9 @@ type log struct {
 }
 
 func (l log) Send(entry []byte) {
-	_ = l.conn.Publish(l.subject("log"), entry) // the ledger appends again what it does not see stored
+	if l.checkConnection() == nil {
+		_ = l.conn.Publish(l.subject("log"), entry) // the ledger appends again what it does not see stored
+	}
 }
 
 func (l log) Append(ctx context.Context, entry []byte) error {

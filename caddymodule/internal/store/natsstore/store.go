@@ -88,10 +88,10 @@ func (s *Store) Close() {
 
 func (s *Store) subject(name string) string { return s.config.Namespace + "." + name }
 
-// ready waits for the streams, and fails at once while there is no connection.
+// ready waits for the streams, and fails at once while there is no connection to a server that can keep them.
 func (s *Store) ready(ctx context.Context) (*streams, error) {
-	if !s.conn.IsConnected() {
-		return nil, s.explain("not connected to NATS")
+	if err := s.checkConnection(); err != nil {
+		return nil, err
 	}
 	if all := s.streams.Load(); all != nil {
 		return all, nil

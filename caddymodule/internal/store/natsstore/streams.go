@@ -114,7 +114,7 @@ func (s *Store) prepareLoop(ctx context.Context) {
 
 // prepare checks the server, and finds or creates every stream.
 func (s *Store) prepare(ctx context.Context) (err error) {
-	if err := checkServer(s.conn.ConnectedServerVersion(), s.conn.MaxPayload()); err != nil {
+	if err := s.checkConnection(); err != nil {
 		return err
 	}
 	var all streams

@@ -35,7 +35,8 @@ func (s *Store) watch(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		if s.streams.Load() != nil && s.conn.IsConnected() {
+		s.leaveUnfitServer()
+		if s.streams.Load() != nil && s.checkConnection() == nil {
 			w.lookAtAll(ctx)
 		}
 		if s.embedded != nil {
