@@ -123,8 +123,8 @@ func (r *recorder) Discard() {
 	}
 }
 
-// Deliver sends the answer to the client, trailers included.
-func (r *recorder) Deliver() error {
+// Deliver sends the answer to the client, trailers included. It returns how many bytes of the body were written.
+func (r *recorder) Deliver() (int64, error) {
 	var trailers []field
 	for _, announced := range r.header["Trailer"] {
 		for name := range strings.SplitSeq(announced, ",") {
@@ -135,14 +135,15 @@ func (r *recorder) Deliver() error {
 	}
 	w := r.client.Writer()
 	w.WriteHeader(r.Status)
-	if _, err := r.Body.WriteTo(w); err != nil || len(trailers) == 0 {
-		return err
+	sent, err := r.Body.WriteTo(w)
+	if err != nil || len(trailers) == 0 {
+		return sent, err
 	}
-	err := http.NewResponseController(w).Flush()
+	err = http.NewResponseController(w).Flush()
 	for _, f := range trailers {
 		r.header[f.name] = f.values
 	}
-	return err
+	return sent, err
 }
 
 // Close frees the body.

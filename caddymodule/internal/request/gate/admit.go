@@ -53,7 +53,7 @@ func (g *Gate) admitHead(r *Request, to route.Route, who caller, bodyLimit int64
 	if refused != nil || !exhausted || mayBeFree || checkHead(r, to, who, bodyLimit) != nil {
 		return refused
 	}
-	refused = g.enforce(r, g.explain(quota.Exhausted, result, who.plan.Terms))
+	refused = g.enforce(r, g.explain(quota.Exhausted, result, who))
 	if refused != nil {
 		r.Visit.facts.Standing, r.Visit.facts.Exhausted = who.standing(result.Usage), true
 	}
@@ -82,6 +82,9 @@ func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit) (*ledger.
 	if refused != nil {
 		return nil, refused
 	}
+	if err := call.Err(); err != nil {
+		return nil, refusal.Outage("its ledger", err)
+	}
 
 	result := call.Result()
 	v.hasSlot = true
@@ -98,20 +101,20 @@ func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit) (*ledger.
 // In shadow mode the ledger refuses nothing and says what it would have refused, which is noted here.
 func (g *Gate) refusalFor(r *Request, who caller, result quota.Result) *refusal.Refusal {
 	if result.Would != quota.Unknown {
-		g.enforce(r, g.explain(result.Would, result, who.plan.Terms))
+		g.enforce(r, g.explain(result.Would, result, who))
 	}
 	if result.Outcome == quota.Settling && r.Context().Err() != nil {
 		return clientLeft
 	}
-	return g.explain(result.Outcome, result, who.plan.Terms)
+	return g.explain(result.Outcome, result, who)
 }
 
 // queueRetry is the Retry-After of a full queue.
 const queueRetry = 5 * time.Second
 
 // explain puts an outcome of the ledger into words, with the figures in result.
-func (g *Gate) explain(outcome quota.Outcome, result quota.Result, terms *quota.Terms) *refusal.Refusal {
-	usage := result.Usage
+func (g *Gate) explain(outcome quota.Outcome, result quota.Result, who caller) *refusal.Refusal {
+	usage, terms := result.Usage, who.plan.Terms
 	switch outcome {
 	case quota.Admitted, quota.Queued, quota.Repeat, quota.Charged, quota.Done:
 		return nil
@@ -132,7 +135,21 @@ func (g *Gate) explain(outcome quota.Outcome, result quota.Result, terms *quota.
 	case quota.Settling:
 		return refusal.New(refusal.Unavailable, "The result costs %s, and requests in progress hold too many of the account's remaining %d, so it was withheld. Nothing was charged. Try again shortly.",
 			words.Count(result.Charge.Scans, "scan"), usage.Remaining()).After(time.Second)
+	case quota.Paused:
+		return refusal.New(refusal.InsufficientScans, "This key's last %d results cost more than the %s left, so it may try once a minute until one is charged or the account has more. "+
+			"Nothing was charged. Send a smaller document in %d s, or raise your plan.", quota.MaxOverruns, words.Count(usage.Remaining(), "scan"), dialect.Seconds(result.RetryIn)).After(result.RetryIn)
+	case quota.InProgress:
+		return refusal.New(refusal.Conflict, "An earlier request for the same answer is still in progress. Nothing was charged. Try again shortly.").After(time.Second)
+	case quota.KeyReused:
+		return refusal.New(refusal.KeyReused, "This Idempotency-Key belongs to a request with another method, URL or body. Nothing was charged. Send a new key with a new request.")
+	case quota.TasksFull:
+		return refusal.New(refusal.QueueFull, "An account may have %d tasks and requests open, and this one has no room for more. Fetch a result, or try again when a task has expired.",
+			quota.MaxOpenTasks).After(time.Minute)
 	case quota.QueueFull:
+		if terms.Concurrency == 0 {
+			return refusal.New(refusal.QueueFull, "The extraction service is busy, and the account may have %d waiting for it. Nothing was charged. Try again when a request has ended.",
+				who.plan.Queue).After(queueRetry)
+		}
 		return refusal.New(refusal.QueueFull, "The account may have %d running and %d waiting, and has no place left. Try again when a request has ended.",
 			terms.Concurrency, terms.Queue).After(queueRetry)
 	case quota.JobsFull:

@@ -6,6 +6,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
@@ -64,12 +65,29 @@ func (g *Gate) answer(r *Request, answer *backend.Answer, refused *refusal.Refus
 		panic(http.ErrAbortHandler)
 	}
 	r.stamp()
-	_ = answer.Deliver() // it fails only for a client that has left, whose receipt says what it owes
+	left := r.client.Err() != nil // asked first, because a client may well leave once it has the last byte
+	sent, err := answer.Deliver()
+	if left {
+		sent = 0 // whatever a buffer has taken
+	}
+	g.noteDelivery(r, sent, !left && err == nil)
 	if errors.Is(answer.Err, backend.ErrCutOff) {
 		_ = http.NewResponseController(r.Writer).Flush()
 		panic(http.ErrAbortHandler)
 	}
 	return nil
+}
+
+// noteDelivery tells the ledger, for the receipt, that the request which was charged did not get its
+// whole answer, or that a later one has. whole means only that the connection took every byte.
+func (g *Gate) noteDelivery(r *Request, sent int64, whole bool) {
+	v := r.Visit
+	brokeOff := !whole && v.report.Outcome == metrics.Charged
+	mended := whole && v.paid.Undelivered
+	if brokeOff || mended {
+		g.Ledger.Submit(&quota.Delivered{Request: v.paid.Request, ClientID: v.clientID, Charge: v.paid.Charge, Sent: sent, Whole: whole},
+			ledger.Options{Within: ledger.SettleWithin})
+	}
 }
 
 // stream passes on a request that is not charged, and its answer as it comes.

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"time"
@@ -15,15 +16,18 @@ import (
 // call sends a request to the backend, and returns the answer unjudged, with the judge that it
 // is to have: a later handler may have changed the one given. The caller must close the answer.
 func (g *Gate) call(r *Request, held *hold, body *body, rule *verdict.Rule, files verdict.FileCounts) (*backend.Answer, *backend.Judge) {
-	m := &metering{who: held.who, shadow: r.shadow, judge: backend.Judge{Caller: g.Backend, Rule: rule, Files: files}}
+	m := &metering{who: held.who, shadow: r.shadow, capacity: g.Capacity, judge: backend.Judge{Caller: g.Backend, Rule: rule, Files: files}}
 	r.Visit.metering = m
 	g.prepare(r, m.who.account)
-	begun, client := time.Now(), waitingClient{held}
-	callWith := func(handlers backend.Func) *backend.Answer {
-		return g.Backend.Call(handlers, backend.Request{
-			Request: r.Request, Context: r.onward(), Account: m.who.account, Judge: &m.judge, Timeout: g.timeLeft(r), Client: client,
-		})
+	request := backend.Request{Request: r.Request, Context: r.onward(), Account: m.who.account, Judge: &m.judge, Client: waitingClient{held}}
+	if held.hasPlace && !r.shadow { // most extractors work on when a call is cancelled, so its place would be free only in name
+		request.Abandoned = held.keepPlace
 	}
+	callWith := func(handlers backend.Func) *backend.Answer {
+		request.Timeout = g.timeLeft(r)
+		return g.Backend.Call(handlers, request)
+	}
+	begun := time.Now()
 	answer := callWith(r.Next)
 	if time.Since(begun) > g.Timeout {
 		g.enforce(r, refusal.Explain(quota.ReasonTimeout)) // for shadow mode, which has not cut the call off, to note
@@ -86,6 +90,7 @@ func (g *Gate) settle(r *Request, held *hold, answer *backend.Answer, pay paymen
 	if result.Outcome == quota.Charged {
 		report.Outcome, report.Scans = metrics.Charged, answer.Cost
 		g.Metrics.Charge(report.Plan, answer.Cost)
+		r.Visit.paid = quota.Purchase{Request: cmp.Or(result.Job, r.Visit.id), Charge: result.Charge}
 	}
 	return g.refusalFor(r, held.who, result)
 }

@@ -48,6 +48,8 @@ type Config struct {
 	MaxRequest int64
 	// Timeout bounds each of these: reading an upload, waiting for a place at the backend, and the call to it.
 	Timeout time.Duration
+	// Capacity has the Name and Places of the handler's backend, or is nil if that is not limited.
+	Capacity *quota.Capacity
 	// Replay is how long an Idempotency-Key and its answer are kept. 0 ignores the header.
 	Replay time.Duration
 	// TaskScope tells this handler's backend tasks from other handlers'. It is the same on every node.

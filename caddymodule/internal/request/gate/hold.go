@@ -17,6 +17,8 @@ type hold struct {
 	r    *Request
 	who  caller
 	open bool // the ledger has a record of the request that nothing has ended
+	// hasPlace says that the request counts towards its account's concurrency or its backend's capacity.
+	hasPlace bool
 }
 
 // newHold returns a hold that is not yet taken.
@@ -24,22 +26,25 @@ func (g *Gate) newHold(r *Request, who caller) *hold { return &hold{gate: g, r: 
 
 // take sends command, and waits as long as it must for scans and for a place to run.
 func (h *hold) take(command *quota.Admit) (quota.Result, *refusal.Refusal) {
-	command.ClientID = h.r.Visit.clientID
+	command.ClientID, command.KeyID = h.r.Visit.clientID, h.who.key
+	if !command.Task { // a backend has a queue of its own for tasks
+		command.Capacity = h.gate.capacityFor(h.who)
+	}
 	call, refused := h.gate.sendAdmit(h.r, h.who, command)
 	if refused != nil {
 		return quota.Result{}, refused
 	}
 	h.open = call.Result().Outcome.Pending()
-	result, refused := h.await(call, command.Job != nil)
+	result, refused := h.await(call, command)
 	if refused != nil {
 		h.abandon(refused.Reason())
 		return result, refused
 	}
 	switch result.Outcome {
 	case quota.Admitted, quota.Queued:
-		h.open = true
+		h.open, h.hasPlace = true, h.who.plan.Terms.Concurrency > 0 || command.Capacity != nil
 		h.show(result.Usage)
-	case quota.Exhausted, quota.QueueFull, quota.JobsFull, quota.Repeat:
+	case quota.Exhausted, quota.QueueFull, quota.JobsFull, quota.TasksFull, quota.Paused, quota.Repeat, quota.InProgress, quota.KeyReused:
 		h.open = false
 		h.show(result.Usage)
 		h.r.Visit.facts.Exhausted = result.Outcome == quota.Exhausted
@@ -50,18 +55,21 @@ func (h *hold) take(command *quota.Admit) (quota.Result, *refusal.Refusal) {
 }
 
 // await follows an admission to its last result. A job waits only for its scans, and not for its place.
-func (h *hold) await(call *ledger.Call, isJob bool) (quota.Result, *refusal.Refusal) {
-	var waitedEnough <-chan time.Time
+func (h *hold) await(call *ledger.Call, command *quota.Admit) (quota.Result, *refusal.Refusal) {
 	for {
 		result := call.Result()
+		var waitedEnough <-chan time.Time
 		switch {
-		case !result.Outcome.Pending(), result.Outcome == quota.Queued && isJob:
+		case !result.Outcome.Pending(), result.Outcome == quota.Queued && command.Job != nil:
 			return result, nil
-		case result.Outcome == quota.Queued: // the wait for a place has no limit of its own
-			waitedEnough = nil
-			h.show(result.Usage)
-		default:
+		case result.Outcome == quota.Waiting:
 			waitedEnough = time.After(h.gate.ReserveWait)
+		default:
+			h.show(result.Usage)
+			// Only a wait for the account's own requests has no limit: each of those has one.
+			if command.Capacity != nil || command.Task {
+				waitedEnough = time.After(h.gate.timeLeft(h.r))
+			}
 		}
 		call = call.Next()
 		if call.IsDone() { // a result that is there counts, even if the wait is over too
@@ -72,10 +80,18 @@ func (h *hold) await(call *ledger.Call, isJob bool) (quota.Result, *refusal.Refu
 		case <-h.r.Context().Done():
 			return result, clientLeft
 		case <-waitedEnough:
-			return result, refusal.New(refusal.Unavailable, "Requests in progress hold %s, and none ended within %v. Nothing was charged. Try again shortly.",
-				all(result.Usage.Remaining(), "remaining scan"), h.gate.ReserveWait).After(time.Second)
+			return result, h.gate.waitedInVain(result)
 		}
 	}
+}
+
+// waitedInVain is the refusal for a request that has waited too long since the given result, for a place or for scans.
+func (g *Gate) waitedInVain(result quota.Result) *refusal.Refusal {
+	if result.Outcome == quota.Queued {
+		return refusal.Explain(quota.ReasonQueueFull).After(queueRetry)
+	}
+	return refusal.New(refusal.Unavailable, "Requests in progress hold %s, and none ended within %v. Nothing was charged. Try again shortly.",
+		all(result.Usage.Remaining(), "remaining scan"), g.ReserveWait).After(time.Second)
 }
 
 // show makes usage what the answer's headers report.
@@ -88,6 +104,12 @@ func (h *hold) abandon(reason quota.Reason) *ledger.Call {
 	}
 	h.open = false
 	return h.gate.Ledger.Submit(&quota.Release{Request: h.r.Visit.id, Reason: reason}, ledger.Options{Within: h.r.patience(ledger.AdmitWithin)})
+}
+
+// keepPlace is for a client that leaves while the backend works on. It frees the scans at
+// once. The places stay taken until release. Any goroutine may call it.
+func (h *hold) keepPlace() {
+	h.gate.Ledger.Submit(&quota.Release{Request: h.r.Visit.id, Reason: quota.ReasonClientLeft, KeepPlace: true}, ledger.Options{Within: ledger.AdmitWithin})
 }
 
 // release is abandon, but it waits, so that the client's next request finds the hold ended on any node.

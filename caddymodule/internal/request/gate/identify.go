@@ -64,6 +64,7 @@ func (g *Gate) keyOf(header http.Header) directory.Secret {
 // caller is whose request it is. The zero caller is nobody.
 type caller struct {
 	account quota.AccountID
+	key     quota.KeyID
 	plan    plan.Plan
 	// namedPlan is the plan that applies unless the account's record has one.
 	namedPlan quota.PlanName
@@ -110,7 +111,7 @@ func (g *Gate) identify(r *Request) (caller, *refusal.Refusal) {
 	}
 
 	r.Visit.report.Account = identity.Account
-	who.account, who.namedPlan = identity.Account, cmp.Or(identity.Plan, g.DefaultPlan)
+	who.account, who.key, who.namedPlan = identity.Account, quota.KeyID(identity.Key), cmp.Or(identity.Plan, g.DefaultPlan)
 	return g.readAccount(r, who)
 }
 

@@ -74,7 +74,7 @@ func (g *Gate) storedHead(r *Request, account quota.AccountID, jobRoute *endpoin
 // next is the handlers that follow the gate.
 func (g *Gate) JobBackend(next backend.Func) jobs.Backend {
 	return func(account quota.AccountID, head *jobs.Head, r *http.Request) *backend.Answer {
-		m := &metering{who: caller{account: account}, job: true, judge: backend.Judge{Caller: g.Backend, Rule: g.Routes.MainRule(), Files: head.Files}}
+		m := &metering{who: caller{account: account}, job: true, capacity: g.Capacity, judge: backend.Judge{Caller: g.Backend, Rule: g.Routes.MainRule(), Files: head.Files}}
 		handlers := next
 		if head.Rule != nil {
 			var err error

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
@@ -17,6 +18,8 @@ type metering struct {
 	// job is set when a stored job is being run. Its caller has no plan, which was checked when it was submitted.
 	job    bool
 	shadow bool
+	// capacity is that of the handler which admitted the request, or nil.
+	capacity *quota.Capacity
 
 	// A later handler may replace the judge, since it knows its backend better.
 	judge backend.Judge
@@ -33,9 +36,12 @@ func (g *Gate) addToMetering(r *Request, to route.Route) (*refusal.Refusal, erro
 	if m.job {
 		to.Requires = nil
 	} else if m.shadow && !r.shadow && !uncharged || g.Endpoints.IsJobRequest(r.Request) {
-		refused := refusal.New(refusal.Unavailable, "This route is not set up correctly. Nothing was charged. Contact the service's operator.")
-		refused.Fault = errTooLate
-		return refused, nil
+		return misconfigured(errTooLate), nil
+	}
+	if g.lacksPlace(m) && !uncharged {
+		if refused := g.enforce(r, misconfigured(errNoPlace)); refused != nil {
+			return refused, nil
+		}
 	}
 
 	body := g.newBody(r, m.who, bodyLimit(g.MaxRequest, to))
@@ -69,3 +75,10 @@ func laterJudge(earlier, later backend.Judge) backend.Judge {
 
 var errTooLate = errors.New("an earlier scanmeter handler has admitted this request, so this one can neither enforce limits behind its shadow " +
 	"nor queue a job; give the earlier handler a matcher that leaves these routes out")
+
+// misconfigured is the refusal for a request that its handlers cannot serve as they are arranged. fault is for the log.
+func misconfigured(fault error) *refusal.Refusal {
+	refused := refusal.New(refusal.Unavailable, "This route is not set up correctly. Nothing was charged. Contact the service's operator.")
+	refused.Fault = fault
+	return refused
+}

@@ -42,6 +42,8 @@ type Visit struct {
 	hasSlot bool // the request has taken its slot in the account's window
 	// metering is nil until a handler holds scans for the request.
 	metering *metering
+	// paid is the charge that the answer is for, which an earlier request may have made. It is zero for a free answer.
+	paid quota.Purchase
 }
 
 type visitKey struct{}

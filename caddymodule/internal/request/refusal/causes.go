@@ -70,7 +70,6 @@ var table = [...]meaning{
 	UnsupportedType:  {code: "unsupported_media_type", status: http.StatusUnsupportedMediaType, title: "Unsupported Media Type"},
 	InvalidUpload:    {code: "invalid_upload", status: http.StatusUnprocessableEntity, title: "Invalid Upload"},
 	QuotaExhausted:   {code: "quota_exhausted", status: http.StatusTooManyRequests, title: "Monthly Quota Exhausted"},
-	QueueFull:        {code: "queue_full", status: http.StatusServiceUnavailable, title: "Queue Full"},
 
 	Unavailable: {
 		code: "service_unavailable", status: http.StatusServiceUnavailable, title: "Service Unavailable",
@@ -87,6 +86,10 @@ var table = [...]meaning{
 	SlowUpload: {
 		code: "request_timeout", status: http.StatusRequestTimeout, title: "Request Timeout",
 		reason: quota.ReasonSlowUpload, sentence: "The request body stopped arriving.",
+	},
+	QueueFull: {
+		code: "queue_full", status: http.StatusServiceUnavailable, title: "Queue Full",
+		reason: quota.ReasonQueueFull, sentence: "No place at the extraction service came free in time. Try again later.",
 	},
 	UpstreamError: {
 		code: "upstream_error", status: http.StatusBadGateway, title: "Upstream Error",
