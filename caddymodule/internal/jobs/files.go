@@ -51,7 +51,7 @@ type AnswerFiles interface {
 
 const fileVersion = 1
 
-// Head is the first line of a job's file, in JSON. The body follows.
+// Head is the first line of a job's file or a kept answer, in JSON. The body follows.
 type Head struct {
 	Version int         `json:"version"`
 	Header  http.Header `json:"header"`

@@ -38,6 +38,8 @@ type Node struct {
 	Directory *directory.Directory
 	Receipts  *events.Receipts
 	Jobs      *jobs.Store
+	// Kept has the answers to requests with an Idempotency-Key.
+	Kept *jobs.Answers
 	// Uploads, Answers and jobUploads are room for bodies. Each has a limit of its own,
 	// so that new uploads cannot use up the room that accepted jobs or finished answers need.
 	Uploads *spool.Space
@@ -123,6 +125,10 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	n.Metrics = metrics.New(n.reading)
 	n.Receipts = events.NewReceipts(n.Ledger, store.Usage())
 	n.Jobs = &jobs.Store{Files: store.JobFiles(), Ledger: n.Ledger, Logger: logger.Named("jobs"), Problems: n.Problems}
+	n.Kept = &jobs.Answers{
+		Files: store.AnswerFiles(), Ledger: n.Ledger, Logger: logger.Named("answers"), Problems: n.Problems,
+		Space: func() int64 { return n.Settings().Limits.AnswerBytes },
+	}
 	n.publisher = &events.Publisher{Ledger: n.Ledger, Stream: store.Usage(), Logger: logger.Named("events")}
 	n.inFlight = &inflight.Updater{
 		Ledger: n.Ledger, Directory: n.Directory, Sweep: n.Jobs.Sweep, Logger: logger,
@@ -144,6 +150,8 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 		n.Jobs.Run,
 		n.spool.Watch,
 		n.Jobs.Patrol,
+		n.Kept.Run,
+		n.Kept.Patrol,
 		func(ctx context.Context) { n.Directory.Patrol(ctx, n.Problems) },
 		n.tendStorage,
 		n.watchRoomForJobs,

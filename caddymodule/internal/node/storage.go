@@ -116,6 +116,7 @@ func (n *Node) tendStorage(ctx context.Context) {
 		if last := n.limitsErr.Swap(&err); err != nil && ctx.Err() == nil && (last == nil || *last == nil) {
 			n.Logger.Error("storage limits are not in force; give NATS more room, or lower retention or job_space", zap.Error(err))
 		}
+		n.Kept.Reserve(ctx, current.GivenLimits.JobBytes != 0) // after events and jobs have had their turn
 		tried, triedAt, rollCall = current, time.Now(), call
 		n.measureStorage(ctx)
 	})

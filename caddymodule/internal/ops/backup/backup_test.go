@@ -68,7 +68,7 @@ type contents struct {
 	Messages []events.Message
 }
 
-func (c *contents) file(name string, content io.Reader) error {
+func (c *contents) file(_ *folder, name string, content io.Reader) error {
 	data, err := io.ReadAll(content)
 	c.Files = map[string]string{name: string(data)}
 	return err
@@ -85,7 +85,7 @@ func (c *contents) message(m events.Message) error {
 // sample returns a backup with a member of each kind. extra may add more.
 func sample(t testing.TB, extra func(*writer) error) ([]byte, *contents) {
 	state := ledgerWith(t, 2)
-	name, hash := filesOf(state.Jobs())[0], directory.Secret("key").Hash()
+	name, hash := jobsFolder.filesOf(state)[0], directory.Secret("key").Hash()
 	c := &contents{
 		Files:    map[string]string{name: "upload"},
 		Accounts: []*directory.Account{{ID: "acme", Plan: "starter", Rate: new(int64(5)), Created: taken, Keys: []directory.KeyID{hash.ID()}}},

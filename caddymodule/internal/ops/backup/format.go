@@ -5,6 +5,7 @@
 //	scanmeter-backup.json   the manifest, with the format's version
 //	ledger                  a snapshot of the ledger
 //	jobs/NAME               the uploads and results of the snapshot's jobs
+//	answers/NAME            its kept answers, encrypted as they are in the store
 //	accounts/N, keys/N      the directory, as JSON arrays
 //	events/N                a message of the usage stream: a line of JSON, then its batch
 //	end.json                counts, and the SHA-256 of every name and content before it
@@ -28,6 +29,7 @@ const (
 	manifestName = "scanmeter-backup.json"
 	ledgerName   = "ledger"
 	jobsName     = "jobs"
+	answersName  = "answers"
 	accountsName = "accounts"
 	keysName     = "keys"
 	eventsName   = "events"
@@ -64,6 +66,7 @@ type Summary struct {
 	LastEvent quota.EventNumber `json:"last_event"`
 	Jobs      int               `json:"jobs"`
 	JobFiles  int               `json:"job_files"`
+	Answers   int               `json:"answers"`
 	// Warnings name what the operator should know, though the operation succeeded.
 	Warnings []string `json:"warnings"`
 	// Lacks names what could not be read. Only a partial backup has any.

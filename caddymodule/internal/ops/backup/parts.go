@@ -1,15 +1,19 @@
 package backup
 
 import (
+	"slices"
+
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-// Store is the part of the store that holds jobs' files and usage events.
+// Store is the part of the store that holds jobs' files, kept answers and usage events.
 type Store interface {
 	JobFiles() jobs.Files
+	AnswerFiles() jobs.AnswerFiles
 	Usage() events.Stream
 	// CheckDescriptors fails if the store seems unable to open a file.
 	CheckDescriptors() error
@@ -21,3 +25,27 @@ type Parts struct {
 	Directory *directory.Directory
 	Store     Store
 }
+
+// folder is the members of a backup that are stored files of one kind.
+type folder struct {
+	jobs.Kind
+	name  string // which starts each member's name
+	title string // for operators
+	in    func(Store) jobs.Files
+}
+
+var (
+	jobsFolder    = &folder{jobs.JobFile{}, jobsName, "job files", Store.JobFiles}
+	answersFolder = &folder{jobs.AnswerFile{}, answersName, "kept answers", func(s Store) jobs.Files { return s.AnswerFiles() }}
+	folders       = []*folder{jobsFolder, answersFolder}
+)
+
+// filesOf names, in order, the folder's files that belong to a backup's ledger.
+func (f *folder) filesOf(state *quota.State) []string {
+	return slices.Sorted(slices.Values(f.Required(records{state})))
+}
+
+// records is a backup's ledger, at the time of its last entry.
+type records struct{ *quota.State }
+
+func (r records) KeptAnswers() []quota.Purchase { return r.State.KeptAnswers(0) }

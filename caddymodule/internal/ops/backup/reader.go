@@ -21,7 +21,7 @@ import (
 
 // sink is given a backup's parts as they are read. The checksum comes last, so they are not yet verified.
 type sink interface {
-	file(name string, content io.Reader) error
+	file(f *folder, name string, content io.Reader) error
 	accounts([]*directory.Account)
 	keys([]*directory.Key)
 	message(events.Message) error
@@ -30,10 +30,10 @@ type sink interface {
 // discard is the sink that keeps nothing.
 type discard struct{}
 
-func (discard) file(string, io.Reader) error  { return nil }
-func (discard) accounts([]*directory.Account) {}
-func (discard) keys([]*directory.Key)         {}
-func (discard) message(events.Message) error  { return nil }
+func (discard) file(*folder, string, io.Reader) error { return nil }
+func (discard) accounts([]*directory.Account)         {}
+func (discard) keys([]*directory.Key)                 {}
+func (discard) message(events.Message) error          { return nil }
 
 // Verify reads a backup to its end. For a fault of the file it returns ErrForeign, ErrDamaged or ErrNewer.
 func Verify(source io.Reader, progress Progress) (Summary, error) {
@@ -65,12 +65,12 @@ type reader struct {
 
 	snapshot  []byte
 	lastEvent quota.EventNumber
-	wanted    map[string]bool // the files of the snapshot's jobs that have not come yet
-	files     int
+	wanted    map[*folder]map[string]bool // the snapshot's files that have not come yet
+	files     map[*folder]int             // how many have come
 }
 
 func newReader(to sink, progress Progress) *reader {
-	return &reader{digest: sha256.New(), to: to, progress: progress}
+	return &reader{digest: sha256.New(), to: to, progress: progress, wanted: map[*folder]map[string]bool{}, files: map[*folder]int{}}
 }
 
 func damaged(cause error) error { return fmt.Errorf("%w (%w)", ErrDamaged, cause) }
@@ -184,9 +184,12 @@ func (r *reader) ledger() error {
 	if err != nil {
 		return damaged(errors.New("its ledger cannot be read"))
 	}
-	r.lastEvent, r.wanted = state.LastEvent(), map[string]bool{}
-	for _, name := range filesOf(state.Jobs()) {
-		r.wanted[name] = true
+	r.lastEvent = state.LastEvent()
+	for _, f := range folders {
+		r.wanted[f] = map[string]bool{}
+		for _, name := range f.filesOf(state) {
+			r.wanted[f][name] = true
+		}
 	}
 	return nil
 }
@@ -201,7 +204,9 @@ func (r *reader) members() (Summary, error) {
 		kind, rest, _ := strings.Cut(name, "/")
 		switch kind {
 		case jobsName:
-			err = r.file(rest, content)
+			err = r.file(jobsFolder, rest, content)
+		case answersName:
+			err = r.file(answersFolder, rest, content)
 		case accountsName:
 			err = r.accounts(content)
 		case keysName:
@@ -219,14 +224,14 @@ func (r *reader) members() (Summary, error) {
 	}
 }
 
-func (r *reader) file(name string, content io.Reader) error {
-	if !r.wanted[name] {
-		return damaged(errors.New("it has a file that no job needs"))
+func (r *reader) file(f *folder, name string, content io.Reader) error {
+	if !r.wanted[f][name] {
+		return damaged(errors.New("it has a file that its ledger does not need"))
 	}
-	r.progress("job files")(r.files, r.files+len(r.wanted))
-	delete(r.wanted, name)
-	r.files++
-	if err := r.to.file(name, content); err != nil {
+	r.progress(f.title)(r.files[f], r.files[f]+len(r.wanted[f]))
+	delete(r.wanted[f], name)
+	r.files[f]++
+	if err := r.to.file(f, name, content); err != nil {
 		return err
 	}
 	if _, err := io.Copy(io.Discard, content); err != nil {

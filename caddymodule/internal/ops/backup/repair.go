@@ -41,6 +41,7 @@ type Repaired struct {
 	Accounts int `json:"accounts"`
 	Keys     int `json:"keys"`
 	JobFiles int `json:"job_files"`
+	Answers  int `json:"answers"`
 	// Admitted counts the keys and accounts that an earlier repair had blocked, and that work again.
 	Admitted int `json:"admitted"`
 	// Warnings name the records that are lost, and those that may be out of date.
@@ -57,11 +58,11 @@ type repair struct {
 	// The backup's records that belong on damaged pages.
 	oldAccounts []*directory.Account
 	oldKeys     []*directory.Key
-	files       int
+	files       map[*folder]int
 }
 
-// Repair takes from a backup what a store in use cannot read: the directory's damaged pages, and
-// jobs' files. All else stays as it is, usage included. verified opens a backup that has passed [Verify].
+// Repair takes from a backup what a store in use cannot read: the directory's damaged pages, jobs' files
+// and kept answers. All else stays as it is, usage included. verified opens a backup that has passed [Verify].
 func (p Parts) Repair(ctx context.Context, verified func() io.Reader, options RepairOptions) (Repaired, error) {
 	then, err := ledgerOf(verified())
 	if err != nil {
@@ -70,7 +71,7 @@ func (p Parts) Repair(ctx context.Context, verified func() io.Reader, options Re
 	if then.History() != p.Ledger.History() {
 		return Repaired{}, ErrOtherStore
 	}
-	r := &repair{Parts: p, ctx: ctx, admit: options.Admit}
+	r := &repair{Parts: p, ctx: ctx, admit: options.Admit, files: map[*folder]int{}}
 	if err := r.checkDescriptors(); err != nil {
 		return Repaired{}, err
 	}
@@ -90,8 +91,8 @@ func (p Parts) Repair(ctx context.Context, verified func() io.Reader, options Re
 	r.salvage.Keys = append(r.salvage.Keys, r.oldKeys...)
 	lost := r.salvage.Complete()
 	repaired := Repaired{
-		Pages: len(r.salvage.Damaged), Accounts: len(r.oldAccounts), Keys: len(r.oldKeys), JobFiles: r.files,
-		Warnings: bounded(append(doubts, lost...)),
+		Pages: len(r.salvage.Damaged), Accounts: len(r.oldAccounts), Keys: len(r.oldKeys),
+		JobFiles: r.files[jobsFolder], Answers: r.files[answersFolder], Warnings: bounded(append(doubts, lost...)),
 	}
 	if err := r.checkDescriptors(); err != nil { // reading the backup may have taken long
 		return Repaired{}, err
@@ -171,20 +172,19 @@ func (r *repair) doubt(then *quota.State, partial bool) ([]string, error) {
 	return doubts, nil
 }
 
-// file puts a file back if a job still needs it, and it cannot be read.
-func (r *repair) file(name string, content io.Reader) error {
-	job, kept := r.Ledger.Job(jobs.JobOf(name))
-	if !kept || jobs.StoredFile(&job.Job) != name {
+// file puts a file back if the ledger still needs it, and it cannot be read.
+func (r *repair) file(f *folder, name string, content io.Reader) error {
+	if f.Need(r.Ledger, name) != jobs.Required {
 		return nil
 	}
-	files := r.Store.JobFiles()
+	files := f.in(r.Store)
 	if err := jobs.Verify(r.ctx, files, name); !errors.Is(err, jobs.ErrNoFile) {
 		return err
 	}
 	if err := files.Delete(r.ctx, name); err != nil {
 		return err
 	}
-	r.files++
+	r.files[f]++
 	_, err := files.Put(r.ctx, name, content)
 	return err
 }

@@ -134,20 +134,23 @@ func (r *restore) fill(verified io.Reader, progress Progress) (Summary, error) {
 
 // clear removes what an earlier attempt has left.
 func (r *restore) clear() error {
-	files, stream := r.Store.JobFiles(), r.Store.Usage()
-	names, err := files.List(r.ctx)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		if err := files.Delete(r.ctx, name); err != nil {
+	for _, f := range folders {
+		files := f.in(r.Store)
+		names, err := files.List(r.ctx)
+		if err != nil {
 			return err
 		}
+		for _, name := range names {
+			if err := files.Delete(r.ctx, name); err != nil {
+				return err
+			}
+		}
 	}
+	stream := r.Store.Usage()
 	if err := stream.Clear(r.ctx); err != nil {
 		return err
 	}
-	err = r.history().Update(r.ctx, func(k *quota.Kept) bool {
+	err := r.history().Update(r.ctx, func(k *quota.Kept) bool {
 		*k = quota.Kept{Revision: k.Revision}
 		return true
 	})
@@ -159,9 +162,9 @@ func (r *restore) clear() error {
 	return err
 }
 
-func (r *restore) file(name string, content io.Reader) error {
-	if _, err := r.Store.JobFiles().Put(r.ctx, name, content); err != nil {
-		return fmt.Errorf("storing a job's file (is job_space large enough?): %w", err)
+func (r *restore) file(f *folder, name string, content io.Reader) error {
+	if _, err := f.in(r.Store).Put(r.ctx, name, content); err != nil {
+		return fmt.Errorf("storing %s (is job_space large enough?): %w", f.title, err)
 	}
 	return nil
 }

@@ -1,11 +1,11 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"sync"
 	"time"
 
@@ -64,8 +64,12 @@ func (p Parts) Take(ctx context.Context, out io.Writer, partial bool) error {
 	if err != nil {
 		return err
 	}
-	if err := t.takeFiles(pinned, filesOf(state.Jobs())); err != nil {
-		return fmt.Errorf("copying jobs' files: %w", err)
+	t.summary.JobFiles, err = t.takeFiles(pinned, jobsFolder, state)
+	if err == nil {
+		t.summary.Answers, err = t.takeFiles(pinned, answersFolder, state)
+	}
+	if err != nil {
+		return err
 	}
 	unpin()
 	if err := t.takeDirectory(ctx); err != nil {
@@ -78,7 +82,7 @@ func (p Parts) Take(ctx context.Context, out io.Writer, partial bool) error {
 	return t.w.finish(t.summary)
 }
 
-// pin keeps jobs' files from being deleted for as long as the context that it returns lasts.
+// pin keeps stored files from being deleted for as long as the context that it returns lasts.
 // unpin only stops renewing the pin and lets it run out, since another backup may rely on it.
 func pin(ctx context.Context, l *ledger.Ledger) (pinned context.Context, unpin func(), err error) {
 	if _, err := l.Do(&quota.Pin{For: pinFor}, ledger.SettleWithin); err != nil {
@@ -104,33 +108,20 @@ func pin(ctx context.Context, l *ledger.Ledger) (pinned context.Context, unpin f
 	}, nil
 }
 
-// filesOf names the jobs' uploads and results. It leaves out a job whose upload is still
-// being stored: no client knows of it, and a restore releases it.
-func filesOf(all []quota.Job) (names []string) {
-	for i := range all {
-		if name := jobs.StoredFile(&all[i]); name != "" {
-			names = append(names, name)
+// takeFiles returns how many files it has copied.
+func (t *taking) takeFiles(ctx context.Context, f *folder, state *quota.State) (int, error) {
+	before := t.w.members
+	for _, name := range f.filesOf(state) {
+		err := t.takeFile(ctx, f, name)
+		if err := cmp.Or(context.Cause(ctx), err); err != nil {
+			return 0, fmt.Errorf("copying %s: %w", f.title, err)
 		}
 	}
-	slices.Sort(names)
-	return names
+	return t.w.members - before, nil
 }
 
-func (t *taking) takeFiles(ctx context.Context, names []string) error {
-	for _, name := range names {
-		err := t.takeFile(ctx, name)
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (t *taking) takeFile(ctx context.Context, name string) error {
-	files := t.Store.JobFiles()
-	unreadable := fmt.Sprintf("the upload or result of job %s cannot be read", jobs.JobOf(name))
+func (t *taking) takeFile(ctx context.Context, f *folder, name string) error {
+	files, unreadable := f.in(t.Store), f.Describe(name)+" cannot be read"
 	if t.partial {
 		// A member cannot be taken back once it has begun, so the file is read through first.
 		err := jobs.Verify(ctx, files, name)
@@ -142,12 +133,11 @@ func (t *taking) takeFile(ctx context.Context, name string) error {
 	}
 	content, size, err := files.Open(ctx, name)
 	if err == nil {
-		err = t.w.add(jobsName+"/"+name, size, content)
+		err = t.w.add(f.name+"/"+name, size, content)
 	}
 	if errors.Is(err, jobs.ErrNoFile) {
 		return errors.New(unreadable + partialAdvice)
 	}
-	t.summary.JobFiles++
 	return err
 }
 

@@ -74,14 +74,15 @@ func restoreCommand() *cobra.Command {
 }
 
 func printRepair(p *page, r backup.Repaired) {
-	p.line("Repaired %s of the directory\naccounts\t%d\nkeys\t%d\njobs' files\t%d", words.Count(r.Pages, "page"), r.Accounts, r.Keys, r.JobFiles)
+	p.line("Repaired %s of the directory\naccounts\t%d\nkeys\t%d\njobs' files\t%d\nkept answers\t%d",
+		words.Count(r.Pages, "page"), r.Accounts, r.Keys, r.JobFiles, r.Answers)
 	if r.Admitted > 0 {
 		p.line("admitted\t%d", r.Admitted)
 	}
 	for _, warning := range r.Warnings {
 		p.line("warning\t%s", plain(warning))
 	}
-	if r.Pages+r.JobFiles > 0 {
+	if r.Pages+r.JobFiles+r.Answers > 0 {
 		p.line("Take a backup now. NATS may still hold the damaged file, and lose the rest of it in a crash; restoring that backup into an empty store ends the risk.")
 	}
 }
@@ -89,7 +90,7 @@ func printRepair(p *page, r backup.Repaired) {
 func printBackup(headline string) func(*page, backup.Summary) {
 	return func(p *page, b backup.Summary) {
 		p.line("%s\ntaken\t%s\naccounts\t%d\nkeys\t%d", headline, moment(b.Taken), b.Accounts, b.Keys)
-		p.line("usage events\t%d\njobs\t%d, with %s", b.Events, b.Jobs, words.Count(b.JobFiles, "file"))
+		p.line("usage events\t%d\njobs\t%d, with %s\nkept answers\t%d", b.Events, b.Jobs, words.Count(b.JobFiles, "file"), b.Answers)
 		for _, lacking := range b.Lacks {
 			p.line("partial\t%s", plain(lacking))
 		}
