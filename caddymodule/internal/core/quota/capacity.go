@@ -78,7 +78,7 @@ type ShareState struct {
 	Account  AccountID     `cbor:"2,keyasint,omitzero"`
 	Weight   int           `cbor:"3,keyasint,omitzero"`
 	Used     time.Duration `cbor:"4,keyasint,omitzero"` // time at the backend, divided by the weight
-	At       time.Duration `cbor:"5,keyasint,omitzero"` // the lease time up to which Used is added up
+	At       time.Duration `cbor:"5,keyasint,omitzero"` // the lease time up to which Used is added up, which stands still while it has no place
 }
 
 // usedBy is Used with the time that the running tickets have spent since.
@@ -152,15 +152,15 @@ func (s *State) seekBackend(t *ticket) bool {
 	}
 	sh := c.shares[t.AccountID]
 	if sh == nil {
-		sh = &share{ShareState: ShareState{Capacity: c.Name, Account: t.AccountID, Weight: 1}}
+		sh = &share{ShareState: ShareState{Capacity: c.Name, Account: t.AccountID, Weight: 1, At: now}}
 		c.shares[t.AccountID] = sh
 	}
-	if sh.running > 0 {
+	if sh.running > 0 || !mustWait {
 		sh.addUp(now)
 	}
 	sh.Weight = min(max(t.Capacity.Weight, 1), MaxWeight)
 	if len(sh.waiting) == 0 {
-		sh.Used, sh.At = max(sh.Used, c.Level), now
+		sh.Used = max(sh.Used, c.Level)
 	}
 	t.Backend = BackendTaken
 	if mustWait {

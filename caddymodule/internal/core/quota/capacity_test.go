@@ -253,3 +253,22 @@ func TestARestoredQueueGoesOn(t *testing.T) {
 	restored.live(20*time.Second, heir)
 	heir.must(quota.Done, &quota.Claim{Job: resting, Capacity: ocr(1)})
 }
+
+func TestAStreamOfNewAccountsOvertakesAnotherForAnHourAtMost(t *testing.T) {
+	r, n := oneNode(t)
+	first, second, running := r.needing(acme, ocr(1)), r.needing(acme, ocr(1)), r.needing("newcomer", ocr(1))
+	n.batch(first, running, second)
+	r.pass(time.Second)
+	n.fail(first.Request)
+	begun := r.state.Elapsed()
+	for r.state.Progress(second.Request).Outcome == quota.Queued && r.state.Elapsed()-begun < 2*time.Hour {
+		n.fail(second.Request) // its client tries again and again
+		next := r.needing(quota.AccountID(r.newID().String()), ocr(1))
+		second = r.needing(acme, ocr(1))
+		n.batch(second, next)
+		r.pass(5 * time.Second)
+		n.fail(running.Request)
+		running = next
+	}
+	equal(t, "the wait, in hours", (r.state.Elapsed()-begun).Round(10*time.Minute), time.Hour)
+}
