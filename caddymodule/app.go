@@ -72,7 +72,8 @@ type App struct {
 	// uploads. Large ones lie in the temporary folder. Default: 4 GiB.
 	SpoolSize int64 `json:"spool_size,omitempty"`
 
-	// The most bytes of jobs' uploads and results. One account may take a quarter. Default: 4 GiB.
+	// The most bytes of jobs' uploads and results. One account may take a quarter. The answers
+	// that are kept for requests with an Idempotency-Key have as much again. Default: 4 GiB.
 	JobSpace int64 `json:"job_space,omitempty"`
 
 	// The most jobs of one account, those that ended in the last 24 hours included. Default: 10,000.
@@ -118,7 +119,8 @@ func (a *App) Provision(ctx caddy.Context) (err error) {
 		return err
 	}
 	a.settings = &node.Settings{
-		Plans: plan.Set{}, Backends: map[quota.Route]jobs.Backend{}, Exiting: caddy.Exiting, Log: a.logger.Core(),
+		Plans: plan.Set{}, Backends: map[quota.Route]jobs.Backend{}, Capacities: map[quota.CapacityName]int{},
+		Exiting: caddy.Exiting, Log: a.logger.Core(),
 		Limits: natsstore.Limits{
 			Retention:  cmp.Or(time.Duration(a.Retention), defaultRetention),
 			EventBytes: cmp.Or(a.RetentionSize, defaultRetentionSize),

@@ -60,7 +60,7 @@ func parseHandler(helper httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, err
 	if err == nil {
 		_, err = h.compileWhole()
 	}
-	if h.hasOwnCapacity() {
+	if h.hasOwnCapacity() || len(h.Tracks) > 0 || h.Preset != "" {
 		before, _ := helper.State[lastDirective].(int)
 		h.Directive = before + 1
 		helper.State[lastDirective] = h.Directive

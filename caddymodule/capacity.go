@@ -3,6 +3,8 @@ package caddymodule
 import (
 	"fmt"
 	"regexp"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
 // Capacity limits the work that is at a backend at once, over all accounts and nodes.
@@ -41,3 +43,15 @@ func (c *Capacity) checkAgainst(other *Capacity) error {
 }
 
 func (h *Handler) hasOwnCapacity() bool { return h.Capacity != nil && h.Capacity.Name == "" }
+
+// backendCapacity returns the handler's capacity under its name in the ledger, or nil. Call it once all the handlers are provisioned.
+func (h *Handler) backendCapacity() *quota.Capacity {
+	if h.Capacity == nil {
+		return nil
+	}
+	name := h.Capacity.Name
+	if name == "" {
+		name = h.nameAmong((*Handler).hasOwnCapacity)
+	}
+	return &quota.Capacity{Name: quota.CapacityName(name), Places: h.Capacity.Places}
+}

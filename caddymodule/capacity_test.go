@@ -1,11 +1,15 @@
 package caddymodule
 
 import (
+	"encoding/json"
+	"errors"
 	"maps"
 	"strings"
 	"testing"
 
 	"github.com/caddyserver/caddy/v2"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
 // adaptSites adapts some sites, in which a semicolon stands for a line break.
@@ -19,8 +23,8 @@ func adaptSites(t *testing.T, sites string) []byte {
 	return adapted
 }
 
-// ownCapacities returns the places of each unnamed capacity in a configuration, by its name in the ledger.
-func ownCapacities(t *testing.T, text []byte) map[string]int {
+// capacitiesOf returns the places of each capacity in a configuration, by its name in the ledger.
+func capacitiesOf(t *testing.T, text []byte) map[string]int {
 	t.Helper()
 	config := new(caddy.Config)
 	if err := caddy.StrictUnmarshalJSON(text, config); err != nil {
@@ -36,8 +40,8 @@ func ownCapacities(t *testing.T, text []byte) map[string]int {
 	}
 	places := map[string]int{}
 	for _, h := range app.handlers {
-		if h.hasOwnCapacity() {
-			places[h.nameAmong((*Handler).hasOwnCapacity)] = h.Capacity.Places
+		if c := h.backendCapacity(); c != nil {
+			places[string(c.Name)] = c.Places
 		}
 	}
 	return places
@@ -54,13 +58,13 @@ func TestAnUnnamedCapacityIsNamedAfterItsSite(t *testing.T) {
 		"http://b.example" + two + "http://a.example" + one:    {"@a.example": 1, "@b.example": 2},
 		":8083" + one + ":8082, :8084" + two + ":8081" + three: {"@default": 1, "@default#2": 2, "@default#3": 3},
 
-		":8079 {;scanmeter;};:8078 {;scanmeter {;capacity 9 default;};};:8080" + one: {"@default": 1},
+		":8079 {;scanmeter;};:8078 {;scanmeter {;capacity 9 default;};};:8080" + one: {"default": 9, "@default": 1},
 
 		"http://a.example {;handle_path /tika/*" + one + "handle /docling/*" + two + "handle" + three + "}": {
 			"@a.example/tika": 1, "@a.example/docling": 2, "@a.example": 3,
 		},
 	} {
-		if got := ownCapacities(t, adaptSites(t, sites)); !maps.Equal(got, want) {
+		if got := capacitiesOf(t, adaptSites(t, sites)); !maps.Equal(got, want) {
 			t.Errorf("%s\n got %v\nwant %v", sites, got, want)
 		}
 	}
@@ -75,7 +79,7 @@ func TestHandlersInJSONHaveTheirOwnCapacities(t *testing.T) {
 			{"handle": [{"handler": "scanmeter", "capacity": {"places": 2}}]}]}}}}}`
 	want := map[string]int{"@default": 1, "@default#2": 2, "@default#3": 3}
 	for range 10 { // as Caddy provisions its servers in any order
-		if got := ownCapacities(t, []byte(config)); !maps.Equal(got, want) {
+		if got := capacitiesOf(t, []byte(config)); !maps.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	}
@@ -92,6 +96,25 @@ func TestOneCapacityHasOneNumber(t *testing.T) {
 		err := validateJSON(adaptSites(t, ":8080 {;scanmeter {;capacity 4 "+name+";};};:8081 {;scanmeter {;capacity "+second+";};}"))
 		if (err == nil) != (cause == "") || err != nil && !strings.Contains(err.Error(), cause) {
 			t.Errorf("beside capacity %s: got %v, want %q", second, err, cause)
+		}
+	}
+}
+
+func TestAPlansQueueAndWeightAtABackend(t *testing.T) {
+	backend := &quota.Capacity{Name: "gpu", Places: 4}
+	for text, want := range map[string]quota.Capacity{
+		`{}`:                               {Weight: 1, Queue: 30},
+		`{"concurrency": 2}`:               {Weight: 1, Queue: 30},
+		`{"queue": 0}`:                     {Weight: 1, Queue: 0},
+		`{"queue": 10000, "weight": 1000}`: {Weight: 1000, Queue: 10000},
+	} {
+		p := new(Plan)
+		if err := errors.Join(json.Unmarshal([]byte(text), p), p.check("a")); err != nil {
+			t.Fatal(err)
+		}
+		want.Name, want.Places = backend.Name, backend.Places
+		if got := p.compile("a", false).At(backend); *got != want {
+			t.Errorf("plan %s: got %+v, want %+v", text, *got, want)
 		}
 	}
 }

@@ -57,7 +57,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 		return err
 	}
 	for _, path := range h.settings.Gate.Routes.Hidden(onward.Sample) {
-		ctx.Logger().Warn("a meter line never applies to one of its paths, because public, free or an earlier meter line takes it", zap.String("path", path))
+		ctx.Logger().Warn("a meter line never applies to one of its paths, because public, free, track or an earlier meter line takes it", zap.String("path", path))
 	}
 	var keyHeaders []string
 	for _, place := range h.settings.Gate.KeyHeaders {
@@ -105,6 +105,9 @@ func (h *Handler) compile() (s node.GateSettings, err error) {
 	}
 	if h.ReserveWait != nil {
 		s.Gate.ReserveWait = time.Duration(*h.ReserveWait)
+	}
+	if !h.Shadow {
+		s.Gate.Replay = time.Duration(*cmp.Or(h.Replay, new(caddy.Duration(defaultReplay))))
 	}
 	s.Gate.Dialect, err = dialect.New(dialect.Config{Name: dialect.Name(h.Dialect), Brand: h.Brand, BaseURL: h.BrandURL, UpgradeURL: h.UpgradeURL})
 	if err != nil {
@@ -274,6 +277,9 @@ func (h *Handler) join() error {
 		}
 		settings.Limits.JobBytes = cmp.Or(app.JobSpace, defaultJobSpace)
 	}
+	if h.settings.Gate.Replay > 0 {
+		settings.Limits.AnswerBytes = cmp.Or(app.JobSpace, defaultJobSpace)
+	}
 	settings.OutsideIdentities = settings.OutsideIdentities || h.Verify != "" || h.Account != nil
 	settings.DefaultPlan = cmp.Or(settings.DefaultPlan, h.settings.Gate.DefaultPlan)
 	h.settings.Position = len(app.handlers)
@@ -281,8 +287,16 @@ func (h *Handler) join() error {
 	return nil
 }
 
+func (h *Handler) hasTracks() bool { return h.settings.Gate.Routes.HasTracks() }
+
 // start makes the handler's gate. It runs once every app is provisioned, and before any request is served.
 func (h *Handler) start() error {
+	if capacity := h.backendCapacity(); capacity != nil {
+		h.settings.Gate.Capacity, h.app.settings.Capacities[capacity.Name] = capacity, capacity.Places
+	}
+	if h.hasTracks() {
+		h.settings.Gate.TaskScope = h.nameAmong((*Handler).hasTracks)
+	}
 	h.gate = h.app.shared.NewGate(h.settings, h.app.settings)
 	if len(h.settings.Endpoints.Jobs) == 0 {
 		return nil

@@ -19,7 +19,6 @@ const (
 	maxPlanName = 64
 	maxWindow   = 24 * time.Hour
 	maxPlaces   = 10_000
-	maxWeight   = 1000
 )
 
 // Plan is a set of limits. What it leaves out is not limited.
@@ -74,7 +73,7 @@ func (p *Plan) check(name string) error {
 		{"rate", p.Rate, plan.MaxRate}, {"poll_rate", p.PollRate, plan.MaxRate},
 		{"scans", *cmp.Or(p.Scans, new(int64)), int64(quota.MaxScans)}, {"overage", p.Overage, int64(quota.MaxScans)},
 		{"concurrency", int64(p.Concurrency), maxPlaces}, {"queue", int64(*cmp.Or(p.Queue, new(int))), maxPlaces},
-		{"weight", int64(p.Weight), maxWeight},
+		{"weight", int64(p.Weight), quota.MaxWeight},
 	} {
 		if limit.value < 0 || limit.value > limit.most {
 			return fmt.Errorf("%s is %d; it must not be negative or above %d", limit.name, limit.value, limit.most)

@@ -84,5 +84,5 @@ func provisioning(routes caddyhttp.RouteList) int {
 func (h *Handler) setsPrice() bool { return !h.samePrices(new(Handler)) }
 
 func (h *Handler) samePrices(other *Handler) bool {
-	return h.Preset == other.Preset && h.spec() == other.spec() && reflect.DeepEqual(h.Meters, other.Meters)
+	return h.Preset == other.Preset && h.spec() == other.spec() && reflect.DeepEqual(h.Meters, other.Meters) && reflect.DeepEqual(h.Tracks, other.Tracks)
 }

@@ -42,6 +42,13 @@ groups:
         annotations:
           summary: Over 5% of backend calls get no answer, or a status of 500 or more.
 
+      - alert: ScanmeterBackendSaturated
+        expr: max by (capacity) (scanmeter_capacity_waiting) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Work has waited for the capacity {{ $labels.capacity }} for half an hour without a break."
+
       - alert: ScanmeterNothingCharged
         expr: |
           sum(increase(scanmeter_decisions_total{outcome="uncharged"}[15m])) > 50

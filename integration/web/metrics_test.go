@@ -48,6 +48,7 @@ func TestMetricsCountWhatHappenedAndNameNoAccount(t *testing.T) {
 			free /models
 			jobs /edits
 			reserve_wait 1m
+			capacity 100
 		}
 		scanmeter /watched {
 			shadow
@@ -94,7 +95,7 @@ func TestMetricsCountWhatHappenedAndNameNoAccount(t *testing.T) {
 	all := scrape(t, n)
 	lacks(t, "the metrics", all, "-customer", "smk_")
 	for _, series := range regexp.MustCompile(`(?m)^scanmeter_\w+\{.*`).FindAllString(all, -1) {
-		if !regexp.MustCompile(`\{((outcome|plan|result|le)="[^"]*",?)+\} `).MatchString(series) {
+		if !regexp.MustCompile(`\{((outcome|plan|result|le|capacity)="[^"]*",?)+\} `).MatchString(series) {
 			t.Errorf("a label that nothing bounds: %s", series)
 		}
 	}

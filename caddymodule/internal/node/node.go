@@ -121,7 +121,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 		},
 	})
 	pageLedger.Ledger = n.Ledger
-	n.health = &health.Monitor{Ledger: n.Ledger, Store: store, SpoolBytes: n.spoolBytes, Warnings: n.warnings}
+	n.health = &health.Monitor{Ledger: n.Ledger, Store: store, SpoolBytes: n.spoolBytes, Capacities: n.capacities, Warnings: n.warnings}
 	n.Metrics = metrics.New(n.reading)
 	n.Receipts = events.NewReceipts(n.Ledger, store.Usage())
 	n.Jobs = &jobs.Store{Files: store.JobFiles(), Ledger: n.Ledger, Logger: logger.Named("jobs"), Problems: n.Problems}

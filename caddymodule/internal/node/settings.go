@@ -31,6 +31,8 @@ type Settings struct {
 	Webhooks outbox.Settings
 	// Backends has, for each job route, what sends a job to its backend.
 	Backends map[quota.Route]jobs.Backend
+	// Capacities has the places of each capacity that some handler has.
+	Capacities map[quota.CapacityName]int
 	// Log, if set, is where the node logs, in place of the logger that it was opened with.
 	Log zapcore.Core
 	// Exiting, if set, reports that the process is draining its requests, and should start no job.

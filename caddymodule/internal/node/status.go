@@ -1,13 +1,16 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 )
 
@@ -40,12 +43,25 @@ func (n *Node) warnings() (warnings []string) {
 
 func (n *Node) spoolBytes() int64 { return n.Uploads.Used() + n.Answers.Used() + n.jobUploads.Used() }
 
+// capacities returns the load on each backend that has a capacity, by name. The ledger
+// knows only those that have had work, so the configuration's others are added as idle.
+func (n *Node) capacities() []quota.CapacityView {
+	views := n.Ledger.Capacities()
+	for name, places := range n.Settings().Capacities {
+		if !slices.ContainsFunc(views, func(v quota.CapacityView) bool { return v.Name == name }) {
+			views = append(views, quota.CapacityView{Name: name, Places: places})
+		}
+	}
+	slices.SortFunc(views, func(a, b quota.CapacityView) int { return cmp.Compare(a.Name, b.Name) })
+	return views
+}
+
 // reading returns the figures that a scrape of the metrics shows.
 func (n *Node) reading() metrics.Reading {
 	progress := n.Ledger.Status()
 	r := metrics.Reading{
 		Ready: n.Ready() == nil, Totals: progress.Totals, Lag: progress.Lag, Appends: progress.Appends, EventLag: n.Ledger.EventLag(),
-		SpoolBytes: n.spoolBytes(), StorageShare: math.Float64frombits(n.storageShare.Load()), Problems: len(n.Problems.Open()),
+		SpoolBytes: n.spoolBytes(), StorageShare: math.Float64frombits(n.storageShare.Load()), Problems: len(n.Problems.Open()), Capacities: n.capacities(),
 	}
 	r.CacheHits, r.CacheMisses = n.Directory.CacheCounts()
 	return r

@@ -83,6 +83,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="ScanmeterBackendFailing"}', value: 1}
 
+  - name: one backend has no free place for long, and another only for a while
+    interval: 1m
+    input_series:
+      - {series: 'scanmeter_ready{instance="a"}', values: 1x40}
+      - {series: 'scanmeter_capacity_waiting{instance="a",capacity="gpu"}', values: 3x40}
+      - {series: 'scanmeter_capacity_waiting{instance="b",capacity="gpu"}', values: 3x40}
+      - {series: 'scanmeter_capacity_waiting{instance="a",capacity="cpu"}', values: 9x15 0 9x24}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="ScanmeterBackendSaturated"}', value: 1}
+
   - name: a node that serves has found damage
     interval: 1m
     input_series:

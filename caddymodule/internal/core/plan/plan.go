@@ -36,6 +36,14 @@ type Plan struct {
 // Has reports whether the plan includes a feature.
 func (p Plan) Has(feature Feature) bool { return slices.Contains(p.Features, feature) }
 
+// At returns a backend's capacity as an account on the plan asks for it. That is nil if the backend has none.
+func (p Plan) At(backend *quota.Capacity) *quota.Capacity {
+	if backend == nil {
+		return nil
+	}
+	return &quota.Capacity{Name: backend.Name, Places: backend.Places, Weight: p.Weight, Queue: p.Queue}
+}
+
 // Set is the configured plans.
 type Set map[quota.PlanName]Plan
 

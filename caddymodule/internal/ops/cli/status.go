@@ -79,8 +79,15 @@ func printStatus(p *page, s health.Status) {
 	}
 	p.line("ledger\tat entry %d, lag %d\naccounts in it\t%d", s.Applied, s.Lag, s.Accounts)
 	p.line("holds\t%d, of %s; %d waiting for scans, %d queued", s.Holds, words.Count(s.HeldScans, "scan"), s.Waiting, s.Queued)
+	p.line("open tasks\t%d\nanswers kept\t%s", s.Tasks, humanize.IBytes(uint64(s.AnswerBytes)))
 	p.line("jobs kept\t%d\nwebhooks pending\t%d\nevents unpublished\t%d", s.Jobs, s.Webhooks, s.Unpublished)
 	p.line("spool\t%s", humanize.IBytes(uint64(s.SpoolBytes)))
+	if len(s.Capacities) > 0 {
+		p.line("\nCAPACITY\tRUNNING\tWAITING\tLONGEST WAIT\tTIME WAITED")
+	}
+	for _, c := range s.Capacities {
+		p.line("%s\t%d of %d\t%d\t%.1f s\t%.1f s in %s", plain(string(c.Name)), c.Running, c.Places, c.Waiting, c.LongestWait, c.Waited, words.Count(c.Waits, "wait"))
+	}
 	if len(s.NATS.Streams) > 0 {
 		p.line("\nSTREAM\tMESSAGES\tSIZE\tREPLICAS\tLEADER")
 	}

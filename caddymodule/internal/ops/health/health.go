@@ -46,9 +46,26 @@ type Status struct {
 	Waiting     int         `json:"waiting"`
 	Queued      int         `json:"queued"`
 	Jobs        int         `json:"jobs"`
+	Tasks       int         `json:"open_tasks"`
 	Webhooks    int         `json:"webhooks_pending"`
 	Unpublished int         `json:"events_unpublished"`
 	SpoolBytes  int64       `json:"spool_bytes"`
+	AnswerBytes int64       `json:"kept_answer_bytes"`
+
+	Capacities []Capacity `json:"capacities"`
+}
+
+// Capacity is the load on one backend, over all accounts and nodes.
+type Capacity struct {
+	Name    quota.CapacityName `json:"name"`
+	Places  int                `json:"places"`
+	Running int                `json:"running"`
+	Waiting int                `json:"waiting"`
+	// LongestWait is how long the oldest of those that wait has waited.
+	LongestWait float64 `json:"longest_wait_seconds"`
+	// Waits counts the waits that have ended, and Waited is the time that they took.
+	Waits  int64   `json:"waits"`
+	Waited float64 `json:"waited_seconds"`
 }
 
 // NodeBehind is a node that does not read the newest version of the log.
@@ -68,6 +85,8 @@ type Monitor struct {
 	Store  Store
 	// SpoolBytes returns the size of the uploads and answers that the node holds.
 	SpoolBytes func() int64
+	// Capacities returns the load on each backend that has a capacity.
+	Capacities func() []quota.CapacityView
 	// Warnings returns what the node's other parts have to report.
 	Warnings func() []string
 }
@@ -104,6 +123,12 @@ func (m *Monitor) Status(ctx context.Context) Status {
 		Version: progress.Version, Offered: progress.Offered, Behind: []NodeBehind{},
 		Maintenance: t.Maintenance, Nodes: t.Nodes, Accounts: t.Accounts, Holds: t.Holds, HeldScans: t.HeldScans,
 		Waiting: t.Waiting, Queued: t.Queued, Jobs: t.Jobs, Webhooks: t.Deliveries, Unpublished: t.Backlog, SpoolBytes: m.SpoolBytes(),
+		Tasks: t.Tasks, AnswerBytes: t.AnswerBytes, Capacities: []Capacity{},
+	}
+	for _, c := range m.Capacities() {
+		s.Capacities = append(s.Capacities, Capacity{
+			Name: c.Name, Places: c.Places, Running: c.Running, Waiting: c.Waiting, LongestWait: c.LongestWait.Seconds(), Waits: c.Waits, Waited: c.WaitedSeconds,
+		})
 	}
 	for _, node := range progress.Behind {
 		s.Behind = append(s.Behind, NodeBehind{Node: node.Name, Reads: node.Reads})

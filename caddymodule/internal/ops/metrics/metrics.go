@@ -36,20 +36,22 @@ type Reading struct {
 	// StorageShare is that of the fullest stream, disk or allowance, from 0 to 1.
 	StorageShare float64
 	// Problems counts what the node's parts report as damaged or failing.
-	Problems int
+	Problems   int
+	Capacities []quota.CapacityView
 }
 
-type gauge struct {
+// gauge is a metric whose value is read from a T at each scrape.
+type gauge[T any] struct {
 	desc  *prometheus.Desc
 	kind  prometheus.ValueType
-	value func(*Reading) float64
+	value func(*T) float64
 }
 
-func newGauge(name, help string, kind prometheus.ValueType, value func(*Reading) float64) gauge {
-	return gauge{prometheus.NewDesc("scanmeter_"+name, help, nil, nil), kind, value}
+func newGauge(name, help string, kind prometheus.ValueType, value func(*Reading) float64) gauge[Reading] {
+	return gauge[Reading]{prometheus.NewDesc("scanmeter_"+name, help, nil, nil), kind, value}
 }
 
-var gauges = []gauge{
+var gauges = []gauge[Reading]{
 	newGauge("ready", "1 while this node can admit requests.", prometheus.GaugeValue, func(r *Reading) float64 {
 		if r.Ready {
 			return 1
@@ -60,6 +62,8 @@ var gauges = []gauge{
 	newGauge("holds", "Open holds, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Holds) }),
 	newGauge("waiting_requests", "Requests that wait for a hold to end, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Waiting) }),
 	newGauge("queue_depth", "Requests and jobs that wait for a place, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Queued) }),
+	newGauge("open_tasks", "Tasks of the backends that have a hold, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Tasks) }),
+	newGauge("kept_answer_bytes", "Bytes of the answers that are kept for repeated requests, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.AnswerBytes) }),
 	newGauge("webhooks_pending", "Webhooks that their receivers have not taken, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Deliveries) }),
 	newGauge("ledger_lag_entries", "Log entries that this node has yet to apply.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Lag) }),
 	newGauge("ledger_appends_total", "Entries that this node has offered to the log.", prometheus.CounterValue, func(r *Reading) float64 { return float64(r.Appends) }),
@@ -141,6 +145,9 @@ func (m *Metrics) Describe(to chan<- *prometheus.Desc) {
 	for _, g := range gauges {
 		to <- g.desc
 	}
+	for _, g := range capacityGauges {
+		to <- g.desc
+	}
 }
 
 // Collect implements prometheus.Collector.
@@ -151,5 +158,10 @@ func (m *Metrics) Collect(to chan<- prometheus.Metric) {
 	reading := m.read()
 	for _, g := range gauges {
 		to <- prometheus.MustNewConstMetric(g.desc, g.kind, g.value(&reading))
+	}
+	for _, capacity := range reading.Capacities {
+		for _, g := range capacityGauges {
+			to <- prometheus.MustNewConstMetric(g.desc, g.kind, g.value(&capacity), string(capacity.Name))
+		}
 	}
 }
