@@ -44,6 +44,7 @@ var DefaultPaths = map[Name]string{
 type Ledger interface {
 	Do(command quota.Command, within time.Duration) (quota.Result, error)
 	Job(id quota.RequestID) (quota.JobView, bool)
+	JobsOf(account quota.AccountID, route quota.Route, before quota.RequestID, limit int) []quota.JobView
 	Books(id quota.AccountID) ([]quota.Book, quota.EventNumber)
 }
 

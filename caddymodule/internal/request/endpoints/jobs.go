@@ -35,14 +35,22 @@ func (j *JobRoute) below(r *http.Request) (rest string, ok bool) {
 	return path[len(j.Path):], true
 }
 
-// Submission returns the route to which r submits a job, or nil if it submits none.
-func (s *Set) Submission(r *http.Request) *JobRoute {
+// jobRouteAt returns the job route whose own path r names, or nil.
+func (s *Set) jobRouteAt(r *http.Request) *JobRoute {
 	for i := range s.Jobs {
-		if rest, ok := s.Jobs[i].below(r); ok && rest == "" && r.Method == http.MethodPost {
+		if rest, ok := s.Jobs[i].below(r); ok && rest == "" {
 			return &s.Jobs[i]
 		}
 	}
 	return nil
+}
+
+// Submission returns the route to which r submits a job, or nil if it submits none.
+func (s *Set) Submission(r *http.Request) *JobRoute {
+	if r.Method != http.MethodPost {
+		return nil
+	}
+	return s.jobRouteAt(r)
 }
 
 // IsJobRequest reports whether r submits a job or asks about one.
@@ -50,8 +58,11 @@ func (s *Set) IsJobRequest(r *http.Request) bool {
 	return s.Submission(r) != nil || s.jobCall(r) != nil
 }
 
-// jobCall returns the endpoint for a job's status, result or cancellation, or nil.
+// jobCall returns the endpoint for the list of jobs, or for a job's status, result or cancellation. It is nil for any other request.
 func (s *Set) jobCall(r *http.Request) *Endpoint {
+	if jobRoute := s.jobRouteAt(r); jobRoute != nil && reads(r) {
+		return &Endpoint{Lane: quota.Polls, Answer: func(w http.ResponseWriter, c *Call) *refusal.Refusal { return s.listJobs(w, c, jobRoute) }}
+	}
 	for _, jobRoute := range s.Jobs {
 		rest, _ := jobRoute.below(r)
 		rest, ok := strings.CutPrefix(rest, "/")
@@ -103,13 +114,18 @@ func unreadableResult() *refusal.Refusal {
 	return refusal.New(refusal.Unavailable, "The job's result is stored, but cannot be read. Try again later, or ask the service's operator.")
 }
 
-func (s *Set) showJob(w http.ResponseWriter, _ *Call, job *quota.JobView) *refusal.Refusal {
+// statusOf is jobs.StatusOf, with an error added if the job's result cannot be read.
+func (s *Set) statusOf(job *quota.JobView) jobs.Status {
 	body := jobs.StatusOf(job)
 	if body.Error == nil && job.HasResult && s.JobFiles.IsDamaged(&job.Job) {
 		why := unreadableResult()
 		body.Error = &jobs.Failure{Code: why.Code(), Message: why.Detail}
 	}
-	sendStatus(w, http.StatusOK, job, body)
+	return body
+}
+
+func (s *Set) showJob(w http.ResponseWriter, _ *Call, job *quota.JobView) *refusal.Refusal {
+	sendStatus(w, http.StatusOK, job, s.statusOf(job))
 	return nil
 }
 
@@ -122,7 +138,7 @@ func (s *Set) cancel(w http.ResponseWriter, c *Call, job *quota.JobView) *refusa
 	case !kept:
 		return noSuchJob
 	case result.Outcome == quota.Conflict:
-		return refusal.New(refusal.Conflict, "The job is %s. Only a queued job can be cancelled.", jobs.StatusOf(&now).Stage)
+		return refusal.New(refusal.Conflict, "The job's status is %s, and it cannot be cancelled.", jobs.StatusOf(&now).Stage)
 	}
 	s.JobFiles.DropUpload(job.ID)
 	return s.showJob(w, c, &now)
