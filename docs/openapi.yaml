@@ -26,6 +26,13 @@ paths:
       description: Any method and path that the service meters. The backend's own failures pass unchanged, and may have any of the statuses below.
       parameters:
         - $ref: "#/components/parameters/ClientRequestID"
+        - name: Idempotency-Key
+          in: header
+          description: >-
+            Makes a retry safe. For 24 hours, unless the service has set another time, a repeat of a charged request within the
+            account gets the same answer, free, even with no scan left. The request goes on if its client leaves.
+            One that ends free does not use up its key. A new multipart boundary does not make another body.
+          schema: {type: string, minLength: 1, maxLength: 255}
       requestBody: {$ref: "#/components/requestBodies/Upload"}
       responses:
         default:
@@ -40,6 +47,7 @@ paths:
             X-IDParse-Scans-Used: {$ref: "#/components/headers/X-IDParse-Scans-Used"}
             X-IDParse-Scans-Remaining: {$ref: "#/components/headers/X-IDParse-Scans-Remaining"}
             X-IDParse-Period-Ends: {$ref: "#/components/headers/X-IDParse-Period-Ends"}
+            Idempotent-Replayed: {$ref: "#/components/headers/Idempotent-Replayed"}
           content:
             "*/*": {}
         "400": {$ref: "#/components/responses/BadRequest"}
@@ -48,9 +56,10 @@ paths:
         "403": {$ref: "#/components/responses/Suspended"}
         "404": {$ref: "#/components/responses/NotFound"}
         "408": {$ref: "#/components/responses/RequestTimeout"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/UnsupportedType"}
-        "422": {$ref: "#/components/responses/InvalidUpload"}
+        "422": {$ref: "#/components/responses/Unprocessable"}
         "429": {$ref: "#/components/responses/TooManyRequests"}
         "502": {$ref: "#/components/responses/BadGateway"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -219,6 +228,36 @@ paths:
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /edits:
+    get:
+      operationId: listJobs
+      summary: The account's jobs on this route, newest first
+      description: Counts in the window `poll_rate`. A job is listed until 24 hours after it ends.
+      parameters:
+        - name: limit
+          in: query
+          description: The most jobs on the page.
+          schema: {type: integer, minimum: 1, maximum: 100, default: 20}
+        - name: cursor
+          in: query
+          description: The `next_cursor` of the page before.
+          schema: {type: string}
+      responses:
+        "200":
+          description: One page.
+          headers:
+            X-Request-ID: {$ref: "#/components/headers/X-Request-ID"}
+            Cache-Control: {$ref: "#/components/headers/Cache-Control"}
+            X-RateLimit-Limit: {$ref: "#/components/headers/X-RateLimit-Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/X-RateLimit-Remaining"}
+            X-RateLimit-Reset: {$ref: "#/components/headers/X-RateLimit-Reset"}
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/JobList"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Suspended"}
+        "429": {$ref: "#/components/responses/TooManyRequests"}
+        "503": {$ref: "#/components/responses/Unavailable"}
     post:
       operationId: submitJob
       summary: Queue a job
@@ -255,7 +294,7 @@ paths:
         "408": {$ref: "#/components/responses/RequestTimeout"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/UnsupportedType"}
-        "422": {$ref: "#/components/responses/InvalidUpload"}
+        "422": {$ref: "#/components/responses/Unprocessable"}
         "429": {$ref: "#/components/responses/TooManyRequests"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
@@ -286,7 +325,7 @@ paths:
         "503": {$ref: "#/components/responses/Unavailable"}
     delete:
       operationId: cancelJob
-      summary: Cancel a queued job, free
+      summary: Cancel a queued or running job, free
       responses:
         "200":
           description: The cancelled job.
@@ -389,6 +428,9 @@ components:
     X-IDParse-Period-Ends:
       description: When the scans reset. A trial has none.
       schema: {type: string, format: date-time}
+    Idempotent-Replayed:
+      description: The answer is that of an earlier request with the same `Idempotency-Key`, and is free.
+      schema: {type: string, enum: ["true"]}
     Location:
       required: true
       description: The path of the job's status.
@@ -427,8 +469,11 @@ components:
     PaymentRequired:
       description: |
         - `feature_not_in_plan`: the route needs a feature that the plan lacks.
-        - `insufficient_scans`: the success costs more scans than are left, and was withheld.
+        - `insufficient_scans`: the success costs more scans than are left, and was withheld. After three of these in a row,
+          the key is refused before the backend, with `Retry-After`, but for one try a minute. That ends when a charge succeeds
+          or more scans become available.
       headers:
+        Retry-After: {$ref: "#/components/headers/Retry-After"}
         X-Request-ID: {$ref: "#/components/headers/X-Request-ID"}
         Cache-Control: {$ref: "#/components/headers/Cache-Control"}
         X-RateLimit-Limit: {$ref: "#/components/headers/X-RateLimit-Limit"}
@@ -451,7 +496,7 @@ components:
           schema: {$ref: "#/components/schemas/Error"}
     NotFound:
       description: |
-        `not_found`: the account has no such receipt, job or result, or the service does not offer the route.
+        `not_found`: the account has no such receipt, job, task or result, or the service does not offer the route.
       headers:
         X-Request-ID: {$ref: "#/components/headers/X-Request-ID"}
         Cache-Control: {$ref: "#/components/headers/Cache-Control"}
@@ -479,8 +524,17 @@ components:
           schema: {$ref: "#/components/schemas/Error"}
     Conflict:
       description: |
-        `conflict`: the job has left the queue and cannot be cancelled, or has no result yet.
+        `conflict`, for one of these reasons:
+
+        - The first request with this `Idempotency-Key` is still running. Repeat it after `Retry-After`.
+        - That request was charged, and there was no room to keep its answer. The message names its receipt.
+        - The job has ended and cannot be cancelled.
+        - The job has no result yet.
       headers:
+        X-IDParse-Scans-Included: {$ref: "#/components/headers/X-IDParse-Scans-Included"}
+        X-IDParse-Scans-Used: {$ref: "#/components/headers/X-IDParse-Scans-Used"}
+        X-IDParse-Scans-Remaining: {$ref: "#/components/headers/X-IDParse-Scans-Remaining"}
+        X-IDParse-Period-Ends: {$ref: "#/components/headers/X-IDParse-Period-Ends"}
         X-Request-ID: {$ref: "#/components/headers/X-Request-ID"}
         Cache-Control: {$ref: "#/components/headers/Cache-Control"}
         X-RateLimit-Limit: {$ref: "#/components/headers/X-RateLimit-Limit"}
@@ -518,10 +572,15 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
-    InvalidUpload:
+    Unprocessable:
       description: |
-        `invalid_upload`: a field, an image's size or `callback_url` is not acceptable, or the route refuses a field that was sent.
+        - `invalid_upload`: a field, an image's size or `callback_url` is not acceptable, or the route refuses a field that was sent.
+        - `idempotency_key_reused`: the account has used this `Idempotency-Key` with another method, URL or body. A job's submission never gets this.
       headers:
+        X-IDParse-Scans-Included: {$ref: "#/components/headers/X-IDParse-Scans-Included"}
+        X-IDParse-Scans-Used: {$ref: "#/components/headers/X-IDParse-Scans-Used"}
+        X-IDParse-Scans-Remaining: {$ref: "#/components/headers/X-IDParse-Scans-Remaining"}
+        X-IDParse-Period-Ends: {$ref: "#/components/headers/X-IDParse-Period-Ends"}
         X-Request-ID: {$ref: "#/components/headers/X-Request-ID"}
         Cache-Control: {$ref: "#/components/headers/Cache-Control"}
         X-RateLimit-Limit: {$ref: "#/components/headers/X-RateLimit-Limit"}
@@ -568,7 +627,7 @@ components:
     Unavailable:
       description: |
         - `maintenance`: the operator has paused the service.
-        - `queue_full`: the account's running and waiting places are taken.
+        - `queue_full`: the account's running and waiting places are taken, or no place at the backend came free in time.
         - `service_unavailable`: the ledger, the key source or the backend cannot be reached, or running requests hold the scans that this one needs.
       headers:
         X-Request-ID: {$ref: "#/components/headers/X-Request-ID"}
@@ -662,6 +721,12 @@ components:
             time: {type: string, format: date-time, description: Of the outcome.}
             admitted_at: {type: string, format: date-time}
             period: {type: string, pattern: "^[0-9]{4}-[0-9]{2}$", description: The month that it counts in.}
+            delivered:
+              type: boolean
+              description: >-
+                false if the charged answer's delivery broke off, and true if a replay or a later fetch has delivered it since.
+                Absent if no break is known.
+            bytes_sent: {type: integer, format: int64, minimum: 0, description: With `delivered`. The bytes of the body that the last such delivery wrote to the connection.}
 
     Ready:
       type: object
@@ -753,6 +818,13 @@ components:
             code: {type: string, enum: [extraction_failed, insufficient_scans, upstream_unreadable, upstream_error, upstream_timeout, service_unavailable]}
             message: {type: string}
 
+    JobList:
+      type: object
+      required: [jobs, next_cursor]
+      properties:
+        jobs: {type: array, maxItems: 100, items: {$ref: "#/components/schemas/Job"}}
+        next_cursor: {type: string, nullable: true, description: null on the last page.}
+
     Error:
       oneOf:
         - $ref: "#/components/schemas/IDParseError"
@@ -773,7 +845,8 @@ components:
               type: string
               enum: [unauthorized, account_suspended, maintenance, rate_limited, feature_not_in_plan, payload_too_large,
                 unsupported_media_type, invalid_upload, quota_exhausted, queue_full, insufficient_scans, service_unavailable,
-                upstream_error, upstream_unreadable, upstream_timeout, not_found, invalid_request, request_timeout, conflict]
+                upstream_error, upstream_unreadable, upstream_timeout, not_found, invalid_request, request_timeout, conflict,
+                idempotency_key_reused]
             title: {type: string, example: Rate Limit Exceeded}
             status: {type: integer, example: 429}
             detail: {type: string, description: "A sentence with the numbers, and what to do next."}
@@ -791,6 +864,7 @@ components:
               type: string
               enum: [unauthorized, account_suspended, maintenance, rate_limit_exceeded, feature_not_in_plan, payload_too_large,
                 unsupported_media_type, invalid_upload, quota_exceeded, queue_full, insufficient_scans, service_unavailable,
-                upstream_error, upstream_unreadable, upstream_timeout, not_found, invalid_request, request_timeout, conflict]
+                upstream_error, upstream_unreadable, upstream_timeout, not_found, invalid_request, request_timeout, conflict,
+                idempotency_key_reused]
             message: {type: string}
             upgrade_url: {type: string, format: uri, description: "Where configured, on `quota_exceeded` and `feature_not_in_plan`."}
