@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,9 +29,32 @@ type call struct {
 	id, uri string
 	header  http.Header
 	body    []byte
+	at      time.Time
+}
+
+// withID returns the calls that were made for one request or job.
+func withID(calls []call, id string) []call {
+	return slices.DeleteFunc(slices.Clone(calls), func(c call) bool { return c.id != id })
+}
+
+// misbehave gives the answer that step names: "break", or a status, which may be followed by
+// a Retry-After in seconds ("503-2") or as the date that lies so far ahead ("503-2s").
+func misbehave(w http.ResponseWriter, step string) {
+	text, wait, _ := strings.Cut(step, "-")
+	status, err := strconv.Atoi(text)
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
+	if ahead, err := time.ParseDuration(wait); err == nil {
+		wait = time.Now().Add(ahead).UTC().Format(http.TimeFormat)
+	}
+	w.Header().Set("Retry-After", wait)
+	w.WriteHeader(status)
+	fmt.Fprintf(w, "the backend says %d", status)
 }
 
 // recordingBackend is the rig's, and remembers what each account sent to it.
+// A job's first calls get the steps in its parameters "first", one each: see misbehave.
 type recordingBackend struct {
 	*rig.Backend
 	mu            sync.Mutex
@@ -44,7 +68,9 @@ func newBackend(t rig.T) *recordingBackend {
 		body, _ := io.ReadAll(r.Body) // a body that is cut off fails the comparison
 		account := r.Header.Get("X-Scanmeter-Account")
 		b.mu.Lock()
-		b.calls[account] = append(b.calls[account], call{r.Header.Get("X-Request-ID"), r.RequestURI, r.Header.Clone(), body})
+		id := r.Header.Get("X-Request-ID")
+		earlier := len(withID(b.calls[account], id))
+		b.calls[account] = append(b.calls[account], call{id, r.RequestURI, r.Header.Clone(), body, time.Now()})
 		b.running[account]++
 		b.peak[account] = max(b.peak[account], b.running[account])
 		b.mu.Unlock()
@@ -56,6 +82,8 @@ func newBackend(t rig.T) *recordingBackend {
 		w.Header().Set("X-Engine", "stand-in")
 		w.Header().Set("Set-Cookie", "affinity=backend-crumb")
 		switch query := r.URL.Query(); {
+		case earlier < len(query["first"]):
+			misbehave(w, query["first"][earlier])
 		case query.Has("csv"):
 			fmt.Fprint(w, "name,born\n")
 		case query.Has("break"):

@@ -34,7 +34,6 @@ func TestAJobReportsEachStageOnEveryNode(t *testing.T) {
 	rig.Equal(t, "receipt", u.get("/v1/receipts/"+next.id).JSON("data.outcome").String(), "pending")
 
 	expect(t, stranger.cancel(cancelled), http.StatusNotFound, "not_found")
-	expect(t, u.cancel(running), http.StatusConflict, "conflict", "processing")
 	for range 2 {
 		rig.Equal(t, "after DELETE", u.cancel(cancelled).JSON("[status,scans]").Raw, `["cancelled",0]`)
 	}
@@ -45,6 +44,7 @@ func TestAJobReportsEachStageOnEveryNode(t *testing.T) {
 	u.await(last, "succeeded")
 	ended := u.await(running, "succeeded")
 	rig.Equal(t, "ended", ended.JSON("[scans,result_url,error]").Raw, `[3,"`+running.location+`/result"]`)
+	expect(t, u.cancel(running), http.StatusConflict, "conflict", "succeeded")
 	rig.Equal(t, "Retry-After", ended.Header.Get("Retry-After"), "")
 	for range c.nodes {
 		result := u.get(running.location + "/result")
@@ -90,9 +90,8 @@ func TestAJobThatFailsIsFreeAndSaysWhy(t *testing.T) {
 	}{
 		{"fail", "extraction_failed", http.StatusOK, `"success": false`},
 		{"status=422", "extraction_failed", http.StatusUnprocessableEntity, `"pages": 1`},
-		{"status=503", "extraction_failed", http.StatusServiceUnavailable, `"pages": 1`},
+		{"status=500", "extraction_failed", http.StatusInternalServerError, `"pages": 1`},
 		{"csv", "upstream_unreadable", http.StatusNotFound, "withheld"},
-		{"break", "upstream_error", http.StatusNotFound, "broke off"},
 		{"pages=4", "insufficient_scans", http.StatusNotFound, "withheld"},
 	}
 	for _, want := range cases {

@@ -6,19 +6,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-func (u customer) callsOf(j job) (count int) {
-	for _, call := range u.calls() {
-		if call.id == j.id {
-			count++
-		}
-	}
-	return count
-}
+func (u customer) callsOf(j job) int { return len(withID(u.calls(), j.id)) }
 
 // claimAllOn leaves one node with the job route, calls submit, and gives the others the route back.
 func (c *cluster) claimAllOn(t *testing.T, node *rig.Node, submit func()) {
@@ -149,40 +141,6 @@ func TestJobsSurviveKillsOfAnEmbeddedNodeUpToFiveAttempts(t *testing.T) {
 	rig.Equal(t, "calls", [3]int{u.callsOf(keyed), u.callsOf(doomed), u.callsOf(queued)}, [3]int{2, 5, 1})
 	rig.Equal(t, "a repeat", accepted(t, u.once("k", "/edits", "scan")).id, keyed.id)
 	rig.Equal(t, "used", u.quota("used"), 2)
-}
-
-func TestAJobWaitsForABackendThatIsNotUpYet(t *testing.T) {
-	t.Parallel()
-	address := rig.Address(t)
-	c := startCluster(t, 1, func(c *rig.Config) { c.Backend = address })
-	u := c.customer(t, "open")
-	j := accepted(t, u.do(rig.Request{Path: "/edits", Body: []byte("scan")}))
-	slowly(t, "the first attempt has given up", func() bool { return c.nodes[0].Metric("scanmeter_job_attempts_total") > 0 })
-
-	listener, err := net.Listen("tcp", address)
-	rig.Must(t, err)
-	server := &http.Server{Handler: c.backend, ReadHeaderTimeout: time.Minute}
-	go func() { _ = server.Serve(listener) }()
-	defer server.Close()
-	u.await(j, "succeeded")
-	rig.Equal(t, "calls", u.callsOf(j), 1)
-	rig.Equal(t, "body", string(u.calls()[0].body), "scan")
-}
-
-func TestANodeWithoutItsBackendLeavesJobsToTheOthers(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, 2, nil)
-	broken := c.nodes[0].Config
-	broken.Backend = rig.Address(t)
-	rig.Must(t, c.nodes[0].Reload(broken))
-	u := c.customer(t, "open")
-	var j job
-	c.claimAllOn(t, c.nodes[0], func() {
-		j = u.at(c.nodes[0]).submit("/edits")
-		rig.Eventually(t, patience, "the node has tried", func() bool { return strings.Contains(c.nodes[0].Log(), "connection refused") })
-	})
-	u.await(j, "succeeded")
-	rig.Equal(t, "calls", u.callsOf(j), 1)
 }
 
 func TestTimeoutRunsFromLeavingTheQueue(t *testing.T) {

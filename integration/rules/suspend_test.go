@@ -25,6 +25,7 @@ func TestSuspendingAnAccountCancelsItsJobsFree(t *testing.T) {
 		c.Run("account", "set", c.id, "--suspended")
 		rig.Equal(t, "holds once the command has returned", c.Metric("scanmeter_holds"), 0)
 		rig.Equal(t, "files once the command has returned", storedFiles(), 0)
+		c.backend.Release(c.id) // the plan sets concurrency, so the call has run on
 		c.awaitRunning(0)
 		c.Run("account", "set", c.id, "--suspended=false")
 		c.expectJobs("cancelled", jobs...)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"sync/atomic"
@@ -24,20 +23,19 @@ import (
 )
 
 const (
-	// reachWithin is how long one attempt waits for a backend that takes no connections.
-	reachWithin = 10 * time.Second
-	// storeWithin is how long it waits for a store or spool that fails or has no room.
+	// storeWithin is how long an attempt waits for a store or spool that fails or has no room.
 	storeWithin = 30 * time.Second
 	// maxPause is the longest pause between two tries of either.
 	maxPause = time.Second
+	// upgradePause is the pause before a job's next attempt while the ledger's version cannot schedule one.
+	upgradePause = 10 * time.Second
 )
 
 var (
-	// handOver leaves a job to its next attempt, on any node.
+	// handOver gives a job back, for any node to take at once. It does not count as a failure.
 	handOver = quota.Finish{Reason: quota.ReasonNodeLost}
 
 	errSuspended = errors.New("the account is suspended")
-	errUnreached = errors.New("the backend takes no connections")
 )
 
 // InFlight tells the ledger of an account's present settings: it raises the
@@ -54,14 +52,29 @@ type attempt struct {
 	plan   quota.PlanName // the account's, for the metrics
 	saving int64          // under the runner's lock: bytes of a result that the ledger does not count yet
 	cancel context.CancelCauseFunc
+
+	// limited means that the plan sets concurrency.
+	limited bool
+	// runsOn means that the job is at the backend and counts towards a limit there. Most
+	// backends work on when their caller has left, so a cancellation then does not end the call.
+	runsOn atomic.Bool
 }
 
 // run makes the attempt, and reports to the ledger how it went.
 func (a *attempt) run(ctx context.Context) {
 	finish := a.try(ctx)
-	finish.Job, finish.Attempt, finish.Wait = a.job.ID, int(a.number.Load()), true
-	call := a.Store.Ledger.Submit(&finish, ledger.Options{})
+	call := a.report(&finish)
 	result, ok := await(ctx, call, ledger.AdmitWithin)
+	if ok && errors.As(call.Err(), new(*quota.InactiveError)) {
+		select {
+		case <-time.After(upgradePause):
+		case <-a.stopping:
+		case <-ctx.Done():
+		}
+		finish = handOver
+		call = a.report(&finish)
+		result, ok = await(ctx, call, ledger.AdmitWithin)
+	}
 	if !ok {
 		return
 	}
@@ -80,6 +93,12 @@ func (a *attempt) run(ctx context.Context) {
 			a.conclude(&finish, outcome)
 		}
 	}()
+}
+
+// report sends the ledger the end of this attempt.
+func (a *attempt) report(finish *quota.Finish) *ledger.Call {
+	finish.Job, finish.Attempt, finish.Wait = a.job.ID, int(a.number.Load()), true
+	return a.Store.Ledger.Submit(finish, ledger.Options{})
 }
 
 // conclude counts an ended attempt in the metrics, and deletes the files that its job no longer needs.
@@ -106,17 +125,17 @@ func (a *attempt) log(what string, err error) {
 	a.Store.Logger.Error(what, zap.Stringer("job", a.job.ID), zap.Int64("attempt", a.number.Load()), zap.Error(err))
 }
 
-// retry repeats an operation until it succeeds or fails for good, ctx ends, or it has failed
-// for the given time. That time starts again while the ledger is out of reach, since giving
+// retry repeats an operation on the store until it succeeds or fails for good, ctx ends, or it has
+// failed for storeWithin. That time starts again while the ledger is out of reach, since giving
 // up could not be recorded then.
-func retry[T any](ctx context.Context, l *ledger.Ledger, within time.Duration, operation backoff.Operation[T]) (T, error) {
-	giveUp := time.Now().Add(within)
+func retry[T any](ctx context.Context, l *ledger.Ledger, operation backoff.Operation[T]) (T, error) {
+	giveUp := time.Now().Add(storeWithin)
 	timed := func() (T, error) {
 		value, err := operation()
 		switch {
 		case err == nil:
 		case l.Ready() != nil:
-			giveUp = time.Now().Add(within)
+			giveUp = time.Now().Add(storeWithin)
 		case !time.Now().Before(giveUp):
 			err = backoff.Permanent(err)
 		}
@@ -136,12 +155,12 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 		}
 	}()
 	begun := time.Now()
-	sent, err := retry(ctx, a.Store.Ledger, storeWithin, func() (*submission, error) {
+	sent, err := retry(ctx, a.Store.Ledger, func() (*submission, error) {
 		sent, err := a.prepare(ctx)
 		if errors.Is(err, ErrNoFile) {
 			a.Store.patrol.Doubt(uploadName(a.job.ID))
 		}
-		if errors.Is(err, ErrLost) || errors.Is(err, errSuspended) || err != nil && a.stopping.Load() {
+		if errors.Is(err, ErrLost) || errors.Is(err, errSuspended) || err != nil && a.isStopping() {
 			err = backoff.Permanent(err)
 		}
 		return sent, err
@@ -149,29 +168,23 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 	switch {
 	case errors.Is(err, errSuspended):
 		return quota.Finish{Reason: quota.ReasonCancelled}
-	case a.isUploadLost(err):
-		a.log("a job's upload cannot be read", err)
-		a.Store.reportLostUpload(a.job.ID)
-		return quota.Finish{Reason: quota.ReasonUnavailable}
 	case err != nil:
-		if ctx.Err() == nil {
-			a.log("a job cannot be started", err)
-		}
-		return handOver
+		return a.notStarted(ctx, err)
 	}
 	defer sent.body.Close()
 
-	timed, cancel := context.WithDeadline(ctx, begun.Add(sent.Timeout))
-	defer cancel()
-	answer := a.call(timed, sent)
-	if answer == nil {
+	to, served := a.Backends()[a.job.Route] // by the present configuration
+	a.runsOn.Store(a.limited || to.Capacity != nil)
+	if !served || a.isStopping() || !a.isCurrent() {
 		return handOver
 	}
+	timed, cancel := context.WithDeadline(ctx, begun.Add(sent.Timeout))
+	defer cancel()
+	answer := to.Send(a.job.Account, &sent.Head, sent.request(timed))
 	defer answer.Close()
+	a.runsOn.Store(false)
 	switch {
-	case answer.Reason != "" && ctx.Err() != nil, a.stopping.Load() && wentAway(answer):
-		return handOver
-	case neverReached(answer) && a.leavesTimeForAnother(sent.Timeout):
+	case !a.isCurrent(), answer.Reason != "" && ctx.Err() != nil:
 		return handOver
 	case answer.Reason == quota.ReasonClientLeft: // a job has no client, so it is the deadline that ended the call
 		a.log("a job has timed out", fmt.Errorf("no whole answer within %v", sent.Timeout))
@@ -179,7 +192,39 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 	case answer.Reason == quota.ReasonUnreadable:
 		a.Metrics.Unreadable()
 	}
-	finish = a.keep(ctx, answer)
+	return a.follow(ctx, answer)
+}
+
+// notStarted is the end of an attempt that could not fetch its job's request.
+func (a *attempt) notStarted(ctx context.Context, cause error) quota.Finish {
+	if ctx.Err() != nil || a.isStopping() || !a.isCurrent() { // the upload of a job that has ended is deleted, not lost
+		return handOver
+	}
+	if errors.Is(cause, ErrLost) || errors.Is(cause, ErrNoFile) && a.isLast() {
+		a.log("a job's upload cannot be read", cause)
+		a.Store.reportLostUpload(a.job.ID)
+		return quota.Finish{Reason: quota.ReasonUnavailable}
+	}
+	a.log("a job cannot be started", cause)
+	return quota.Finish{Reason: quota.ReasonNodeLost, Retry: quota.RetryBroken}
+}
+
+// follow decides what follows from the end of a call: another attempt, or the end of the job.
+func (a *attempt) follow(ctx context.Context, answer *backend.Answer) quota.Finish {
+	again, wait := retryOf(answer), retryAfter(answer.Header(), time.Now())
+	a.noteCall(a.job.Route, again, wait)
+	switch {
+	case again == quota.RetryBusy:
+		return quota.Finish{Reason: quota.ReasonBackendBusy, Retry: again, RetryIn: wait}
+	case again == quota.RetryBroken && a.isStopping(): // the backend may be stopping together with this node
+		return handOver
+	case again == quota.RetryBroken && !a.isLast():
+		return quota.Finish{Reason: answer.Reason, Retry: again}
+	}
+	finish := a.keep(ctx, answer)
+	if finish != handOver {
+		finish.Retry = again // so the last attempt's failure is counted too
+	}
 	if finish.Reason == "" {
 		// If this fails, the charge goes by the limits that the ledger has, which beats losing the work.
 		_ = a.updateAccount(ctx)
@@ -187,21 +232,13 @@ func (a *attempt) try(ctx context.Context) (finish quota.Finish) {
 	return finish
 }
 
-// isUploadLost reports whether an error means that the job will never have its upload:
-// that is known to be lost, or has been unreadable through the job's last attempt.
-func (a *attempt) isUploadLost(err error) bool {
-	number := int(a.number.Load())
-	if !a.Store.Ledger.Attempting(a.job.ID, number) {
-		return false // the job has ended meanwhile, and its upload was deleted
-	}
-	return errors.Is(err, ErrLost) || errors.Is(err, ErrNoFile) && number >= quota.MaxAttempts
-}
+// isCurrent reports whether the job is still this attempt's: it is not cancelled, and has not gone to another node.
+func (a *attempt) isCurrent() bool { return a.Store.Ledger.Attempting(a.job.ID, int(a.number.Load())) }
 
-// leavesTimeForAnother reports whether the job has another attempt, and its timeout
-// is long enough for that one too to wait for the backend.
-func (a *attempt) leavesTimeForAnother(timeout time.Duration) bool {
-	next := a.number.Load() + 1
-	return next <= quota.MaxAttempts && time.Duration(next)*reachWithin <= timeout
+// isLast reports whether the job fails if this attempt does.
+func (a *attempt) isLast() bool {
+	job, _ := a.Store.Ledger.Job(a.job.ID)
+	return job.IsLastAttempt()
 }
 
 // updateAccount looks at the job's account as it is now, and fails with errSuspended if
@@ -212,7 +249,7 @@ func (a *attempt) updateAccount(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.plan = s.Terms.Plan
+	a.plan, a.limited = s.Terms.Plan, s.Terms.Concurrency > 0
 	if s.Suspended {
 		return errSuspended
 	}
@@ -246,7 +283,7 @@ func (a *attempt) prepare(ctx context.Context) (*submission, error) {
 	return &submission{Head: file.Head, target: *target, body: body}, nil
 }
 
-// request rebuilds the client's request. Each has a reader of its own for the body.
+// request rebuilds the client's request.
 func (s *submission) request(ctx context.Context) *http.Request {
 	r := &http.Request{
 		Method: http.MethodPost, URL: new(s.target), Host: s.Host, RemoteAddr: s.RemoteAddr,
@@ -256,46 +293,6 @@ func (s *submission) request(ctx context.Context) *http.Request {
 		r.TLS = &tls.ConnectionState{}
 	}
 	return r.WithContext(ctx)
-}
-
-// call tries until the backend is reached, each time by the present configuration, and
-// returns the last answer. That is nil if this node is stopping or no longer serves the job's route.
-func (a *attempt) call(ctx context.Context, sent *submission) *backend.Answer {
-	var unreached *backend.Answer // that of the try before
-	answer, _ := retry(ctx, a.Store.Ledger, reachWithin, func() (*backend.Answer, error) {
-		if unreached != nil {
-			unreached.Close()
-		}
-		send := a.Backends()[a.job.Route]
-		if send == nil || a.stopping.Load() {
-			return nil, nil
-		}
-		answer := send(a.job.Account, &sent.Head, sent.request(ctx))
-		if !neverReached(answer) {
-			return answer, nil
-		}
-		if unreached != nil { // a single failure may be that of one upstream among several
-			a.avoid(a.job.Route)
-		}
-		unreached = answer
-		return answer, errUnreached
-	})
-	return answer
-}
-
-// neverReached reports whether a call failed before the backend could see it: no upstream
-// was available, or the connection was refused.
-func neverReached(answer *backend.Answer) bool {
-	var failure *backend.StatusError
-	var network *net.OpError
-	return answer.Reason != quota.ReasonClientLeft &&
-		(errors.As(answer.Err, &failure) && failure.Status == http.StatusServiceUnavailable || errors.As(answer.Err, &network) && network.Op == "dial")
-}
-
-// wentAway reports whether the answer is what a backend would give that stops together with its node.
-func wentAway(answer *backend.Answer) bool {
-	return answer.Reason == quota.ReasonUpstreamError || answer.Reason == quota.ReasonUnavailable ||
-		answer.Status == http.StatusBadGateway || answer.Status == http.StatusServiceUnavailable
 }
 
 // noteSaving records that the attempt is storing a result of the given size. It returns the
@@ -325,7 +322,7 @@ func (a *attempt) keep(ctx context.Context, answer *backend.Answer) quota.Finish
 	name := resultName(a.job.ID, int(a.number.Load()))
 	accountsBytes := a.noteSaving(answer.Body.Len())
 	repeat := false
-	size, err := retry(ctx, a.Store.Ledger, storeWithin, func() (int64, error) {
+	size, err := retry(ctx, a.Store.Ledger, func() (int64, error) {
 		size, err := a.Store.saveResult(ctx, name, head, answer.Body, accountsBytes, repeat)
 		repeat = true
 		if errors.Is(err, errOversized) {

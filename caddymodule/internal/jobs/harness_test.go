@@ -184,13 +184,13 @@ func withNode(t *testing.T, serve func(*node) backend.Func, test func(*node)) {
 		n.store = &Store{Files: n.memory, Ledger: l, Logger: zap.NewNop(), Problems: problem.NewBoard(zap.NewNop())}
 		space := spool.NewSpace(t.TempDir(), 1<<30)
 		caller := backend.NewCaller(backend.Config{MaxResponse: 1 << 20}, space, metrics.New(nil).Backend(0), zap.NewNop())
-		backends := map[quota.Route]Backend{route: func(account quota.AccountID, _ *Head, r *http.Request) *backend.Answer {
+		backends := map[quota.Route]Backend{route: {Send: func(account quota.AccountID, _ *Head, r *http.Request) *backend.Answer {
 			n.calls.Add(1)
 			judge := &backend.Judge{Caller: caller}
 			answer := caller.Call(serve(n), backend.Request{Request: r, Context: r.Context(), Account: account, Judge: judge})
 			judge.Decide(answer)
 			return answer
-		}}
+		}}}
 		runner := &Runner{
 			Store: n.store, Spool: space, Metrics: metrics.New(nil), Wake: make(chan struct{}, 1),
 			InFlight: n.updater(),

@@ -101,11 +101,8 @@ func TestEveryWayOfFailingIsBoundedAndLeavesNoFile(t *testing.T) {
 		reason         quota.Reason
 		attempts       int
 	}{
-		"a backend that stays down":  {refuse, time.Hour, 70 * time.Second, quota.ReasonUpstreamError, quota.MaxAttempts},
-		"down, with a short timeout": {refuse, 3 * time.Second, 5 * time.Second, quota.ReasonUpstreamError, 1},
-		"down, with time for two":    {refuse, 25 * time.Second, 27 * time.Second, quota.ReasonUpstreamError, 2},
-		"no answer":                  {hang, time.Minute, 62 * time.Second, quota.ReasonTimeout, 1},
-		"a handler that panics":      {func(http.ResponseWriter, *http.Request) error { panic("a bug") }, time.Hour, 2 * time.Second, quota.ReasonUpstreamError, 1},
+		"no answer":             {hang, time.Minute, 62 * time.Second, quota.ReasonTimeout, 1},
+		"a handler that panics": {func(http.ResponseWriter, *http.Request) error { panic("a bug") }, time.Hour, 2 * time.Second, quota.ReasonUpstreamError, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withNode(t, always(c.serve), func(n *node) {
@@ -119,9 +116,10 @@ func TestEveryWayOfFailingIsBoundedAndLeavesNoFile(t *testing.T) {
 func TestAJobWhoseUploadIsLostFails(t *testing.T) {
 	withNode(t, always(refuse), func(n *node) {
 		id := n.submit(time.Hour)
-		time.Sleep(reachWithin / 2)
+		time.Sleep(time.Minute)
+		attempts := n.job(id).Attempt
 		n.must(n.Delete(t.Context(), uploadName(id)))
-		n.expect(2*reachWithin, id, quota.JobFailed, quota.ReasonUnavailable, 2)
+		n.expect(time.Minute, id, quota.JobFailed, quota.ReasonUnavailable, attempts+1)
 	})
 }
 
@@ -139,9 +137,8 @@ func TestAStoppingNodeHandsOverWhatDidNotEndByItself(t *testing.T) {
 	}{
 		"a job that ends in time":     {slowly(succeed), DrainWithin / 2, quota.JobSucceeded},
 		"a job that does not":         {hang, DrainWithin, quota.JobProcessing},
-		"a backend that stops too":    {slowly(func(http.ResponseWriter, *http.Request) error { panic(http.ErrAbortHandler) }), DrainWithin / 2, quota.JobProcessing},
-		"a backend that says it does": {slowly(func(w http.ResponseWriter, _ *http.Request) error { w.WriteHeader(503); return nil }), DrainWithin / 2, quota.JobProcessing},
-		"a backend not yet reached":   {refuse, maxPause, quota.JobProcessing},
+		"a backend that stops too":    {slowly(breakOff), DrainWithin / 2, quota.JobProcessing},
+		"a backend that says it does": {slowly(answering(http.StatusServiceUnavailable, "")), DrainWithin / 2, quota.JobProcessing},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withNode(t, always(c.serve), func(n *node) {
@@ -154,6 +151,9 @@ func TestAStoppingNodeHandsOverWhatDidNotEndByItself(t *testing.T) {
 				n.expect(0, id, c.status, "", 1)
 				if n.store.Ledger.Attempting(id, 1) {
 					n.t.Error("the node still has the job")
+				}
+				if failures := n.job(id).Failures; failures != 0 {
+					n.t.Errorf("the handover counts as %d failures", failures)
 				}
 				n.expectFiles(FileOf(new(n.job(id))))
 			})

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -25,12 +24,19 @@ const (
 	strandedAfter = 10 * time.Second
 	// DrainWithin is how long a stopping node lets its jobs run before it hands them to another.
 	DrainWithin = 20 * time.Second
-	// avoidFor is how long a node leaves a route's jobs to others after failing to reach its backend.
-	avoidFor = 2 * maxPause
+	// headStart is how long a node leaves a job to the others if its own last call on that route failed.
+	headStart = 500 * time.Millisecond
+	// failureCountsFor is how long it does so. That outlasts the ledger's longest pause between two attempts.
+	failureCountsFor = time.Minute
 )
 
-// Backend sends a job's request to the handlers behind its route.
-type Backend func(quota.AccountID, *Head, *http.Request) *backend.Answer
+// Backend is what lies behind a job route.
+type Backend struct {
+	// Send passes a job's request to the handlers that follow the route's.
+	Send func(quota.AccountID, *Head, *http.Request) *backend.Answer
+	// Capacity has the name and places of the backend's capacity. It is nil if there is none.
+	Capacity *quota.Capacity
+}
 
 // Runner claims and runs the jobs of the routes that this node serves.
 type Runner struct {
@@ -45,9 +51,9 @@ type Runner struct {
 
 	mu       sync.Mutex
 	attempts map[quota.RequestID]*attempt
-	avoided  map[quota.Route]time.Time // until when
+	failing  map[quota.Route]time.Time // until when other nodes have a head start
 	running  sync.WaitGroup
-	stopping atomic.Bool
+	stopping <-chan struct{} // closed once the node stops
 	// strandedWarning spaces the warnings about jobs that no node serves.
 	strandedWarning rate.Sometimes
 }
@@ -59,24 +65,45 @@ var (
 
 // Run claims jobs until ctx ends, and returns once those that it runs have ended or been handed back.
 func (r *Runner) Run(ctx context.Context) {
-	r.attempts, r.avoided = map[quota.RequestID]*attempt{}, map[quota.Route]time.Time{}
+	r.attempts, r.failing = map[quota.RequestID]*attempt{}, map[quota.Route]time.Time{}
+	r.stopping = ctx.Done()
 	r.strandedWarning.Interval = time.Minute
 	work, stop := context.WithCancelCause(context.Background())
 	defer stop(nil)
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
+		r.cancelSuperseded()
 		r.claim(work)
 		select {
 		case <-ctx.Done():
 		case <-r.Wake:
 		case <-ticker.C:
+		}
+	}
+	defer time.AfterFunc(DrainWithin, func() { stop(errStopping) }).Stop()
+	drained := make(chan struct{})
+	go func() {
+		r.running.Wait()
+		close(drained)
+	}()
+	for {
+		select {
+		case <-drained:
+			return
+		case <-ticker.C:
 			r.cancelSuperseded()
 		}
 	}
-	r.stopping.Store(true)
-	defer time.AfterFunc(DrainWithin, func() { stop(errStopping) }).Stop()
-	r.running.Wait()
+}
+
+func (r *Runner) isStopping() bool {
+	select {
+	case <-r.stopping:
+		return true
+	default:
+		return false
+	}
 }
 
 // claim asks the ledger for the runnable jobs that this node can serve, and runs those that
@@ -89,13 +116,13 @@ func (r *Runner) claim(ctx context.Context) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var stranded quota.Route
-	now, logNow := time.Now(), l.Now()
+	now := l.Now()
 	wanted := l.RunnableJobs(MaxRunning-len(r.attempts), func(job quota.Job) bool {
-		served := backends[job.Route] != nil
-		if !served && time.Duration(logNow-job.Created) > strandedAfter {
+		_, served := backends[job.Route]
+		if !served && time.Duration(now-job.Created) > strandedAfter {
 			stranded = job.Route
 		}
-		return served && r.attempts[job.ID] == nil && now.After(r.avoided[job.Route])
+		return served && r.attempts[job.ID] == nil
 	})
 	if stranded != "" {
 		r.strandedWarning.Do(func() {
@@ -107,10 +134,14 @@ func (r *Runner) claim(ctx context.Context) {
 		ctx, cancel := context.WithCancelCause(ctx)
 		a := &attempt{Runner: r, job: job, cancel: cancel}
 		r.attempts[job.ID] = a
-		claim := l.Submit(&quota.Claim{Job: job.ID}, ledger.Options{})
+		var delay time.Duration
+		if time.Now().Before(r.failing[job.Route]) {
+			delay = headStart
+		}
 		r.running.Go(func() {
 			defer r.forget(a)
-			result, ok := await(ctx, claim, 0)
+			time.Sleep(delay)
+			result, ok := await(ctx, l.Submit(&quota.Claim{Job: job.ID, Capacity: backends[job.Route].Capacity}, ledger.Options{}), 0)
 			if ok && result.Outcome == quota.Done {
 				a.number.Store(int64(result.Attempt))
 				a.run(ctx)
@@ -134,11 +165,16 @@ func await(ctx context.Context, call *ledger.Call, grace time.Duration) (quota.R
 	}
 }
 
-// avoid makes this node leave a route's jobs to other nodes for a while.
-func (r *Runner) avoid(route quota.Route) {
+// noteCall records how this node's last call on a route ended. Each node may have a
+// backend of its own, so after a failure the others are given the first chance at the route's jobs.
+func (r *Runner) noteCall(route quota.Route, again quota.RetryCause, wait time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.avoided[route] = time.Now().Add(avoidFor)
+	if again == 0 {
+		delete(r.failing, route)
+		return
+	}
+	r.failing[route] = time.Now().Add(wait + failureCountsFor)
 }
 
 // forget drops an attempt that has ended, and wakes the runner to fill its place.
@@ -147,6 +183,9 @@ func (r *Runner) forget(a *attempt) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.attempts, a.job.ID)
+	if a.number.Load() == 0 { // a claim that the ledger refuses must not be repeated at once
+		return
+	}
 	select {
 	case r.Wake <- struct{}{}:
 	default:
@@ -154,13 +193,16 @@ func (r *Runner) forget(a *attempt) {
 }
 
 // cancelSuperseded stops the backend calls of jobs that were cancelled, or have gone to another
-// node, as happens when this one was paused or cut off from NATS.
+// node, as happens when this one was paused or cut off from NATS. A cancelled job's
+// call that runs on is left alone, and the ledger keeps its places until it has ended.
 func (r *Runner) cancelSuperseded() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for id, a := range r.attempts {
-		number := int(a.number.Load()) // 0 until the claim is won
-		if number != 0 && !r.Store.Ledger.Attempting(id, number) {
+		if a.number.Load() == 0 || a.isCurrent() {
+			continue
+		}
+		if !a.runsOn.Load() || !r.Store.Ledger.KeepsPlace(id) {
 			a.cancel(errSuperseded)
 		}
 	}

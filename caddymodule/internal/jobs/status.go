@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -54,6 +55,9 @@ func StatusOf(job *quota.JobView) Status {
 	if job.Status == quota.JobFailed {
 		why := refusal.Explain(job.Reason)
 		status.Error = &Failure{Code: why.Code(), Message: why.Detail}
+		if job.Failures >= quota.MaxAttempts {
+			status.Error.Message = fmt.Sprintf("All %d attempts failed. %s", quota.MaxAttempts, why.Detail)
+		}
 	}
 	return status
 }

@@ -73,7 +73,7 @@ func (g *Gate) storedHead(r *Request, account quota.AccountID, jobRoute *endpoin
 // JobBackend returns how this gate's jobs are run: with the same call and judgement as a live request.
 // next is the handlers that follow the gate.
 func (g *Gate) JobBackend(next backend.Func) jobs.Backend {
-	return func(account quota.AccountID, head *jobs.Head, r *http.Request) *backend.Answer {
+	send := func(account quota.AccountID, head *jobs.Head, r *http.Request) *backend.Answer {
 		m := &metering{who: caller{account: account}, job: true, capacity: g.Capacity, judge: backend.Judge{Caller: g.Backend, Rule: g.Routes.MainRule(), Files: head.Files}}
 		handlers := next
 		if head.Rule != nil {
@@ -90,4 +90,5 @@ func (g *Gate) JobBackend(next backend.Func) jobs.Backend {
 		m.judge.Decide(answer)
 		return answer
 	}
+	return jobs.Backend{Send: send, Capacity: g.Capacity}
 }

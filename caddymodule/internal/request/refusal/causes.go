@@ -40,6 +40,7 @@ const (
 	cancelled
 	nodeLost
 	noRoute
+	backendBusy
 )
 
 // Code names a cause to clients, as the idparse dialect spells it. It is also the cause's label in metrics.
@@ -116,6 +117,7 @@ var table = [...]meaning{
 	cancelled:     {code: "cancelled", reason: quota.ReasonCancelled, sentence: "The job was cancelled."},
 	nodeLost:      {code: "service_unavailable", reason: quota.ReasonNodeLost, sentence: "The job could not be run. Submit it again."},
 	noRoute:       {code: "service_unavailable", reason: quota.ReasonNoRoute, sentence: "The job could not be run. Submit it again."},
+	backendBusy:   {code: "service_unavailable", reason: quota.ReasonBackendBusy, sentence: "The extraction service was down or busy for an hour. Submit the job again later."},
 }
 
 // Code is the cause's name in error bodies and metrics.
