@@ -43,7 +43,7 @@ func (n *Node) NewGate(handler GateSettings, settings *Settings) *gate.Gate {
 	}
 	return gate.New(config, gate.Parts{
 		Resolver: resolver, Accounts: n.Directory, Ledger: n.Ledger, JobFiles: n.Jobs, Uploads: n.Uploads, Waiters: &n.waiters, Metrics: n.Metrics,
-		Backend: backend.NewCaller(handler.Backend, n.Answers, n.Metrics.Backend(handler.Position), config.Logger),
+		Answers: n.Kept, Backend: backend.NewCaller(handler.Backend, n.Answers, n.Metrics.Backend(handler.Position), config.Logger),
 		Endpoints: &endpoints.Set{
 			Config: handler.Endpoints, Webhooks: settings.Webhooks.Policy, Ready: ready,
 			Ledger: n.Ledger, Directory: n.Directory, Receipts: n.Receipts, JobFiles: n.Jobs,

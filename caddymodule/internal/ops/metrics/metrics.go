@@ -16,6 +16,7 @@ type Outcome string
 const (
 	Charged    Outcome = "charged"     // a success
 	Uncharged  Outcome = "uncharged"   // the backend's failure, passed on
+	Replayed   Outcome = "replayed"    // a kept answer, for a repeat
 	Free       Outcome = "free"        // a free route
 	Public     Outcome = "public"      // a public route or a preflight
 	Endpoint   Outcome = "endpoint"    // answered by us

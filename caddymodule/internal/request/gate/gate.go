@@ -64,6 +64,7 @@ type Ledger interface {
 	Submit(command quota.Command, options ledger.Options) *ledger.Call
 	Settle(ctx context.Context, command quota.Settle, wait time.Duration, options ledger.Options) (result quota.Result, waited time.Duration)
 	Job(id quota.RequestID) (quota.JobView, bool)
+	Purchase(digest quota.Digest) (quota.Purchase, bool)
 	TakeBack(call *ledger.Call)
 	Ready() error
 	Outage() *ledger.Outage
@@ -86,6 +87,7 @@ type Parts struct {
 	Accounts  Accounts
 	Ledger    Ledger
 	JobFiles  JobFiles
+	Answers   Answers
 	Backend   *backend.Caller
 	Endpoints *endpoints.Set
 	// Uploads is the room for request bodies that are read before the call.

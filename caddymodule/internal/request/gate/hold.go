@@ -19,6 +19,8 @@ type hold struct {
 	open bool // the ledger has a record of the request that nothing has ended
 	// hasPlace says that the request counts towards its account's concurrency or its backend's capacity.
 	hasPlace bool
+	// answerSize is the room that the answer takes, if it is kept for repeats.
+	answerSize int64
 }
 
 // newHold returns a hold that is not yet taken.
@@ -123,7 +125,7 @@ func (h *hold) release(reason quota.Reason) {
 // charge ends the hold as a charge for a success. It is the payment of an ordinary request.
 func (h *hold) charge(answer *backend.Answer) quota.Result {
 	return h.payWith(func(ctx context.Context, wait time.Duration, options ledger.Options) (quota.Result, time.Duration) {
-		return h.gate.Ledger.Settle(ctx, quota.Settle{Request: h.r.Visit.id, Cost: answer.Cost}, wait, options)
+		return h.gate.Ledger.Settle(ctx, quota.Settle{Request: h.r.Visit.id, Cost: answer.Cost, AnswerSize: h.answerSize}, wait, options)
 	})
 }
 

@@ -78,8 +78,13 @@ func (g *Gate) meter(r *Request, to route.Route) (*refusal.Refusal, error) {
 	// Hold scans, so that the success can be paid for, and take a place.
 	held := g.newHold(r, who)
 	defer held.release(quota.ReasonUpstreamError) // this does nothing unless a handler panics
-	if _, refused := held.take(&quota.Admit{Reserve: to.Price.Reserve}); refused != nil {
+	key, refused := g.takeOnce(r, held, &quota.Admit{Reserve: to.Price.Reserve}, body)
+	if refused != nil {
 		return g.refuseOrStream(r, who, refused)
+	}
+	if key != nil && key.isRepeat { // of a request that has been charged
+		body.close()
+		return g.replay(r, key), nil
 	}
 
 	// Call the backend, and hold its answer back.
@@ -91,7 +96,7 @@ func (g *Gate) meter(r *Request, to route.Route) (*refusal.Refusal, error) {
 	judge.Decide(answer)
 
 	// Settle: end the hold as a charge or a release.
-	refused = g.settle(r, held, answer, held.charge)
+	refused = g.keepAndSettle(r, held, answer, key)
 
 	// Answer. A success leaves only now that its charge is durable.
 	return g.answer(r, answer, refused), nil
