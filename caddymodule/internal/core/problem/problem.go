@@ -1,6 +1,6 @@
 // Package problem is how any part of a node tells the operator that something is
 // damaged or failing. A problem is logged once, and until it is cleared it is shown
-// by "caddy scanmeter status", fails "status --check" and counts in scanmeter_problems.
+// by "caddy scanmeter status", fails "status --check" and counts in a metric.
 package problem
 
 import (
@@ -28,6 +28,8 @@ type Problem struct {
 	What string
 	// Remedy is the step that recovers, as an order: "make room on it".
 	Remedy string
+	// Minor means that nothing is damaged and no client is affected, so nobody need be woken.
+	Minor bool
 }
 
 // String is the line that the operator reads.
@@ -58,7 +60,11 @@ func (b *Board) Report(p Problem) {
 		p = Problem{Subject: others, What: "there are more problems than can be listed", Remedy: "mend those that are listed, then restart this node"}
 	}
 	if _, known := b.open[p.Subject]; !known {
-		b.logger.Error(p.String(), zap.String("subject", string(p.Subject)))
+		level := zap.ErrorLevel
+		if p.Minor {
+			level = zap.WarnLevel
+		}
+		b.logger.Log(level, p.String(), zap.String("subject", string(p.Subject)))
 	}
 	b.open[p.Subject] = p
 }
@@ -88,4 +94,16 @@ func (b *Board) Open() []Problem {
 		problems = append(problems, b.open[subject])
 	}
 	return problems
+}
+
+// Count returns how many of the open problems are serious, and how many are minor.
+func (b *Board) Count() (serious, minor int) {
+	for _, p := range b.Open() {
+		if p.Minor {
+			minor++
+		} else {
+			serious++
+		}
+	}
+	return serious, minor
 }

@@ -37,3 +37,12 @@ func TestABoardIsBounded(t *testing.T) {
 		t.Errorf("open: %v", open)
 	}
 }
+
+func TestAMinorProblemIsAWarningAndCountsApart(t *testing.T) {
+	core, log := observer.New(zap.WarnLevel)
+	board := NewBoard(zap.New(core))
+	board.Report(Problem{Subject: "limits", Minor: true})
+	if serious, minor := board.Count(); serious != 0 || minor != 1 || log.FilterLevelExact(zap.WarnLevel).Len() != 1 {
+		t.Errorf("%d serious and %d minor; logged: %v", serious, minor, log.All())
+	}
+}
