@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 )
 
@@ -135,5 +136,32 @@ func TestOneWrongAnswerRaisesNoAlarm(t *testing.T) {
 			wantProblems(t, board, 0)
 			time.Sleep(time.Second)
 		}
+	})
+}
+
+func TestLookUpsWaitOnlyForTheStartOfTheStoresSilence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		secret, _ := accountWithKey(t, store.node(t), "acme", time.Time{})
+		d, board := store.patrolled(t)
+		silent := func(ctx context.Context) error {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+		for range 2 { // no client asks between the two silences
+			store.afterRead.Store(&silent)
+			wantResolved(t, d, secret, ErrUnreachable)
+			time.Sleep(ledger.OutageWait)
+			began := time.Now()
+			wantResolved(t, d, secret, errSilent)
+			if waited := time.Since(began); waited > silentWithin {
+				t.Errorf("a look-up waited for %v", waited)
+			}
+			time.Sleep(LookupWithin)
+			store.afterRead.Store(nil)
+			time.Sleep(5 * time.Second)
+		}
+		wantResolved(t, d, secret, nil)
+		wantProblems(t, board, 0)
 	})
 }

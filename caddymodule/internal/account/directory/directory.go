@@ -3,6 +3,8 @@ package directory
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -12,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
@@ -32,6 +35,8 @@ const (
 	// fillWithin bounds the work behind a look-up. It is a little less than LookupWithin,
 	// so that the caller learns why the work failed, and not only that it was slow.
 	fillWithin = LookupWithin - 100*time.Millisecond
+	// silentWithin bounds a look-up once the store has been silent for longer than clients wait.
+	silentWithin = 200 * time.Millisecond
 	// parallelPages is how many pages a listing or a bulk change handles at once.
 	parallelPages = 8
 )
@@ -43,6 +48,8 @@ var (
 	ErrUnreachable = errors.New("the store of accounts and keys cannot be reached")
 	// ErrSlow means that a look-up had no answer by its deadline.
 	ErrSlow = errors.New("the key source did not answer in time")
+	// errSilent means that the store has been unreachable for so long that waiting for it is of no use.
+	errSilent = errors.New("the store of accounts and keys has given no answer for over " + ledger.OutageWait.String())
 )
 
 // Directory reads and changes the stored accounts and keys, and caches their
@@ -55,6 +62,8 @@ type Directory struct {
 	// surveyed says that the ledger has been told of every stored page. Until then it
 	// cannot prove that a page is absent, and the store's index is asked too.
 	surveyed atomic.Bool
+	// silentSince is when the store began to leave reads unanswered, or nil if it has answered the last one.
+	silentSince atomic.Pointer[time.Time]
 
 	// generations counts each page's evictions. A cached page is used only if the
 	// count has not moved since its read began, so a slow read cannot put back a
@@ -117,7 +126,12 @@ func (d *Directory) cached(number quota.Page, deadline time.Time) (*page, error)
 	}
 	d.misses.Add(1)
 	name := strconv.Itoa(int(number)) + "@" + strconv.FormatUint(generation, 10)
-	return share(d, name, deadline, func(ctx context.Context) (*page, error) {
+	since := d.silentSince.Load()
+	hopeless := since != nil && time.Since(*since) >= ledger.OutageWait
+	if hopeless {
+		deadline = time.Now().Add(min(silentWithin, time.Until(deadline)))
+	}
+	p, err := share(d, name, deadline, func(ctx context.Context) (*page, error) {
 		p, err := d.readWithRetries(ctx, number, known)
 		if err != nil {
 			return nil, err
@@ -129,6 +143,10 @@ func (d *Directory) cached(number quota.Page, deadline time.Time) (*page, error)
 		})
 		return p, nil
 	})
+	if hopeless && (errors.Is(err, ErrSlow) || errors.Is(err, ErrUnreachable)) {
+		return nil, errSilent
+	}
+	return p, err
 }
 
 // readWithRetries reads a page, and tries again until ctx ends: NATS loses requests
@@ -218,17 +236,7 @@ func (p *page) keyByID(prefix KeyHash) *Key {
 
 // AllAccounts returns every account's record, in no order.
 func (d *Directory) AllAccounts(ctx context.Context) ([]*Account, error) {
-	return collect(ctx, d, pageRange(0, pagesPerKind), func(p *page) map[quota.AccountID]*Account { return p.Accounts })
-}
-
-// AllKeys returns every key, in no order.
-func (d *Directory) AllKeys(ctx context.Context) ([]*Key, error) {
-	return collect(ctx, d, pageRange(pagesPerKind, pageCount), func(p *page) map[KeyHash]*Key { return p.Keys })
-}
-
-// collect returns the records of the numbered pages.
-func collect[K comparable, V any](ctx context.Context, d *Directory, numbers []quota.Page, records func(*page) map[K]V) ([]V, error) {
-	pages := make([]*page, len(numbers))
+	numbers, pages := pageRange(0, pagesPerKind), make([]*page, pagesPerKind)
 	err := eachPage(ctx, numbers, func(_ context.Context, i int) (err error) {
 		pages[i], err = d.cached(numbers[i], Soon())
 		return err
@@ -236,11 +244,9 @@ func collect[K comparable, V any](ctx context.Context, d *Directory, numbers []q
 	if err != nil {
 		return nil, err
 	}
-	var all []V
+	var all []*Account
 	for _, p := range pages {
-		for _, record := range records(p) {
-			all = append(all, record)
-		}
+		all = slices.AppendSeq(all, maps.Values(p.Accounts))
 	}
 	return all, nil
 }

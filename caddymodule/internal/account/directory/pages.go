@@ -108,14 +108,18 @@ func (d *Directory) read(ctx context.Context, number quota.Page, known *page) (*
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
+	began := time.Now()
 	data, sequence, err := d.store.Get(ctx, slotOf(number, recorded))
 	listed := false
 	if err == nil && sequence == 0 && recorded == 0 && !surveyed {
 		listed, err = d.store.Has(ctx, Slot(number))
 	}
 	if err != nil {
+		d.silentSince.CompareAndSwap(nil, &began)
+		d.patrol.Doubt(number) // so that the end of the silence is noticed, even if no client asks
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
+	d.silentSince.Store(nil)
 	p, err := decodePage(data, sequence, known)
 	switch {
 	case errors.Is(err, quota.ErrNewer):
