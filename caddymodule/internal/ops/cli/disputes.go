@@ -71,5 +71,8 @@ func printReceipt(p *page, r admin.Receipt) {
 	if r.RefundedScans != 0 {
 		p.line("refunded scans\t%d", r.RefundedScans)
 	}
+	if r.Delivery != nil {
+		p.line("delivered\t%t\nbytes sent\t%d", r.Delivered, r.Sent)
+	}
 	p.line("period\t%s\nadmitted\t%s\ntime\t%s", r.Period, moment(r.Admitted), moment(r.Time))
 }

@@ -46,6 +46,9 @@ type Line struct {
 	PlanScans *quota.Scans `json:"plan_scans"`
 }
 
+// entryTypes are the events that a statement lists.
+var entryTypes = []events.Type{events.Charged, events.Refunded, events.Imported, events.Granted}
+
 // Entry is one charge, refund, import or grant.
 type Entry struct {
 	Amount
@@ -132,7 +135,7 @@ func Entries(ctx context.Context, books Books, source *Source, q Query, emit fun
 		batch, err := m.Events()
 		for i := 0; i < len(batch) && err == nil; i++ {
 			e, name := &batch[i], bookOf(&batch[i])
-			if sum := running[name]; sum != nil && books.includes(e) && e.Type != events.Released && e.Type != events.Alert {
+			if sum := running[name]; sum != nil && books.includes(e) && slices.Contains(entryTypes, e.Type) {
 				enter(sum, e)
 				err = emit(entryOf(e))
 			}

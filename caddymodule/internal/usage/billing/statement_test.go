@@ -135,3 +135,17 @@ func TestUsersTextStaysTextInASpreadsheet(t *testing.T) {
 		t.Errorf("a formula after a semicolon became %q", got)
 	}
 }
+
+func TestDeliveriesAreInNoStatementAndTroubleNoAudit(t *testing.T) {
+	h := newHistory(t, "2027-01-10")
+	charged := h.charge("acme", starter, 3)
+	h.do(quota.Done, &quota.Delivered{Request: charged.Request, Charge: charged.Charge, Sent: 100})
+	h.wantStatement("2027-01", "acme,starter,3,3,0,2027-01,false,0,0,0,10")
+	if entries, err := collect(h, Entries, "2027-01"); err != nil || len(entries) != 1 {
+		t.Errorf("the entries are %+v (%v), want the charge alone", entries, err)
+	}
+	report, err := Audit(t.Context(), CopyBooks(h, ""), h.source(), h.month("2027-01"))
+	if err != nil || !report.OK || report.Events != 2 {
+		t.Errorf("the audit is %+v (%v)", report, err)
+	}
+}

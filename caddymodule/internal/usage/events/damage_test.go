@@ -278,7 +278,7 @@ type olderStream struct {
 }
 
 func (s *olderStream) Append(ctx context.Context, m events.Message, after uint64) (seq uint64, err error) {
-	m.Mark.After = nil
+	m.Mark.After, m.Mark.Late, m.Mark.Delivery = nil, 0, 0
 	seq, err = s.Stream.Append(ctx, m, after)
 	if err == nil && seq+1 == s.stray {
 		m.Data = []byte("[]")

@@ -16,7 +16,7 @@ func TestTheFastEncodingIsTheLibrarys(t *testing.T) {
 	for range 5000 {
 		at := quota.Instant((1+random.Int64N(4e12))*1e6 + random.Int64N(2))
 		e := quota.Event{
-			Epoch: quota.Nonce(random.Uint64() >> random.IntN(64)), Number: quota.EventNumber(random.Uint32()), Kind: quota.EventKind(1 + random.IntN(int(quota.EventAlert))),
+			Epoch: quota.Nonce(random.Uint64() >> random.IntN(64)), Number: quota.EventNumber(random.Uint32()), Kind: quota.EventKind(1 + random.IntN(int(quota.EventDelivered))),
 			At: at, Admitted: at - 1, Month: at.Month(), Trial: random.IntN(2) == 0,
 			Account: quota.AccountID(text()), Plan: quota.PlanName(text()), ClientID: text(), Reason: quota.Reason(text()),
 			Scans: scans(), Overage: scans(), Used: scans(), Included: scans(),

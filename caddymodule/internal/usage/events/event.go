@@ -26,11 +26,18 @@ const (
 	Granted  Type = "scanmeter.granted"
 	Imported Type = "scanmeter.imported"
 	Alert    Type = "scanmeter.alert"
+	// Undelivered says that a charged answer did not reach its client whole, and Delivered that it has since.
+	Undelivered Type = "scanmeter.undelivered"
+	Delivered   Type = "scanmeter.delivered"
 )
+
+// IsDelivery reports whether the type tells of an answer's delivery, which changes no usage.
+func (t Type) IsDelivery() bool { return t == Undelivered || t == Delivered }
 
 var types = [...]Type{
 	quota.EventCharged: Charged, quota.EventReleased: Released, quota.EventRefunded: Refunded,
 	quota.EventGranted: Granted, quota.EventImported: Imported, quota.EventAlert: Alert,
+	quota.EventUndelivered: Undelivered, quota.EventDelivered: Delivered,
 }
 
 // Event is a usage event in the JSON format of CloudEvents 1.0.
@@ -61,6 +68,7 @@ type Data struct {
 	Admitted  time.Time       `json:"admitted_at,omitzero"`
 	Reason    quota.Reason    `json:"reason,omitempty"`
 	Threshold quota.Threshold `json:"threshold,omitzero"`
+	Sent      *int64          `json:"bytes_sent,omitempty"` // set in the events of a delivery
 }
 
 // From converts one of the ledger's events.
@@ -78,6 +86,9 @@ func From(e *quota.Event) Event {
 	}
 	if e.Admitted != 0 {
 		event.Data.Admitted = e.Admitted.Time()
+	}
+	if event.Type.IsDelivery() {
+		event.Data.Sent = &e.Sent
 	}
 	return event
 }

@@ -47,6 +47,7 @@ type Publisher struct {
 	known bool
 	seq   uint64
 	mark  Mark
+	rare  rareEvents
 
 	// limit is the size cap, or 0. spare is how many bytes can be published before room must be made.
 	limit, spare int64
@@ -127,7 +128,7 @@ func (p *Publisher) round(ctx context.Context) (more bool, err error) {
 	var byShard [Shards][]*quota.Event
 	for i := range round {
 		e := &round[i]
-		if e.Kind == quota.EventCharged || e.Kind == quota.EventReleased {
+		if types[e.Kind].endsHold() {
 			settled = min(settled, e.Admitted)
 		}
 		if shard := ShardOf(e.Account); i < maxRound && e.Number > p.mark.Through[shard] {
@@ -222,6 +223,7 @@ func (p *Publisher) locate(ctx context.Context) error {
 		return err
 	}
 	p.known, p.seq, p.mark = true, seq, end.last.Mark
+	p.rare = rareEvents{unknown: p.Ledger.LastEvent(), newest: max(p.rare.newest, p.mark.Time)}
 	return nil
 }
 
@@ -292,6 +294,7 @@ func (p *Publisher) send(ctx context.Context, shard Shard, batch []*quota.Event)
 	p.buf, p.mark.After = p.buf[:0], new(p.mark.Through[shard])
 	for separator := byte('['); len(batch) > 0 && len(p.buf) < maxMessageBytes; separator = ',' {
 		p.buf = appendEvent(append(p.buf, separator), batch[0])
+		p.rare.note(&p.mark, shard, batch[0])
 		p.mark.Through[shard], batch = batch[0].Number, batch[1:]
 	}
 	p.buf = append(p.buf, ']')

@@ -27,6 +27,13 @@ type query struct {
 	mu    sync.Mutex
 	found []Receipt // the last admitted first
 	lost  []quota.Loss
+	// deliveries has the last event of each delivery that was met.
+	deliveries map[quota.RequestID]Event
+}
+
+// queryFor returns the search for one of our ids.
+func queryFor(account quota.AccountID, request quota.RequestID) *query {
+	return &query{account: account, text: quoted(request.String()), keep: 1, match: func(id quota.RequestID, _ string, _, _ time.Time) bool { return id == request }}
 }
 
 // quoted returns text as a JSON string, as it stands in a message.
@@ -82,26 +89,40 @@ func (q *query) search(m *Message) error {
 	}
 	batch, err := m.Events()
 	for i := range batch {
-		if e := &batch[i]; e.endsHold() && q.covers(e.Subject) && q.match(e.Data.Request, e.Data.ClientID, e.Data.Admitted, e.Time) {
-			q.add(e.receipt())
+		if e := &batch[i]; q.covers(e.Subject) && q.match(e.Data.Request, e.Data.ClientID, e.Data.Admitted, e.Time) {
+			q.take(e)
 		}
 	}
 	return err
 }
 
+// take adds a matching event.
+func (q *query) take(e *Event) {
+	switch {
+	case e.Type.endsHold():
+		q.add(e.receipt())
+	case e.Type.IsDelivery():
+		q.noteDelivery(e)
+	}
+}
+
 // stretch is the messages with sequences from low up to, but not including, end. It is searched
-// backwards: those from high on have been read.
-type stretch struct{ low, high, end uint64 }
+// backwards: those from high on have been read. last is the stream's last message.
+type stretch struct{ low, high, end, last uint64 }
 
 // between returns the stretch that holds the events from one time to about another.
 func (r *Receipts) between(ctx context.Context, from, to time.Time) (stretch, error) {
-	low, err := Seek(ctx, r.stream, from)
+	state, err := r.stream.State(ctx)
 	if err != nil {
 		return stretch{}, err
 	}
-	end, err := Seek(ctx, r.stream, to)
+	low, err := seekIn(ctx, r.stream, state, from)
+	if err != nil {
+		return stretch{}, err
+	}
+	end, err := seekIn(ctx, r.stream, state, to)
 	end = max(low, end)
-	return stretch{low: low, high: end, end: end}, err
+	return stretch{low: low, high: end, end: end, last: state.Last}, err
 }
 
 // walk visits the messages of the query's shard from one sequence to another, and notes what is lost among them.
@@ -114,17 +135,26 @@ func (r *Receipts) walk(ctx context.Context, q *query, from, last uint64, visit 
 	return err
 }
 
-// onwards searches forwards from a sequence. It stops when done says so, or once every hold
+// onwards searches the messages that follow a stretch. It stops when done says so, or once every hold
 // that was taken by the time admittedBy has ended.
-func (r *Receipts) onwards(ctx context.Context, q *query, from uint64, admittedBy time.Time, done func() bool) error {
-	state, err := r.stream.State(ctx)
-	if err != nil {
-		return err
-	}
-	return r.walk(ctx, q, from, state.Last, func(m *Message) (more bool, err error) {
-		err = q.search(m)
-		return !done() && !m.Mark.Settled.Time().After(admittedBy), err
+func (r *Receipts) onwards(ctx context.Context, q *query, s stretch, admittedBy time.Time, done func() bool) error {
+	settled := func(m *Message) bool { return done() || m.Mark.Settled.Time().After(admittedBy) }
+	var late uint64 // from this message on, those of the holds that are still open can only end late
+	err := r.walk(ctx, q, s.end, s.last, func(m *Message) (bool, error) {
+		if err := q.search(m); err != nil || settled(m) {
+			return false, err
+		}
+		if m.Mark.Time.Time().After(admittedBy.Add(lateAfter)) {
+			late = m.Seq + 1
+		}
+		return late == 0, nil
 	})
+	for shard := range Shard(Shards) {
+		if err == nil && late != 0 && !done() && (q.shard() == AnyShard || q.shard() == shard) {
+			err = r.skim(ctx, q, shard, late, s.last, lateEvents, settled)
+		}
+	}
+	return err
 }
 
 // backwards searches a stretch from its newest messages down, until done says so. Most
@@ -161,14 +191,14 @@ func (r *Receipts) searchBundle(ctx context.Context, q *query, number uint64) (M
 	return m.Mark, q.search(&m)
 }
 
-// searchArchive searches the archive for the holds that were taken from one time to another, until done says so.
+// searchArchive searches the archive from a time on, until done says so of a bundle's mark.
 // It comes after the search of the stream, since events move only from there to the archive.
-func (r *Receipts) searchArchive(ctx context.Context, q *query, from, to time.Time, done func() bool) error {
+func (r *Receipts) searchArchive(ctx context.Context, q *query, from time.Time, done func(*Mark) bool) error {
 	number, err := r.history().seekBundle(ctx, from)
-	for last := r.ledger.Kept().Archive.Last; err == nil && number <= last && !done(); number++ {
+	for last := r.ledger.Kept().Archive.Last; err == nil && number <= last; number++ {
 		var mark Mark
 		mark, err = r.searchBundle(ctx, q, number)
-		if mark.Settled.Time().After(to) {
+		if done(&mark) {
 			break
 		}
 	}

@@ -234,6 +234,7 @@ func (h History) Read(ctx context.Context, shard Shard, since time.Time, visit f
 		if err := r.readBundles(ctx, archive.Last); err != nil {
 			return nil, err
 		}
+		r.dropped = h.Ledger.Kept().Dropped
 		if archive.Moved >= w.next {
 			w.next, w.before = archive.Moved+1, nil
 		}
@@ -259,6 +260,8 @@ type reading struct {
 	seen      Mark   // says how far each shard has been visited
 	overtaken bool   // retention has dropped what should have come next
 	lost      []quota.Loss
+	// dropped is the ledger's record, as of the last step that could have missed something.
+	dropped quota.Dropped
 }
 
 // pass hands a message to the visitor, without the events that it has had. A publisher
@@ -274,7 +277,7 @@ func (r *reading) pass(m *Message) error {
 		m.Data = Join(stored[first:])
 	}
 	m.AfterDrop, r.overtaken = r.overtaken, false
-	m.Mark.Dropped = m.Mark.Dropped.Plus(r.Ledger.Kept().Dropped)
+	m.Mark.Dropped = m.Mark.Dropped.Plus(r.dropped)
 	r.seen.Through[m.Shard] = max(seen, m.Mark.Through[m.Shard])
 	return r.visit(m)
 }
@@ -287,7 +290,7 @@ func (r *reading) readBundles(ctx context.Context, last uint64) error {
 		if err != nil {
 			return err
 		}
-		r.lost = append(r.lost, lost...)
+		r.lost, r.dropped = append(r.lost, lost...), r.Ledger.Kept().Dropped
 		if b == nil {
 			r.overtaken = r.overtaken || len(lost) == 0
 			continue

@@ -50,9 +50,19 @@ type Receipt struct {
 	Period   quota.Month  `json:"period"`
 
 	RefundedScans quota.Scans `json:"refunded_scans,omitempty"`
+	// Delivery is nil unless the charged answer's delivery is known to have broken off.
+	*Delivery
 
 	// Charge is what a refund needs.
 	Charge quota.Charge `json:"-"`
+}
+
+// Delivery is how the last try to deliver a charged answer ended.
+type Delivery struct {
+	// Delivered is true if a replay or a later fetch has delivered the whole answer after all.
+	Delivered bool `json:"delivered"`
+	// Sent is how many bytes of the body were written to the client's connection.
+	Sent int64 `json:"bytes_sent"`
 }
 
 func pendingReceipt(h quota.Hold) Receipt {
@@ -62,8 +72,8 @@ func pendingReceipt(h quota.Hold) Receipt {
 	}
 }
 
-// endsHold reports whether the event is one that a receipt is made from.
-func (e *Event) endsHold() bool { return e.Type == Charged || e.Type == Released }
+// endsHold reports whether the type is one that a receipt is made from.
+func (t Type) endsHold() bool { return t == Charged || t == Released }
 
 func (e *Event) receipt() Receipt {
 	r := Receipt{

@@ -33,7 +33,7 @@ var ErrNoReceipt = errors.New("no receipt")
 type Receipts struct {
 	ledger *ledger.Ledger
 	stream Stream
-	turns  turns
+	turns  *turns
 }
 
 // NewReceipts returns a finder that bounds its searches in number and time.
@@ -50,6 +50,7 @@ func (r *Receipts) history() History { return History{Ledger: r.ledger, Stream: 
 func (r *Receipts) Find(ctx context.Context, account quota.AccountID, id string, at time.Time) (Receipt, error) {
 	ctx, cancel := context.WithTimeout(ctx, searchWithin)
 	defer cancel()
+	r = r.forOneSearch()
 	request, parseErr := uuid.Parse(id)
 	likeOurs := parseErr == nil && request.Version() == 7
 
@@ -77,7 +78,10 @@ func (r *Receipts) Find(ctx context.Context, account quota.AccountID, id string,
 	case len(found) == 0:
 		return Receipt{}, cmp.Or(doubt, ErrNoReceipt)
 	}
-	return r.noteRefunds(found)[0], nil
+	if found[0].Outcome == OutcomeCharged {
+		found[0].Delivery, err = r.findDelivery(ctx, found[0])
+	}
+	return r.noteRefunds(found)[0], err
 }
 
 // Recent returns up to limit of an account's latest receipts, newest first: as many as a short search finds.
@@ -86,12 +90,13 @@ func (r *Receipts) Recent(ctx context.Context, account quota.AccountID, limit in
 	r.searchLedger(&q)
 	books, _ := r.ledger.Books(account)
 	if q.satisfied() || len(books) == 0 {
-		return r.noteRefunds(q.found), nil
+		return r.latest(&q), nil
 	}
 	short, cancel := context.WithTimeout(ctx, recentWithin)
 	defer cancel()
 	err := r.turns.run(short, account, func() error {
-		all, err := r.between(short, books[0].Month.Start(), lastActiveDay(books).Add(2*24*time.Hour))
+		lastActive := lastActiveDay(books).Add(2 * 24 * time.Hour)
+		all, err := r.between(short, books[0].Month.Start(), lastActive)
 		if err != nil {
 			return err
 		}
@@ -104,15 +109,29 @@ func (r *Receipts) Recent(ctx context.Context, account quota.AccountID, limit in
 				break
 			}
 		}
+		if err == nil {
+			err = r.onwards(short, &q, all, lastActive, never)
+		}
+		if err == nil {
+			err = r.proveRecent(short, &q, books[0].Month.Start())
+		}
 		if err != nil {
 			return err
 		}
-		return r.proveRecent(short, &q, books[0].Month.Start())
+		return r.skimDeliveries(short, &q, lastActive, lastActive.Add(mendsWithin))
 	})
 	if err != nil && (short.Err() == nil || ctx.Err() != nil) {
 		return nil, err
 	}
-	return r.noteRefunds(q.found), nil
+	return r.latest(&q), nil
+}
+
+// latest returns the receipts of a search that has also read all that came after them.
+func (r *Receipts) latest(q *query) []Receipt {
+	for i := range q.found {
+		q.found[i].Delivery = q.delivery(q.found[i].Request)
+	}
+	return r.noteRefunds(q.found)
 }
 
 // proveRecent fails if a list of the latest receipts may lack one, unless the operator has accepted that loss.
@@ -156,8 +175,8 @@ func (r *Receipts) noteRefunds(found []Receipt) []Receipt {
 
 // byRequest looks for one of our ids, whose hold was taken within slack of the time in it.
 func (r *Receipts) byRequest(ctx context.Context, account quota.AccountID, request quota.RequestID, slack time.Duration) ([]Receipt, error) {
-	q := query{account: account, text: quoted(request.String()), keep: 1, match: func(id quota.RequestID, _ string, _, _ time.Time) bool { return id == request }}
-	r.searchLedger(&q)
+	q := queryFor(account, request)
+	r.searchLedger(q)
 	if q.satisfied() {
 		return q.found, nil
 	}
@@ -165,18 +184,18 @@ func (r *Receipts) byRequest(ctx context.Context, account quota.AccountID, reque
 	err := r.turns.run(ctx, account, func() error {
 		around, err := r.between(ctx, made.Add(-slack), made.Add(slack))
 		if err == nil {
-			err = r.backwards(ctx, &q, &around, q.satisfied)
+			err = r.backwards(ctx, q, &around, q.satisfied)
 		}
 		if err == nil && !q.satisfied() {
-			err = r.onwards(ctx, &q, around.end, made.Add(slack), q.satisfied)
+			err = r.onwards(ctx, q, around, made.Add(slack), q.satisfied)
 		}
 		if err == nil && !q.satisfied() {
-			err = r.searchArchive(ctx, &q, made.Add(-slack), made.Add(slack), q.satisfied)
+			err = r.searchArchive(ctx, q, made.Add(-slack), func(m *Mark) bool { return q.satisfied() || m.Settled.Time().After(made.Add(slack)) })
 		}
 		if err != nil || q.satisfied() {
 			return err
 		}
-		return r.prove(ctx, &q, made.Add(-slack), made.Add(slack))
+		return r.prove(ctx, q, made.Add(-slack), made.Add(slack))
 	})
 	return q.found, err
 }
@@ -196,7 +215,7 @@ func (r *Receipts) byClientID(ctx context.Context, account quota.AccountID, clie
 	err := r.turns.run(ctx, account, func() error {
 		hour, err := r.between(ctx, from, to)
 		if err == nil {
-			err = r.onwards(ctx, &q, hour.end, to, never)
+			err = r.onwards(ctx, &q, hour, to, never)
 		}
 		if err == nil {
 			err = r.backwards(ctx, &q, &hour, q.satisfied)
@@ -211,7 +230,7 @@ func (r *Receipts) byClientID(ctx context.Context, account quota.AccountID, clie
 			err = r.backwards(ctx, &q, &hour, never)
 		}
 		if err == nil {
-			err = r.searchArchive(ctx, &q, q.newestOr(from), to, never)
+			err = r.searchArchive(ctx, &q, q.newestOr(from), func(m *Mark) bool { return m.Settled.Time().After(to) })
 		}
 		if err != nil {
 			return err
@@ -233,9 +252,7 @@ func (r *Receipts) searchLedger(q *query) {
 	}
 	for i := len(unpublished) - 1; i >= 0; i-- {
 		if e := &unpublished[i]; q.covers(e.Account) && q.match(e.Request, e.ClientID, e.Admitted.Time(), e.At.Time()) {
-			if event := From(e); event.endsHold() {
-				q.add(event.receipt())
-			}
+			q.take(new(From(e)))
 		}
 	}
 }

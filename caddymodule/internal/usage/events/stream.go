@@ -68,6 +68,10 @@ type Mark struct {
 	Settled quota.Instant `json:"settled"`
 	// After is the last event of the shard's message before this one, if the writer has said.
 	After *quota.EventNumber `json:"after,omitzero"`
+	// No event of this message's shard is late, from the one after Late to the end of this message. Likewise none
+	// after Delivery is of a delivery. So a search for such events can skip. Each is 0 if the writer has not said.
+	Late     quota.EventNumber `json:"late,omitzero"`
+	Delivery quota.EventNumber `json:"delivery,omitzero"`
 	// Dropped is set in a backup, whose ledger is older than its events, and so may not know all that was dropped.
 	Dropped quota.Dropped `json:"dropped,omitzero"`
 }
@@ -135,6 +139,11 @@ func Seek(ctx context.Context, stream Stream, at time.Time) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
+	return seekIn(ctx, stream, state, at)
+}
+
+// seekIn is Seek for a caller that has the stream's state.
+func seekIn(ctx context.Context, stream Stream, state State, at time.Time) (uint64, error) {
 	low, last := max(state.First, 1), state.Last
 	for high, step := last+1, uint64(1); low < high; {
 		probe := high - min(step, (high-low+1)/2)

@@ -30,8 +30,8 @@ type queue struct {
 	searches int
 }
 
-func newTurns() turns {
-	return turns{all: semaphore.NewWeighted(maxSearches), queues: map[quota.AccountID]*queue{}}
+func newTurns() *turns {
+	return &turns{all: semaphore.NewWeighted(maxSearches), queues: map[quota.AccountID]*queue{}}
 }
 
 // count adds change to the number of an account's searches, and returns its queue.

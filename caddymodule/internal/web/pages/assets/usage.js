@@ -103,10 +103,11 @@ const REASONS = new Map([
 
 function receiptRow(receipt) {
   const reason = REASONS.get(receipt.reason) ?? receipt.reason; // a refund's is the operator's own
+  const delivery = "delivered" in receipt && (receipt.delivered ? "Delivered on a later try" : `Not delivered: ${plural(receipt.bytes_sent, "byte")} sent`);
   return [
     `${shortDate(receipt.admitted_at)}, ${clockTime(receipt.admitted_at)}`,
     [html("code", receipt.request_id), receipt.client_request_id && html("small", theirs(receipt.client_request_id))],
-    [pill(...OUTCOMES[receipt.outcome]), reason && html("small", theirs(reason))],
+    [pill(...OUTCOMES[receipt.outcome]), reason && html("small", theirs(reason)), delivery && html("small", delivery)],
     receipt.outcome === "pending" ? "–" : count(receipt.scans),
   ];
 }
