@@ -24,8 +24,8 @@ type auditor struct {
 	elapsed time.Duration // the sum of the forward steps of the log's clock
 	windows map[quota.AccountID]*window
 	books   map[period]*book
-	open    []*request // those that have a ticket, oldest first
-	holds   int        // how many have been taken
+	open    map[quota.AccountID][]*request // those that have a ticket, oldest first
+	holds   int                            // how many have been taken
 	keys    map[accountKey]*request
 
 	dueAlerts []dueAlert    // those that the newest entry's charges must fire
@@ -62,6 +62,7 @@ func newAuditor(w *world) *auditor {
 	return &auditor{
 		w: w, witness: quota.New(), stepper: newStepper(), nonces: map[quota.Incarnation]quota.Nonce{}, batches: map[quota.Incarnation]uint64{},
 		windows: map[quota.AccountID]*window{}, books: map[period]*book{}, keys: map[accountKey]*request{},
+		open: map[quota.AccountID][]*request{},
 	}
 }
 
@@ -78,8 +79,7 @@ func (a *auditor) observe(rec quota.Record) {
 	effects, err := a.witness.Apply(rec)
 	check(err == nil, "entry %d cannot be applied: %v", rec.Seq, err)
 
-	entry, err := quota.Reader{}.DecodeEntry(rec.Data)
-	check(err == nil, "entry %d cannot be read: %v", rec.Seq, err)
+	entry := *rec.Entry
 	byCause := a.stepper.notices(rec, entry)
 	check(slices.Equal(slices.Concat(byCause...), effects.Notices), "entry %d has other notices when its commands come one by one", rec.Seq)
 	notices := func(cause int) {
@@ -112,22 +112,11 @@ func (a *auditor) observe(rec quota.Record) {
 		a.event(e)
 	}
 	check(len(a.dueAlerts) == 0, "an alert is due and has not fired: %v", a.dueAlerts)
-	a.open = slices.DeleteFunc(a.open, func(r *request) bool { return r.left })
 	for _, account := range a.w.accounts {
-		open := a.openOf(account.id)
+		open := a.open[account.id]
 		a.checkPlaces(account.id, open)
 		a.checkWaits(open)
 	}
-}
-
-// openOf returns the account's requests that have a ticket, oldest first.
-func (a *auditor) openOf(account quota.AccountID) (open []*request) {
-	for _, r := range a.open {
-		if r.Account == account && !r.left {
-			open = append(open, r)
-		}
-	}
-	return open
 }
 
 // applied returns an entry's commands and their results, if it is its batch's first copy.
@@ -163,7 +152,7 @@ func (a *auditor) command(command quota.Command, result quota.Result) {
 	case *quota.Settle:
 		a.settle(a.w.request(c.Request), result)
 	case *quota.Release:
-		a.w.request(c.Request).leave()
+		a.leave(a.w.request(c.Request))
 	case *quota.Finish:
 		r := a.w.request(c.Job)
 		check(c.Attempt == r.attempts, "attempt %d ends %v, whose current one is %d", c.Attempt, r, r.attempts)
@@ -191,7 +180,11 @@ func (a *auditor) command(command quota.Command, result quota.Result) {
 	}
 }
 
-func (r *request) leave() { r.left, r.settling = true, false }
+// leave notes that a request has no ticket any more.
+func (a *auditor) leave(r *request) {
+	r.left, r.settling = true, false
+	a.open[r.Account] = slices.DeleteFunc(a.open[r.Account], func(other *request) bool { return other == r })
+}
 
 func (a *auditor) admit(r *request, result quota.Result) {
 	a.w.note("admit: "+result.Outcome.String(), r)
@@ -201,7 +194,7 @@ func (a *auditor) admit(r *request, result quota.Result) {
 		a.w.request(result.Job).named = true
 	}
 	if r.Reserve > 0 {
-		a.open = append(a.open, r)
+		a.open[r.Account] = append(a.open[r.Account], r)
 		a.progress(r, result)
 	}
 }
@@ -233,9 +226,9 @@ func (a *auditor) progress(r *request, result quota.Result) {
 	case quota.Exhausted:
 		left := a.left(r)
 		check(left <= 0, "promise 4: %v is told that the scans are used up, though charges leave %d", r, left)
-		r.leave()
+		a.leave(r)
 	default:
-		r.leave()
+		a.leave(r)
 	}
 }
 
@@ -250,7 +243,7 @@ func (a *auditor) claim(r *request) {
 
 // suspend notes the jobs that must end free with this entry.
 func (a *auditor) suspend(account quota.AccountID) {
-	for _, r := range a.openOf(account) {
+	for _, r := range a.open[account] {
 		if r.Job != nil {
 			a.w.note("job: suspended", r)
 			r.suspended = true
@@ -273,7 +266,7 @@ func (a *auditor) event(e quota.Event) {
 		check(!r.withinIncluded || e.Overage == 0, "%v is billed %d as overage, though its plan includes them", r, e.Overage)
 		check(e.Reason != quota.ReasonCancelled || r.Job != nil, "%v is cancelled, and is no job", r)
 		r.ended = e.Kind
-		r.leave()
+		a.leave(r)
 		if e.Kind == quota.EventReleased {
 			a.w.note("released: "+string(e.Reason), r)
 		}

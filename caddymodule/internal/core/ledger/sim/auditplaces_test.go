@@ -103,7 +103,7 @@ func (r *request) raisePlaces(terms *quota.Terms) {
 
 // checkPlaces checks, after an entry, an account's concurrency and the order and length of its queue.
 func (a *auditor) checkPlaces(account quota.AccountID, open []*request) {
-	var running, queued []*request
+	running, queued := make([]*request, 0, 32), make([]*request, 0, 32) // with room on the stack
 	mostRunning, mostQueued := 0, 0
 	for _, r := range open {
 		switch {

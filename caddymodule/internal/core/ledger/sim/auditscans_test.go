@@ -8,17 +8,18 @@ import (
 
 // This file has the auditor's checks of limits, charges and alerts.
 
-// period is a month of an account, or with an empty month its trial.
+// period is a month of an account, or with month 0 its trial.
 type period struct {
 	account quota.AccountID
-	month   string
+	month   int // counted from year 0
 }
 
 func periodAt(account quota.AccountID, trial bool, at quota.Instant) period {
 	if trial {
 		return period{account: account}
 	}
-	return period{account, time.Unix(0, int64(at)).UTC().Format("2006-01")}
+	year, month, _ := time.Unix(0, int64(at)).UTC().Date()
+	return period{account, 12*year + int(month)}
 }
 
 // book is the auditor's own count of a period.
@@ -80,7 +81,7 @@ func (l allowance) byKind() (b byKind) {
 func (a *auditor) admittedUnder(r *request) limits {
 	l := limits{allowance: allowanceOf(r.Terms), concurrency: r.Terms.Concurrency, queue: r.Terms.Queue}
 	l.highest, l.ceiling = l.byKind(), l.byKind()
-	for _, other := range a.openOf(r.Account) {
+	for _, other := range a.open[r.Account] {
 		l.ceiling = l.ceiling.atLeast(other.highest)
 	}
 	return l
@@ -130,7 +131,7 @@ func (l *allowance) raise(offered allowance, monthIsOver bool) {
 
 // raise notes that the ledger has been told of an account's terms.
 func (a *auditor) raise(account quota.AccountID, terms *quota.Terms) {
-	offered, open := allowanceOf(terms), a.openOf(account)
+	offered, open := allowanceOf(terms), a.open[account]
 	for _, r := range open {
 		r.highest, r.ceiling = r.highest.atLeast(offered.byKind()), r.ceiling.atLeast(offered.byKind())
 		monthIsOver := r.hold != 0 && r.heldAt.Month() < a.rec.Time.Month()
@@ -164,10 +165,10 @@ func (a *auditor) settle(r *request, result quota.Result) {
 	case quota.Insufficient:
 		left := a.left(r)
 		check(cost > left, "promise 4: %v is refused its %d scans, though charges leave %d", r, cost, left)
-		r.leave()
+		a.leave(r)
 	case quota.Charged:
 		a.charge(r, cost, result)
-		r.leave()
+		a.leave(r)
 	}
 }
 
@@ -208,7 +209,7 @@ func (a *auditor) refund(r *request) {
 
 // checkNewHold checks that a request takes no scans that a success is waiting for.
 func (a *auditor) checkNewHold(r *request) {
-	for _, waiter := range a.openOf(r.Account) {
+	for _, waiter := range a.open[r.Account] {
 		sameScans := waiter.other == nil && a.periodOf(r, r.trial) == a.periodOf(waiter, waiter.trial) && r.limit <= waiter.limit
 		check(!waiter.settling || !sameScans, "%v gets a hold while the success of %v waits for scans", r, waiter)
 	}

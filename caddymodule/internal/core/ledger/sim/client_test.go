@@ -95,7 +95,7 @@ func (r *request) admit() {
 	n.clients++
 	r.began = n.w.now
 	call := n.submit(r.Admit, pick(n.w, ledger.OutageWait, 1+n.w.upTo(ledger.OutageWait))) // or what is left of an outage's wait
-	if resolved(call) && call.Result().Outcome == quota.RateLimited {
+	if call.IsDone() && call.Result().Outcome == quota.RateLimited {
 		n.w.auditor.refusedWithoutWriting(r)
 	}
 	if n.w.chance(0.1) { // the client leaves, before the result or just as it comes
@@ -131,7 +131,7 @@ func (r *request) follow(call *ledger.Call, result quota.Result) {
 			}
 		})
 		n.after(patience, func() {
-			if !resolved(next) {
+			if !next.IsDone() {
 				r.release(quota.ReasonClientLeft, gaveUp)
 			}
 		})
@@ -190,7 +190,7 @@ func (r *request) followSettle(call *ledger.Call, result quota.Result, cost quot
 			}
 		})
 		n.after(n.w.upTo(reserveWait), func() {
-			if !resolved(next) {
+			if !next.IsDone() {
 				r.release(quota.ReasonUnavailable, gaveUpSettling)
 			}
 		})

@@ -32,8 +32,10 @@ func (a *auditor) report(job *request) {
 
 // closed checks that a node which left in good order holds and owes nothing.
 func (a *auditor) closed(n *node) {
-	for _, r := range a.open {
-		check(r.node != n || r.Job != nil, "%v is still held after %v has closed", r, n)
+	for _, account := range a.w.accounts {
+		for _, r := range a.open[account.id] {
+			check(r.node != n || r.Job != nil, "%v is still held after %v has closed", r, n)
+		}
 	}
 	for _, r := range a.w.requests {
 		if r.node == n {

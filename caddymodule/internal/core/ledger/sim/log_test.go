@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -21,9 +22,10 @@ type faultyLog struct {
 	inTransit   int
 }
 
+// snapshot is a copy of a state. Most are never read, so it is encoded only when it is.
 type snapshot struct {
 	seq  uint64
-	data []byte
+	data func() []byte
 }
 
 func newLog(w *world) *faultyLog {
@@ -69,17 +71,21 @@ func (l *faultyLog) send(from *node, entry []byte) {
 }
 
 // store appends an entry, shows it to the auditor, and echoes it to the nodes.
+// It decodes the entry once for them all, which would else take half of a run's time.
 func (l *faultyLog) store(entry []byte) {
-	rec := quota.Record{Seq: uint64(len(l.records)) + 1, Time: l.clock(), Data: entry}
+	decoded, err := quota.Reader{}.DecodeEntry(entry)
+	check(err == nil, "an entry cannot be read: %v", err)
+	rec := quota.Record{Seq: uint64(len(l.records)) + 1, Time: l.clock(), Data: entry, Entry: &decoded}
 	l.records = append(l.records, rec)
 	l.digest.Write(entry)
 	l.auditor.observe(rec)
+	seq := rec.Seq
 	for _, n := range l.nodes {
 		if l.mishap() {
 			l.note("log: lost echo", n)
 			continue
 		}
-		n.after(l.upTo(20*time.Millisecond), func() { n.hear(rec) })
+		n.after(l.upTo(20*time.Millisecond), func() { n.hear(seq) })
 	}
 }
 
@@ -88,7 +94,7 @@ func (l *faultyLog) save(state *quota.State) {
 	if len(l.snapshots) > 0 && l.snapshots[0].seq >= state.Seq() {
 		return
 	}
-	l.snapshots = slices.Insert(l.snapshots, 0, snapshot{state.Seq(), state.Snapshot()})
+	l.snapshots = slices.Insert(l.snapshots, 0, snapshot{state.Seq(), sync.OnceValue(state.Image().Encode)})
 	if len(l.snapshots) > 1 {
 		l.snapshots, l.trimmed = l.snapshots[:2], l.snapshots[1].seq
 	}

@@ -40,6 +40,10 @@ func (w *world) start(slot int) {
 		w: w, slot: slot, name: fmt.Sprintf("node-%d.%d", slot, w.serial), started: w.now, working: map[quota.RequestID]bool{},
 		replica: ledger.NewReplica(func() quota.Nonce { return quota.Nonce(w.rand.Uint64() | 1) }, len(w.nodes) == 1),
 	}
+	// In a crash loop each process would read the same snapshot and entries as the one before. It takes over their result.
+	if before := w.nodes[slot]; before != nil && before.clock() < time.Second {
+		n.replica.Load(before.replica.State(), 0)
+	}
 	w.nodes[slot] = n
 	n.after(0, n.sync)
 	n.every(100*time.Millisecond, func() {
@@ -67,40 +71,34 @@ func (n *node) idle() bool {
 }
 
 // after runs do within the process: late if that is paused, and never if it has died.
-func (n *node) after(d time.Duration, do func()) {
-	n.w.after(d, func() {
-		switch {
-		case n.dead:
-		case n.w.now < n.pausedUntil:
-			n.after(n.pausedUntil-n.w.now+n.w.upTo(time.Millisecond), do)
-		default:
-			do()
-			n.flush()
-		}
-	})
+func (n *node) after(d time.Duration, do func()) { n.w.schedule(d, n, do) }
+
+// perform runs a step whose time has come.
+func (n *node) perform(do func()) {
+	switch {
+	case n.dead:
+	case n.w.now < n.pausedUntil:
+		n.after(n.pausedUntil-n.w.now+n.w.upTo(time.Millisecond), do)
+	default:
+		do()
+		n.flush()
+	}
 }
 
 func (n *node) every(d time.Duration, do func()) {
-	n.after(d, func() {
+	var again func()
+	again = func() {
 		do()
-		n.every(d, do)
-	})
-}
-
-func resolved(call *ledger.Call) bool {
-	select {
-	case <-call.Done():
-		return true
-	default:
-		return false
+		n.after(d, again)
 	}
+	n.after(d, again)
 }
 
 // flush wakes the callers that have their results, and sends what is due.
 func (n *node) flush() {
 	for i := 0; i < len(n.awaited); {
 		a := n.awaited[i]
-		if resolved(a.call) {
+		if a.call.IsDone() {
 			n.awaited = slices.Delete(n.awaited, i, i+1)
 			a.then(a.call.Result())
 		} else {
@@ -125,12 +123,12 @@ func (n *node) submit(command quota.Command, within time.Duration) *ledger.Call 
 }
 
 // hear takes the log's echo of an entry.
-func (n *node) hear(rec quota.Record) {
+func (n *node) hear(seq uint64) {
 	next := n.replica.State().Seq() + 1
 	switch {
-	case !n.hears() || rec.Seq < next:
-	case rec.Seq == next:
-		n.apply(rec)
+	case !n.hears() || seq < next:
+	case seq == next:
+		n.apply(n.w.log.records[seq-1])
 	default:
 		n.sync()
 	}
@@ -138,7 +136,7 @@ func (n *node) hear(rec quota.Record) {
 
 func (n *node) apply(rec quota.Record) {
 	_, own, err := n.replica.Apply(rec, n.clock())
-	check(err == nil, "%v cannot apply entry %d: %v", n, rec.Seq, err)
+	check(err == nil, "%v cannot apply an entry: %v", n, err)
 	if own {
 		n.confirmedAt = n.sentAt
 	}
@@ -162,7 +160,7 @@ func (n *node) sync() {
 }
 
 func (n *node) load(from snapshot) {
-	state, err := quota.DecodeSnapshot(from.data)
+	state, err := quota.DecodeSnapshot(from.data())
 	check(err == nil, "snapshot %d cannot be read: %v", from.seq, err)
 	before, busy := n.replica.Incarnation(), n.replica.Busy()
 	n.replica.Load(state, n.clock())

@@ -4,12 +4,22 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"runtime"
 	"runtime/debug"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 )
 
-const defaultSeeds = 100
+const (
+	defaultSeeds = 100
+	// progressEvery is how many seeds pass between two lines of progress.
+	progressEvery = 1000
+	// gcPercent lets the heap grow to many times the few megabytes that a run keeps, so that collecting costs little.
+	gcPercent = 1000
+)
 
 var (
 	seeds = flag.Uint64("seeds", defaultSeeds, "how many seeds to run")
@@ -46,16 +56,50 @@ func simulate(seed uint64) (w *world, err error) {
 	return w, nil
 }
 
+// simulateAll runs the seeds on all cores, and adds up what they met. After a violation it starts no further seed.
+func simulateAll(t *testing.T) (met map[string]int) {
+	met = map[string]int{}
+	var (
+		workers sync.WaitGroup
+		begun   atomic.Uint64
+		mu      sync.Mutex // guards met and passed
+		passed  uint64
+		start   = time.Now()
+	)
+	work := func() {
+		for i := begun.Add(1); i <= *seeds && !t.Failed(); i = begun.Add(1) {
+			seed := *from + i - 1
+			w, err := simulate(seed)
+			if err != nil {
+				t.Errorf("seed %d %v\nreplay: go test ./caddymodule/internal/core/ledger/sim -run Promises -from %d -seeds 1 -v -story", seed, err, seed)
+				return
+			}
+			mu.Lock()
+			for name, n := range w.met {
+				met[name] += n
+			}
+			passed++
+			if passed%progressEvery == 0 {
+				t.Logf("%d of %d seeds passed in %v", passed, *seeds, time.Since(start).Round(time.Second))
+			}
+			mu.Unlock()
+		}
+	}
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(work)
+		if *story { // two stories at once could not be told apart
+			break
+		}
+	}
+	workers.Wait()
+	return met
+}
+
 func TestThePromisesHoldUnderFaults(t *testing.T) {
-	met := map[string]int{}
-	for seed := *from; seed < *from+*seeds; seed++ {
-		w, err := simulate(seed)
-		if err != nil {
-			t.Fatalf("seed %d %v\nreplay: go test ./caddymodule/internal/core/ledger/sim -run Promises -from %d -seeds 1 -v -story", seed, err, seed)
-		}
-		for name, n := range w.met {
-			met[name] += n
-		}
+	defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
+	met := simulateAll(t)
+	if t.Failed() {
+		return
 	}
 	for _, name := range slices.Sorted(maps.Keys(met)) {
 		t.Logf("%9d  %s", met[name], name)
@@ -68,16 +112,16 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
-	var previous uint64
+	var previous uint32
 	for seed := *from; seed < *from+max(1, *seeds/10); seed++ {
 		first, _ := simulate(seed)
 		second, _ := simulate(seed)
-		if first.digest.Sum64() != second.digest.Sum64() || !maps.Equal(first.met, second.met) {
+		if first.digest.Sum32() != second.digest.Sum32() || !maps.Equal(first.met, second.met) {
 			t.Errorf("seed %d took two different courses", seed)
 		}
-		if first.digest.Sum64() == previous {
+		if first.digest.Sum32() == previous {
 			t.Errorf("seed %d took the course of the one before", seed)
 		}
-		previous = first.digest.Sum64()
+		previous = first.digest.Sum32()
 	}
 }

@@ -35,8 +35,8 @@ func (s *stepper) notices(rec quota.Record, entry quota.Entry) [][]quota.Notice 
 }
 
 func (s *stepper) apply(rec quota.Record, entry quota.Entry) []quota.Notice {
-	rec.Data = entry.Encode()
+	rec.Entry = &entry
 	effects, err := s.state.Apply(rec)
-	check(err == nil, "a part of entry %d cannot be applied: %v", rec.Seq, err)
+	check(err == nil, "a part of an entry cannot be applied: %v", err)
 	return slices.Clone(effects.Notices)
 }

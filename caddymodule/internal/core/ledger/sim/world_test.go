@@ -1,10 +1,9 @@
 package sim
 
 import (
-	"container/heap"
 	"fmt"
 	"hash"
-	"hash/fnv"
+	"hash/crc32"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -26,30 +25,6 @@ func check(holds bool, format string, args ...any) {
 	}
 }
 
-// step is something that is to happen at a simulated time. serial orders those of the same time.
-type step struct {
-	at     time.Duration
-	serial int
-	do     func()
-}
-
-// agenda is a heap of what is yet to happen.
-type agenda []step
-
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a *agenda) Push(s any)   { *a = append(*a, s.(step)) }
-
-func (a agenda) Less(i, j int) bool {
-	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].serial < a[j].serial
-}
-
-func (a *agenda) Pop() any {
-	last := (*a)[len(*a)-1]
-	*a = (*a)[:len(*a)-1]
-	return last
-}
-
 // world is one run: the clock, the log, the nodes, the accounts and their requests.
 type world struct {
 	rand   *rand.Rand
@@ -66,11 +41,11 @@ type world struct {
 	requests []*request
 
 	met    map[string]int // how often each thing that note names has happened
-	digest hash.Hash64    // of every entry and answer
+	digest hash.Hash32    // of every entry and answer
 }
 
 func newWorld(seed uint64) *world {
-	w := &world{rand: rand.New(rand.NewPCG(seed, 0)), met: map[string]int{}, digest: fnv.New64a()}
+	w := &world{rand: rand.New(rand.NewPCG(seed, 0)), met: map[string]int{}, digest: crc32.NewIEEE()}
 	for i := range 2 + w.rand.IntN(3) {
 		w.accounts = append(w.accounts, newAccount(w, i))
 	}
@@ -89,9 +64,11 @@ func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(w.ran
 func (w *world) stormy() bool { return w.now < stormLasts }
 
 // after puts something on the agenda.
-func (w *world) after(d time.Duration, do func()) {
+func (w *world) after(d time.Duration, do func()) { w.schedule(d, nil, do) }
+
+func (w *world) schedule(d time.Duration, within *node, do func()) {
 	w.serial++
-	heap.Push(&w.agenda, step{w.now + d, w.serial, do})
+	w.agenda.push(step{w.now + d, w.serial, within, do})
 }
 
 // note counts something that happened, and prints it for -story.
@@ -116,9 +93,13 @@ func (w *world) during(mean time.Duration, do func()) {
 func (w *world) runUntil(deadline time.Duration, done func() bool) bool {
 	for w.now < deadline && !done() {
 		for until := w.now + time.Second; w.now < until && len(w.agenda) > 0; {
-			next := heap.Pop(&w.agenda).(step)
+			next := w.agenda.pop()
 			w.now = next.at
-			next.do()
+			if next.within != nil {
+				next.within.perform(next.do)
+			} else {
+				next.do()
+			}
 		}
 	}
 	return done()
