@@ -12,7 +12,8 @@ import (
 // that misses no entry. Whether that was right it judges from its own books, and
 // from what the clients and the backend really did.
 //
-// This file follows the log. The checks are in the audit files beside it.
+// This file follows the log, in steps: an entry's time is one, and each of its
+// commands another. The checks are in the audit files beside it.
 type auditor struct {
 	w       *world
 	witness *quota.State
@@ -20,181 +21,265 @@ type auditor struct {
 	nonces  map[quota.Incarnation]quota.Nonce
 	batches map[quota.Incarnation]uint64 // the last one applied
 
-	rec     quota.Record  // the newest
-	elapsed time.Duration // the sum of the forward steps of the log's clock
-	windows map[quota.AccountID]*window
-	books   map[period]*book
-	open    map[quota.AccountID][]*request // those that have a ticket, oldest first
-	holds   int                            // how many have been taken
-	keys    map[accountKey]*request
+	rec       quota.Record  // the newest
+	elapsed   time.Duration // the sum of the forward steps of the log's clock
+	leaseTime time.Duration // the same, with no step longer than maxLeaseStep
+	// leases has the lease time of the last entry of each node whose lease runs.
+	leases map[quota.Incarnation]time.Duration
 
-	dueAlerts []dueAlert    // those that the newest entry's charges must fire
-	events    []quota.Event // as the witness made them
-	stream    []quota.Event // as the nodes published them
-}
+	windows   map[quota.AccountID]*window
+	books     map[period]*book
+	tickets   int // how many have been opened
+	holds     int // how many have been taken
+	keys      map[accountKey]*request
+	purchases map[quota.Digest]*purchase
+	overruns  map[apiKey]overruns
+	loads     []*load // one for each of the world's backends
 
-type accountKey struct {
-	account quota.AccountID
-	key     quota.IdempotencyKey
+	dueAlerts   []dueAlert       // those that the present step's charges must fire
+	dueDelivery *quota.Delivered // the command that the present step must make an event of
+	events      []quota.Event    // as the stepper made them
+	stream      []quota.Event    // as the nodes published them
 }
 
 // audited is what the auditor notes of one request.
 type audited struct {
 	limits
+	auditedJob
 
-	hold     int           // orders the holds, from 1; 0 while it has none
-	heldAt   quota.Instant // when it took its hold
-	placed   bool          // it has been let through to the backend
-	vacated  bool          // it has since given up its place, to settle
-	settling bool          // its success waits for other holds
-	left     bool          // it has no ticket any more, or never had one
-	ended    quota.EventKind
+	ticket int               // orders the tickets, from 1
+	hold   int               // orders the holds, from 1; 0 while it has none
+	heldAt quota.Instant     // when it took its hold
+	owner  quota.Incarnation // the node whose lease it depends on, or 0
+	// leasedFrom is the first attempt whose node has not lost its lease. An ordinary request is attempt 0.
+	leasedFrom int
+	deadline   time.Duration // 0, or the lease time when a task expires, or a job's rest or unclaimed seat ends
+
+	placed   bool // it has one of its account's places
+	vacated  bool // it has since given up its place and its seat, to settle
+	settling bool // its success waits for other holds
+	draining bool // it has been released, and keeps its place and its seat
+	left     bool // it has no ticket any more, or never had one
+	seating
+
+	mustEnd quota.Reason // why the present step must release it, if not at its own node's wish
+	ended   quota.EventKind
 
 	charged, refunded bool
 	cost              quota.Scans
 	chargedTo         period
-	withinIncluded    bool // included and granted scans cover its charge
-	named             bool // a Repeat has given a client its id
-	suspended         bool // it is a job that was open when its account was suspended
+	withinIncluded    bool      // included and granted scans cover its charge
+	named             bool      // a Repeat has given a client its id
+	purchase          *purchase // what it pays for, or nil
+	// payer is the request whose command charges it. That is itself, unless it is a task.
+	payer *request
 }
 
 func newAuditor(w *world) *auditor {
-	return &auditor{
+	a := &auditor{
 		w: w, witness: quota.New(), stepper: newStepper(), nonces: map[quota.Incarnation]quota.Nonce{}, batches: map[quota.Incarnation]uint64{},
-		windows: map[quota.AccountID]*window{}, books: map[period]*book{}, keys: map[accountKey]*request{},
-		open: map[quota.AccountID][]*request{},
+		leases: map[quota.Incarnation]time.Duration{}, windows: map[quota.AccountID]*window{}, books: map[period]*book{},
+		keys: map[accountKey]*request{}, purchases: map[quota.Digest]*purchase{}, overruns: map[apiKey]overruns{},
 	}
+	for _, b := range w.backends {
+		a.loads = append(a.loads, newLoad(b, w.accounts))
+	}
+	return a
 }
 
 // observe goes through all that an entry did, in the order in which it happened.
 func (a *auditor) observe(rec quota.Record) {
-	if a.rec.Seq > 0 {
-		a.elapsed += max(0, time.Duration(rec.Time-a.rec.Time))
-		if rec.Time.Month() != a.rec.Time.Month() {
-			a.w.note("log: month end")
-		}
-	}
-	a.rec = rec
-	a.w.note("log: entry", rec.Seq, rec.Time.Time())
-	effects, err := a.witness.Apply(rec)
-	check(err == nil, "entry %d cannot be applied: %v", rec.Seq, err)
+	a.w.note("log: entry", rec.Seq)
+	caused, err := a.witness.Apply(rec)
+	check(err == nil, "an entry cannot be applied: %v", err)
 
-	entry := *rec.Entry
-	byCause := a.stepper.notices(rec, entry)
-	check(slices.Equal(slices.Concat(byCause...), effects.Notices), "entry %d has other notices when its commands come one by one", rec.Seq)
-	notices := func(cause int) {
-		for _, notice := range byCause[cause] {
-			a.notice(a.w.request(notice.Request), notice.Result)
-		}
+	a.passTime(rec)
+	a.follow(a.stepper.begin(rec))
+	a.endStep()
+
+	entry := rec.Entry
+	for i, result := range a.results(rec) {
+		a.step(entry.Commands[i], result, a.stepper.command(rec, i))
 	}
-	notices(0)
-	commands, results := a.applied(rec, entry)
-	for i, command := range commands {
-		admit, ok := command.(*quota.Admit)
-		if !ok {
-			a.command(command, results[i])
-			notices(i + 1)
-			continue
-		}
-		// An admission raises the account's other requests before it is judged itself.
-		if results[i].Outcome != quota.RateLimited {
-			a.raise(admit.Account, admit.Terms)
-		}
-		notices(i + 1)
-		a.admit(a.w.request(admit.Request), results[i])
-	}
-	if len(commands) == 0 && len(byCause) > 1 {
-		notices(1) // of a Close, which is alone in its batch and leaves no result
+	if len(entry.Commands) == 1 && isClose(entry.Commands[0]) { // it is alone in its batch, and leaves no result
+		a.endLease(entry.Incarnation)
+		a.follow(a.stepper.command(rec, 0))
+		a.endStep()
 	}
 
-	unpublished := a.witness.Unpublished()
-	for _, e := range unpublished[len(a.events)-int(a.witness.PublishedThrough()):] {
-		a.event(e)
-	}
-	check(len(a.dueAlerts) == 0, "an alert is due and has not fired: %v", a.dueAlerts)
+	check(slices.Equal(a.stepper.notices, caused.Notices), "an entry has other notices when its commands come one by one")
+	check(int(a.witness.LastEvent()) == len(a.events), "an entry has other events when its commands come one by one")
 	for _, account := range a.w.accounts {
-		open := a.open[account.id]
-		a.checkPlaces(account.id, open)
-		a.checkWaits(open)
+		a.checkWaits(account.open)
 	}
+	a.checkCapacityViews()
 }
 
-// applied returns an entry's commands and their results, if it is its batch's first copy.
-func (a *auditor) applied(rec quota.Record, entry quota.Entry) ([]quota.Command, []quota.Result) {
+func isClose(command quota.Command) bool {
+	_, ok := command.(*quota.Close)
+	return ok
+}
+
+// results returns those of an entry's commands, if it is its batch's first copy.
+func (a *auditor) results(rec quota.Record) []quota.Result {
+	entry := rec.Entry
 	if entry.Open != 0 {
 		a.nonces[quota.Incarnation(rec.Seq)] = entry.Open
-		return nil, nil
+		return nil
 	}
 	last, known := a.witness.LastBatch(a.nonces[entry.Incarnation])
 	if !known || last.Incarnation != entry.Incarnation {
-		return nil, nil
+		return nil
 	}
 	if entry.Batch <= a.batches[entry.Incarnation] {
 		a.w.note("log: repeated batch")
-		return nil, nil
+		return nil
 	}
 	a.batches[entry.Incarnation] = entry.Batch
-	check(len(last.Results) == len(entry.Commands), "entry %d has %d commands and %d results", rec.Seq, len(entry.Commands), len(last.Results))
-	return entry.Commands, last.Results
+	check(len(last.Results) == len(entry.Commands), "an entry has %d commands and %d results", len(entry.Commands), len(last.Results))
+	return last.Results
 }
 
-func (a *auditor) command(command quota.Command, result quota.Result) {
-	if result.Outcome == quota.Gone {
-		switch c := command.(type) {
-		case *quota.Settle:
-			a.w.note("settle: gone", a.w.request(c.Request))
-		case *quota.Finish:
-			a.w.note("job: stale attempt", a.w.request(c.Job))
-		}
+// step follows one command.
+func (a *auditor) step(command quota.Command, result quota.Result, caused effects) {
+	admit, ok := command.(*quota.Admit)
+	if !ok {
+		a.command(command, result)
+		a.follow(caused)
+		a.endStep()
 		return
 	}
+	// An admission raises the account's other requests before it is judged itself.
+	r := a.w.request(admit.Request)
+	if result.Outcome != quota.RateLimited {
+		a.raise(r.account, admit.Terms)
+		a.notePlaces(admit.Capacity)
+	}
+	a.follow(caused)
+	a.admit(r, result)
+	a.endStep()
+	if result.Outcome == quota.QueueFull {
+		a.checkQueueIsFull(r)
+	}
+}
+
+func (a *auditor) follow(caused effects) {
+	for _, notice := range caused.notices {
+		a.notice(a.w.request(notice.Request), notice.Result)
+	}
+	for i := range caused.events {
+		a.event(&caused.events[i])
+	}
+}
+
+// endStep checks what must hold between any two commands.
+func (a *auditor) endStep() {
+	if len(a.dueAlerts) > 0 {
+		fail("an alert is due and has not fired: %v", a.dueAlerts)
+	}
+	check(a.dueDelivery == nil, "a delivery has no event: %v", a.dueDelivery)
+	a.noteOffers()
+	for _, account := range a.w.accounts {
+		a.checkPlaces(account)
+	}
+	for _, l := range a.loads {
+		a.checkSeats(l)
+	}
+}
+
+// author is the node whose entry is being followed.
+func (a *auditor) author() quota.Incarnation { return a.rec.Entry.Incarnation }
+
+func (a *auditor) command(command quota.Command, result quota.Result) {
+	done := result.Outcome == quota.Done
 	switch c := command.(type) {
 	case *quota.Settle:
-		a.settle(a.w.request(c.Request), result)
+		if result.Outcome == quota.Gone {
+			a.w.note("settle: gone", a.w.request(c.Request))
+		} else {
+			a.settle(a.w.request(c.Request), result)
+		}
 	case *quota.Release:
-		a.leave(a.w.request(c.Request))
-	case *quota.Finish:
-		r := a.w.request(c.Job)
-		check(c.Attempt == r.attempts, "attempt %d ends %v, whose current one is %d", c.Attempt, r, r.attempts)
-		if c.Reason == "" {
-			a.settle(r, result)
+		if done {
+			a.release(a.w.request(c.Request), c.KeepPlace)
 		}
-	case *quota.Claim:
-		a.claim(a.w.request(c.Job))
 	case *quota.Refund:
-		if result.Outcome == quota.Done {
-			a.refund(a.w.request(c.Request))
-		}
-	case *quota.Withdraw:
-		r := a.w.request(c.Job)
-		a.w.note("job: withdrawn", r)
-		if r.charged {
-			a.refund(r)
-		}
+		a.checkRefundOutcome(a.w.request(c.Request), result.Outcome)
 	case *quota.Grant:
 		a.book(periodAt(c.Account, c.Terms.Once, a.rec.Time)).granted += c.Scans
 	case *quota.Raise:
-		a.raise(c.Account, c.Terms)
+		a.raise(a.w.account(c.Account), c.Terms)
+	case *quota.Accept:
+		if done {
+			a.w.request(c.Job).owner = 0
+		}
+	case *quota.Claim:
+		a.claim(a.w.request(c.Job), c, result)
+	case *quota.Finish:
+		a.finish(a.w.request(c.Job), c, result)
+	case *quota.Cancel:
+		a.cancel(a.w.request(c.Job), result.Outcome)
+	case *quota.Withdraw:
+		if done {
+			a.withdraw(a.w.request(c.Job))
+		}
 	case *quota.CancelJobs:
-		a.suspend(c.Account)
+		a.suspend(a.w.account(c.Account))
+	case *quota.Track:
+		a.track(a.w.request(c.Request), c, result.Outcome)
+	case *quota.FailTask:
+		a.failTask(a.w.request(c.Request), c.Reason, result.Outcome)
+	case *quota.Collect:
+		a.collect(a.w.request(c.Request), result)
+	case *quota.Delivered:
+		a.delivered(a.w.request(c.Request), c, result.Outcome)
 	}
 }
+
+// open notes that a request has a ticket, which the entry's author owns.
+func (a *auditor) open(r *request) {
+	a.tickets++
+	r.limits, r.ticket, r.owner, r.backend = a.admittedUnder(r), a.tickets, a.author(), a.w.backendOf(r.Capacity)
+	r.admittedAt = a.elapsed
+	r.account.open = append(r.account.open, r)
+}
+
+func (r *request) isOpen() bool { return r.ticket != 0 && !r.left }
 
 // leave notes that a request has no ticket any more.
 func (a *auditor) leave(r *request) {
-	r.left, r.settling = true, false
-	a.open[r.Account] = slices.DeleteFunc(a.open[r.Account], func(other *request) bool { return other == r })
+	a.endPurchase(r)
+	r.left, r.settling, r.draining = true, false, false
+	r.account.open = slices.DeleteFunc(r.account.open, func(other *request) bool { return other == r })
+}
+
+// release follows a node's own release of a request.
+func (a *auditor) release(r *request, keepPlace bool) {
+	if keepPlace && r.seated && !r.vacated {
+		a.w.note("place: kept for a client that left", r)
+		r.draining = true
+	} else {
+		a.leave(r)
+	}
 }
 
 func (a *auditor) admit(r *request, result quota.Result) {
-	a.w.note("admit: "+result.Outcome.String(), r)
-	a.checkWindow(r, result.Outcome)
-	r.limits = a.admittedUnder(r)
-	if result.Outcome == quota.Repeat {
+	outcome := result.Outcome
+	a.w.note("admit: "+outcome.String(), r)
+	if r.Lane == quota.Requests {
+		a.checkWindow(r, outcome)
+	}
+	if outcome == quota.RateLimited {
+		return
+	}
+	if r.Retry != nil {
+		a.checkRetry(r, result)
+	}
+	if outcome == quota.Repeat {
 		a.w.request(result.Job).named = true
 	}
 	if r.Reserve > 0 {
-		a.open[r.Account] = append(a.open[r.Account], r)
+		a.open(r)
 		a.progress(r, result)
 	}
 }
@@ -217,58 +302,65 @@ func (a *auditor) progress(r *request, result quota.Result) {
 	case quota.Waiting:
 	case quota.Admitted, quota.Queued:
 		if r.hold == 0 {
-			a.holds++
-			r.hold, r.heldAt = a.holds, a.rec.Time
+			a.takeHold(r)
 			a.seenIn(r, result.Usage.Trial)
 			a.checkNewHold(r)
+			a.checkTry(r)
+			r.placed, r.newlyHeld = r.concurrency == 0, true
 		}
-		r.placed = result.Outcome == quota.Admitted
+		if result.Outcome == quota.Admitted {
+			a.seat(r)
+		}
 	case quota.Exhausted:
 		left := a.left(r)
 		check(left <= 0, "promise 4: %v is told that the scans are used up, though charges leave %d", r, left)
+		a.leave(r)
+	case quota.Paused:
+		a.seenIn(r, result.Usage.Trial)
+		a.checkPaused(r, result.RetryIn)
 		a.leave(r)
 	default:
 		a.leave(r)
 	}
 }
 
-func (a *auditor) claim(r *request) {
-	r.attempts++
-	if r.attempts > 1 {
-		a.w.note("job: taken over", r)
-	}
-	check(r.placed && !r.vacated, "%v starts an attempt without a place", r)
-	check(r.attempts <= quota.MaxAttempts, "%v starts attempt %d", r, r.attempts)
+func (a *auditor) takeHold(r *request) {
+	a.holds++
+	r.hold, r.heldAt = a.holds, a.rec.Time
 }
 
-// suspend notes the jobs that must end free with this entry.
-func (a *auditor) suspend(account quota.AccountID) {
-	for _, r := range a.open[account] {
-		if r.Job != nil {
-			a.w.note("job: suspended", r)
-			r.suspended = true
-		}
-	}
-}
-
-func (a *auditor) event(e quota.Event) {
-	a.events = append(a.events, e)
-	check(int(e.Number) == len(a.events), "event %d follows event %d", e.Number, len(a.events)-1)
+func (a *auditor) event(e *quota.Event) {
+	a.events = append(a.events, *e)
+	check(int(e.Number) == len(a.events), "the events have a gap or a repeat")
 	switch e.Kind {
 	case quota.EventAlert:
 		a.checkAlert(e)
+	case quota.EventUndelivered, quota.EventDelivered:
+		a.checkDeliveryEvent(e)
 	case quota.EventRefunded:
 		a.w.note("refunded: "+string(e.Reason), a.w.request(e.Request))
 	case quota.EventReleased, quota.EventCharged:
-		r := a.w.request(e.Request)
-		check(r.ended == 0, "promise 2: the hold of %v ends twice", r)
-		check((e.Kind == quota.EventCharged) == r.charged, "the event of %v disagrees with its result", r)
-		check(!r.withinIncluded || e.Overage == 0, "%v is billed %d as overage, though its plan includes them", r, e.Overage)
-		check(e.Reason != quota.ReasonCancelled || r.Job != nil, "%v is cancelled, and is no job", r)
-		r.ended = e.Kind
+		a.endHold(a.w.request(e.Request), e)
+	}
+}
+
+// imposed are the reasons for a release that the ledger must have a cause for.
+var imposed = []quota.Reason{
+	quota.ReasonNodeLost, quota.ReasonCancelled, quota.ReasonNoRoute, quota.ReasonBackendBusy, quota.ReasonUpstreamError,
+	quota.ReasonTaskFailed, quota.ReasonTaskExpired, quota.ReasonTaskReplaced,
+}
+
+// endHold follows the event of a charge or a release.
+func (a *auditor) endHold(r *request, e *quota.Event) {
+	check(r.ended == 0, "promise 2: the hold of %v ends twice", r)
+	check((e.Kind == quota.EventCharged) == r.charged, "the event of %v disagrees with its result", r)
+	check(!r.withinIncluded || e.Overage == 0, "%v is billed %d as overage, though its plan includes them", r, e.Overage)
+	if e.Kind == quota.EventReleased {
+		a.w.note("released: "+string(e.Reason), r)
+		check(e.Reason == r.mustEnd || !slices.Contains(imposed, e.Reason), "%v is released as %q without cause", r, e.Reason)
+	}
+	r.ended, r.endedAt, r.mustEnd = e.Kind, a.elapsed, ""
+	if !r.draining {
 		a.leave(r)
-		if e.Kind == quota.EventReleased {
-			a.w.note("released: "+string(e.Reason), r)
-		}
 	}
 }

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -101,27 +100,86 @@ func (r *request) raisePlaces(terms *quota.Terms) {
 	}
 }
 
-// checkPlaces checks, after an entry, an account's concurrency and the order and length of its queue.
-func (a *auditor) checkPlaces(account quota.AccountID, open []*request) {
-	running, queued := make([]*request, 0, 32), make([]*request, 0, 32) // with room on the stack
-	mostRunning, mostQueued := 0, 0
-	for _, r := range open {
-		switch {
-		case r.hold == 0 || r.vacated:
-		case !r.placed:
-			queued, mostQueued = append(queued, r), max(mostQueued, r.queue)
-		case r.concurrency > 0:
-			running, mostRunning = append(running, r), max(mostRunning, r.concurrency)
+// isQueued reports whether the request has its hold, and waits for one of its account's places.
+func (r *request) isQueued() bool { return r.hold != 0 && !r.placed }
+
+// givePlaces lets the account's queued requests have the free places, in the order of their holds. No notice tells of
+// a place if the request then waits for a seat, so the auditor works that out, and checkPlaces compares what follows.
+func givePlaces(account *account) {
+	for {
+		var next *request
+		running := 0
+		for _, r := range account.open {
+			if r.isQueued() && (next == nil || r.hold < next.hold) {
+				next = r
+			}
+			if r.placed && !r.vacated && r.concurrency > 0 {
+				running++
+			}
+		}
+		if next == nil || next.concurrency > 0 && running >= next.concurrency {
+			return
+		}
+		next.placed = true
+	}
+}
+
+// checkPlaces checks, after a step, that exactly the requests with a place have been let through, and that the queue has kept its bound.
+func (a *auditor) checkPlaces(account *account) {
+	givePlaces(account)
+	for _, r := range account.open {
+		if r.mustEnd != "" {
+			fail("%v goes on, though it should have ended as %q", r, r.mustEnd)
+		}
+		check(r.placed || !r.seated, "%v has overtaken another in the queue, or runs beyond its concurrency", r)
+		check(r.backend != nil || !r.awaitsSeat(), "%v waits while a place is free", r)
+		check(r.owner != 0 || !r.isLiveJob() || !r.seated || r.vacated || r.offered, "%v is ready, and is not offered to the nodes", r)
+		if r.newlyHeld && !r.seated {
+			a.checkQueueBound(r)
+		}
+		r.newlyHeld = false
+	}
+}
+
+// checkQueueBound checks that there was room for a request that has begun to wait. Jobs that are tried again need none.
+func (a *auditor) checkQueueBound(r *request) {
+	queued, waiting := 0, 0
+	for _, other := range r.account.open {
+		if other.hold > r.hold {
+			continue
+		}
+		if other.isQueued() {
+			queued++
+		}
+		if other.isQueued() || other.awaitsSeat() && !other.wasOffered {
+			waiting++
 		}
 	}
-	check(len(running) <= mostRunning, "%s has %d running, at a concurrency of %d", account, len(running), mostRunning)
-	check(len(queued) <= mostQueued, "%s has %d queued, at a limit of %d", account, len(queued), mostQueued)
-	if len(queued) == 0 {
+	check(!r.isQueued() || queued <= r.queue, "%v is one of %d queued, at a limit of %d", r, queued, r.queue)
+	if r.Capacity != nil {
+		check(waiting <= r.Capacity.Queue, "%v is one of %d waiting, at a limit of %d", r, waiting, r.Capacity.Queue)
+	}
+}
+
+// checkQueueIsFull checks that a request which was refused at once would have had to wait, and that there was no room for that.
+func (a *auditor) checkQueueIsFull(r *request) {
+	running, queued, waiting := 0, 0, 0
+	for _, other := range r.account.open {
+		if other.placed && !other.vacated && other.concurrency > 0 {
+			running++
+		}
+		if other.isQueued() {
+			queued++
+		}
+		if other.isQueued() || other.awaitsSeat() {
+			waiting++
+		}
+	}
+	mustWait := r.concurrency > 0 && (queued > 0 || running >= r.concurrency)
+	if mustWait && queued >= r.queue {
 		return
 	}
-	next := slices.MinFunc(queued, func(a, b *request) int { return cmp.Compare(a.hold, b.hold) })
-	check(next.concurrency > 0 && len(running) >= next.concurrency, "%v is queued while %d of its %d places are taken", next, len(running), next.concurrency)
-	for _, r := range running {
-		check(r.hold < next.hold, "%v has overtaken %v in the queue", r, next)
-	}
+	a.w.note("capacity: queue full", r)
+	check(r.Capacity != nil && waiting >= r.Capacity.Queue, "%v is refused with %d waiting", r, waiting)
+	check(mustWait || a.loadOf(r.backend).isFull(), "%v is refused while a seat is free", r)
 }

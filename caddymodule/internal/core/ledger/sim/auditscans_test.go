@@ -81,7 +81,7 @@ func (l allowance) byKind() (b byKind) {
 func (a *auditor) admittedUnder(r *request) limits {
 	l := limits{allowance: allowanceOf(r.Terms), concurrency: r.Terms.Concurrency, queue: r.Terms.Queue}
 	l.highest, l.ceiling = l.byKind(), l.byKind()
-	for _, other := range a.open[r.Account] {
+	for _, other := range r.account.open {
 		l.ceiling = l.ceiling.atLeast(other.highest)
 	}
 	return l
@@ -130,9 +130,9 @@ func (l *allowance) raise(offered allowance, monthIsOver bool) {
 }
 
 // raise notes that the ledger has been told of an account's terms.
-func (a *auditor) raise(account quota.AccountID, terms *quota.Terms) {
-	offered, open := allowanceOf(terms), a.open[account]
-	for _, r := range open {
+func (a *auditor) raise(account *account, terms *quota.Terms) {
+	offered := allowanceOf(terms)
+	for _, r := range account.open {
 		r.highest, r.ceiling = r.highest.atLeast(offered.byKind()), r.ceiling.atLeast(offered.byKind())
 		monthIsOver := r.hold != 0 && r.heldAt.Month() < a.rec.Time.Month()
 		switch {
@@ -157,17 +157,22 @@ func (a *auditor) settle(r *request, result quota.Result) {
 	a.w.note("settle: "+result.Outcome.String(), r)
 	cost, succeeded := r.successes[r.attempts]
 	check(succeeded && cost == result.Charge.Scans, "promise 2: %v is settled at %d, which is not the cost of a success", r, result.Charge.Scans)
-	check(!r.charged && !r.left && r.placed, "promise 2: %v is settled without a running hold", r)
-	check(!r.suspended, "%v is settled, though its account was suspended", r)
+	check(!r.charged && !r.left && !r.draining && r.seated, "promise 2: %v is settled without a running hold", r)
+	check(!r.cancelled, "%v is settled, though it was cancelled", r)
 	switch result.Outcome {
 	case quota.Settling:
 		r.settling, r.vacated = true, true
 	case quota.Insufficient:
 		left := a.left(r)
 		check(cost > left, "promise 4: %v is refused its %d scans, though charges leave %d", r, cost, left)
+		a.seenIn(r, result.Usage.Trial)
+		if r.Reserve > 0 { // a late fetch of a task's result is no new work for the backend
+			a.noteTry(r, 1)
+		}
 		a.leave(r)
 	case quota.Charged:
 		a.charge(r, cost, result)
+		a.forgetOverruns(r)
 		a.leave(r)
 	}
 }
@@ -185,7 +190,7 @@ func (a *auditor) charge(r *request, cost quota.Scans, result quota.Result) {
 	r.charged, r.cost, r.chargedTo = true, cost, a.periodOf(r, trial)
 	b := a.book(r.chargedTo)
 	b.used += cost
-	check(b.used <= limit+b.granted, "promise 3: the charge of %v takes its account %d past the limit", r, b.used-limit-b.granted)
+	check(cost == 0 && r.Reserve == 0 || b.used <= limit+b.granted, "promise 3: the charge of %v takes its account %d past the limit", r, b.used-limit-b.granted)
 
 	included := allowanceOf(&quota.Terms{Included: result.Usage.Included}).included
 	check(included == r.included, "%v is charged with %d included scans, and has a right to %d", r, included, r.included)
@@ -205,23 +210,23 @@ func (a *auditor) refund(r *request) {
 	check(r.charged && !r.refunded, "%v is refunded without a charge that stands", r)
 	r.refunded = true
 	a.book(r.chargedTo).used -= r.cost
+	a.endPurchase(r)
 }
 
 // checkNewHold checks that a request takes no scans that a success is waiting for.
 func (a *auditor) checkNewHold(r *request) {
-	for _, waiter := range a.open[r.Account] {
-		sameScans := waiter.other == nil && a.periodOf(r, r.trial) == a.periodOf(waiter, waiter.trial) && r.limit <= waiter.limit
-		check(!waiter.settling || !sameScans, "%v gets a hold while the success of %v waits for scans", r, waiter)
+	for _, waiter := range r.account.open {
+		sameScans := waiter.settling && waiter.other == nil && a.periodOf(r, r.trial) == a.periodOf(waiter, waiter.trial) && r.limit <= waiter.limit
+		check(!sameScans, "%v gets a hold while the success of %v waits for scans", r, waiter)
 	}
 }
 
-// checkWaits checks, after an entry, that no job outlives its account's suspension, and
-// that each success which waits can still fit, and waits for a hold that will end by itself.
+// checkWaits checks, after an entry, that each success which waits can still fit,
+// and waits for a hold that will end by itself.
 func (a *auditor) checkWaits(open []*request) {
 	someHoldWillEnd := false
 	for _, r := range open {
-		check(!r.suspended, "%v goes on, though its account was suspended", r)
-		someHoldWillEnd = someHoldWillEnd || r.hold != 0 && !r.settling
+		someHoldWillEnd = someHoldWillEnd || r.hold != 0 && !r.settling && !r.draining
 	}
 	for _, r := range open {
 		if r.settling {
@@ -237,7 +242,7 @@ type dueAlert struct {
 	included quota.Scans
 }
 
-func (a *auditor) checkAlert(e quota.Event) {
+func (a *auditor) checkAlert(e *quota.Event) {
 	fired := dueAlert{periodAt(e.Account, e.Trial, quota.At(e.Month.Start())), e.Included}
 	check(len(a.dueAlerts) > 0 && a.dueAlerts[0] == fired, "an alert fires that is not due: %v", fired)
 	a.dueAlerts = a.dueAlerts[1:]

@@ -1,19 +1,23 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
 const (
 	reserveWait = 10 * time.Second
-	// maxCost is the most that a success costs, and so the most that a request holds.
-	maxCost = 8
+	// defaultQueue is how many of an account may wait for a backend if its plan sets no queue.
+	defaultQueue = 30
+
+	// Each account has two API keys. All documents that come with bulkyKey cost maxCost.
+	usualKey quota.KeyID = "usual"
+	bulkyKey quota.KeyID = "bulky"
 )
 
 // reply is what a client was told.
@@ -25,26 +29,38 @@ const (
 	unavailable    reply = "unavailable"
 	failure        reply = "failure delivered"
 	delivered      reply = "success delivered"
+	deliveredAgain reply = "success delivered again"
+	notKept        reply = "answer not kept"
 	withheld       reply = "success withheld"
 	gaveUp         reply = "gave up waiting"
 	gaveUpSettling reply = "gave up settling"
+	leftRunning    reply = "left while it ran"
 	accepted       reply = "job accepted"
 	repeated       reply = "job repeated"
+	tracked        reply = "task tracked"
+	notFound       reply = "task not found"
 )
 
 // request is a client's request, and its way through a gate.
 type request struct {
 	*quota.Admit
-	node  *node
-	began time.Duration
-	reply reply
+	account *account
+	node    *node
+	began   time.Duration
+	reply   reply
+	// paidBy is the request whose charge pays for this one's answer. That is itself, unless it repeats another or fetches a task.
+	paidBy *request
 
 	// successes are the costs of the backend's successes, by attempt; an ordinary request's is attempt 0.
-	successes map[int]quota.Scans
-	failed    bool // the backend failed it
-	attempts  int
-	cancelled bool // its client asked for that
-	reported  bool // a client has its id as that of an accepted job
+	successes  map[int]quota.Scans
+	failed     bool  // the backend failed it
+	answerSize int64 // of the answer that its node stored for repeats
+
+	poisonous      bool // it is a job whose every attempt breaks off
+	toldToStayAway bool // it is a job whose backend has asked for more time than a job has
+	reported       bool // a client has its id as that of an accepted job
+
+	fetches *task // the task whose result it asks for, or nil
 
 	audited
 }
@@ -57,21 +73,47 @@ func (w *world) request(id quota.RequestID) *request {
 	return w.requests[binary.BigEndian.Uint64(id[8:])-1]
 }
 
-// arrive sends a new request or job to some node.
-func (w *world) arrive() {
-	n, a := pick(w, w.nodes...), pick(w, w.accounts...)
-	r := &request{Admit: &quota.Admit{Account: a.id, Terms: a.termsOnSomeNode(w), Reserve: pick[quota.Scans](w, 1, 1, 1, 3, 0)}, node: n, successes: map[int]quota.Scans{}}
+// newRequest returns a request to some node that asks for no hold.
+func (w *world) newRequest(a *account) *request {
+	r := &request{Admit: &quota.Admit{Account: a.id, Terms: a.terms.onSomeNode(w)}, account: a, node: pick(w, w.nodes...)}
+	r.paidBy, r.payer = r, r
 	w.requests = append(w.requests, r)
 	binary.BigEndian.PutUint64(r.Request[8:], uint64(len(w.requests)))
-	if r.Reserve > 0 && w.chance(0.3) {
-		r.Terms = plan.ForJobs(r.Terms)
-		r.Job = &quota.Submission{Route: "/edits", Size: 1, MaxKept: 100, MaxBytes: 1 << 20}
-		if w.chance(0.6) { // a few keys at a time, so that submissions race for them
-			r.Key = quota.IdempotencyKey{1, byte(w.now / (5 * time.Second)), byte(w.rand.IntN(2))}
+	return r
+}
+
+// arrive sends a new request, job or task to some node.
+func (w *world) arrive() {
+	r := w.newRequest(pick(w, w.accounts...))
+	r.Reserve, r.KeyID = pick[quota.Scans](w, 1, 1, 1, 3, 0), pick(w, usualKey, usualKey, usualKey, usualKey, bulkyKey)
+	queue := cmp.Or(r.Terms.Queue, pick(w, defaultQueue, defaultQueue, 0))
+	switch {
+	case r.Reserve == 0:
+	case w.chance(0.3):
+		r.makeJob(w, queue)
+	case w.chance(0.15):
+		r.Task = true
+	default:
+		r.Capacity = w.pickBackend().capacityFor(w, r.account, queue)
+		if w.chance(0.3) {
+			r.addRetry(w)
 		}
 	}
-	n.after(0, func() {
-		if !n.draining {
+	r.send()
+}
+
+// addRetry gives the request one of a few idempotency keys, so that requests race for them.
+func (r *request) addRetry(w *world) {
+	r.Retry = &quota.Retry{
+		Key:         quota.Digest{'k', r.account.number, byte(w.now / (10 * time.Second)), byte(w.rand.IntN(3))},
+		Fingerprint: quota.Digest{pick[byte](w, 1, 1, 1, 1, 1, 2)},
+		For:         pick(w, 2*time.Second, 24*time.Hour),
+	}
+}
+
+func (r *request) send() {
+	r.node.after(0, func() {
+		if !r.node.draining {
 			r.admit()
 		}
 	})
@@ -86,7 +128,7 @@ func (r *request) answer(reply reply) {
 
 // release ends the hold, and does not wait for that.
 func (r *request) release(reason quota.Reason, reply reply) {
-	r.node.submit(&quota.Release{Request: r.Request, Reason: reason}, ledger.AdmitWithin)
+	r.node.submit(&quota.Release{Request: r.paidBy.Request, Reason: reason}, ledger.AdmitWithin)
 	r.answer(reply)
 }
 
@@ -113,31 +155,21 @@ func (r *request) follow(call *ledger.Call, result quota.Result) {
 	n := r.node
 	outcome := result.Outcome
 	switch {
-	case outcome == quota.Repeat:
+	case outcome == quota.Repeat && r.Job != nil:
 		r.awaitOriginal(n.w.request(result.Job))
+	case outcome == quota.Repeat:
+		r.replay(n.w.request(result.Job))
 	case r.Job != nil && (outcome == quota.Admitted || outcome == quota.Queued):
 		if outcome == quota.Queued {
 			n.await(call.Next(), func(quota.Result) {}) // it must end, or the replica has kept it
 		}
 		n.after(n.w.upTo(500*time.Millisecond), r.accept)
 	case outcome.Pending():
-		next, patience := call.Next(), reserveWait
-		if outcome == quota.Queued {
-			patience = n.w.upTo(40 * time.Second)
-		}
-		n.await(next, func(result quota.Result) {
-			if r.reply == nothing {
-				r.follow(next, result)
-			}
-		})
-		n.after(patience, func() {
-			if !next.IsDone() {
-				r.release(quota.ReasonClientLeft, gaveUp)
-			}
-		})
+		r.wait(call.Next(), outcome)
 	case outcome == quota.Admitted && r.Reserve > 0:
-		check(r.placed, "%v reaches the backend, though the log gave it no place", r)
-		r.callBackend(n, 0, r.settle)
+		r.run()
+	case outcome == quota.Admitted && r.fetches != nil:
+		r.fetch()
 	case outcome == quota.Admitted:
 		r.answer(failure)
 	case outcome == quota.Unknown || outcome == quota.Gone:
@@ -147,41 +179,81 @@ func (r *request) follow(call *ledger.Call, result quota.Result) {
 	}
 }
 
-// callBackend takes some time, and then succeeds at some cost or fails.
-func (r *request) callBackend(n *node, attempt int, then func(success bool, cost quota.Scans)) {
-	w := n.w
-	n.after(w.upTo(pick(w, 200*time.Millisecond, time.Second, 6*time.Second)), func() {
-		success, cost := w.chance(0.7), pick[quota.Scans](w, 1, 1, 1, 2, 4, maxCost, 0)
-		if success {
-			r.successes[attempt] = cost
-		} else {
-			r.failed = true
+// wait awaits scans or a place, for as long as the client is patient.
+func (r *request) wait(next *ledger.Call, outcome quota.Outcome) {
+	n, patience := r.node, reserveWait
+	if outcome == quota.Queued {
+		patience = n.w.upTo(40 * time.Second)
+	}
+	n.await(next, func(result quota.Result) {
+		if r.reply == nothing {
+			r.follow(next, result)
 		}
-		then(success, cost)
+	})
+	n.after(patience, func() {
+		if !next.IsDone() {
+			r.release(quota.ReasonClientLeft, gaveUp)
+		}
 	})
 }
 
-// settle ends the hold of a request that the backend has answered.
-func (r *request) settle(success bool, cost quota.Scans) {
+// run calls the backend. Now and then the client leaves meanwhile.
+func (r *request) run() {
+	n := r.node
+	check(r.seated, "%v reaches the backend, though the log gave it no place", r)
+	answered := false
+	takes := r.callBackend(n, n.w.backendOf(r.Capacity), 0, func() {
+		answered = true
+		switch {
+		case r.reply == leftRunning:
+			n.submit(&quota.Release{Request: r.Request, Reason: quota.ReasonClientLeft}, ledger.AdmitWithin)
+			n.clients--
+		case r.Task:
+			r.track()
+		default:
+			r.judge(r.extract(n.w, 0))
+		}
+	})
+	if r.Retry != nil || !n.w.chance(0.1) { // a request with a key goes on as if its client had stayed
+		return
+	}
+	n.after(n.w.upTo(takes), func() {
+		if !answered {
+			keep := r.Capacity != nil || r.Terms.Concurrency > 0
+			n.submit(&quota.Release{Request: r.Request, Reason: quota.ReasonClientLeft, KeepPlace: keep}, ledger.AdmitWithin)
+			r.answer(leftRunning)
+			n.clients++ // the node has work until the backend answers
+		}
+	})
+}
+
+// judge ends the hold of a request that the backend has answered.
+func (r *request) judge(success bool, cost quota.Scans) {
 	if !success {
 		r.release(quota.ReasonNotSuccess, failure)
 		return
 	}
-	call := r.node.submit(&quota.Settle{Request: r.Request, Cost: cost, Wait: true}, ledger.SettleWithin)
+	if r.Retry != nil {
+		r.answerSize = pick[int64](r.node.w, 0, 100, 200, 300) // 0 if there is no room
+	}
+	r.settle(cost)
+}
+
+func (r *request) settle(cost quota.Scans) {
+	call := r.node.submit(&quota.Settle{Request: r.paidBy.Request, Cost: cost, Wait: true, AnswerSize: r.answerSize}, ledger.SettleWithin)
 	r.node.await(call, func(result quota.Result) { r.followSettle(call, result, cost) })
 }
 
-// followSettle acts on the result of a Settle, or on the notice after it, as Ledger.Settle does.
+// followSettle acts on the result of a Settle or a Collect, or on the notice after it, as Ledger.Settle does.
 func (r *request) followSettle(call *ledger.Call, result quota.Result, cost quota.Scans) {
 	n := r.node
 	switch result.Outcome {
 	case quota.Charged:
-		check(r.charged, "promise 1: the success of %v is delivered before its charge is in the log", r)
-		r.answer(delivered)
+		r.deliver(result.Charge)
 	case quota.Insufficient:
 		r.answer(refused)
 	case quota.Done:
-		r.settle(true, cost)
+		r.settle(cost)
 	case quota.Settling:
 		next := call.Next()
 		n.await(next, func(result quota.Result) {
@@ -199,76 +271,39 @@ func (r *request) followSettle(call *ledger.Call, result quota.Result, cost quot
 	}
 }
 
-// accept follows the storing of a job's upload.
-func (r *request) accept() {
+// deliver sends the client a success that has just been charged. Now and then that breaks off.
+func (r *request) deliver(charge quota.Charge) {
 	n := r.node
-	if n.w.chance(0.05) {
-		r.release(quota.ReasonUnavailable, unavailable)
-		return
+	check(r.paidBy.charged, "promise 1: the success of %v is delivered before its charge is in the log", r)
+	if n.w.chance(0.15) {
+		n.submit(&quota.Delivered{Request: r.paidBy.Request, Charge: charge, Sent: n.w.rand.Int64N(100)}, ledger.AdmitWithin)
 	}
-	n.await(n.submit(&quota.Accept{Job: r.Request}, ledger.AdmitWithin), func(result quota.Result) {
-		if result.Outcome != quota.Done {
-			r.answer(unavailable)
-			return
-		}
-		n.w.auditor.report(r)
-		r.answer(accepted)
-		other := pick(n.w, n.w.nodes...)
-		if n.w.chance(0.2) {
-			other.after(n.w.upTo(time.Second), func() {
-				r.cancelled = true
-				other.submit(&quota.Cancel{Account: r.Account, Job: r.Request}, ledger.AdmitWithin)
-			})
-		}
-	})
+	r.answer(delivered)
 }
 
-// awaitOriginal answers a repeat once the job that has its key is accepted or gone.
-func (r *request) awaitOriginal(original *request) {
+// deliverAgain sends the client a success that another request has paid for.
+func (r *request) deliverAgain(digest quota.Digest) {
 	n := r.node
-	job, found := n.replica.State().Job(original.Request)
+	check(r.paidBy.charged && r.paidBy.Account == r.Account, "promise 1: %v gets a success that its account has not paid for", r)
+	p, found := n.replica.State().Purchase(digest, 0)
+	if found && p.Request == r.paidBy.Request && p.Undelivered {
+		n.submit(&quota.Delivered{Request: p.Request, Charge: p.Charge, Sent: 100, Whole: true}, ledger.AdmitWithin)
+	}
+	r.answer(deliveredAgain)
+}
+
+// replay answers a request whose idempotency key has been charged.
+func (r *request) replay(original *request) {
+	r.paidBy = original
+	p, found := r.node.replica.State().Purchase(r.Retry.Key, 0)
 	switch {
-	case found && job.Status != quota.JobStoring:
-		check(original.Account == r.Account && original.Key == r.Key, "%v is answered with %v, which has another key", r, original)
-		n.w.auditor.report(original)
-		r.answer(repeated)
-	case !found || n.w.now-r.began > reserveWait:
+	case !found || p.Request != original.Request: // it has expired since
 		r.answer(unavailable)
+	case p.AnswerSize == 0:
+		check(original.answerSize == 0, "the stored answer of %v is lost", original)
+		r.answer(notKept)
 	default:
-		n.w.note("client: repeat waited", r)
-		n.after(100*time.Millisecond, func() { r.awaitOriginal(original) })
+		r.node.w.note("key: replayed", r)
+		r.deliverAgain(r.Retry.Key)
 	}
-}
-
-// claimJobs races the other nodes for every runnable job.
-func (n *node) claimJobs() {
-	for job := range n.replica.State().Runnable() {
-		if n.working[job.ID] || n.draining {
-			continue
-		}
-		n.working[job.ID] = true
-		n.await(n.submit(&quota.Claim{Job: job.ID}, ledger.AdmitWithin), func(claim quota.Result) {
-			// Its lease may lapse, and the job be offered again, while this attempt still runs.
-			delete(n.working, job.ID)
-			if claim.Outcome != quota.Done {
-				return
-			}
-			n.w.request(job.ID).callBackend(n, claim.Attempt, func(success bool, cost quota.Scans) {
-				finish := &quota.Finish{Job: job.ID, Attempt: claim.Attempt, Cost: cost, HasResult: true, ResultSize: 1, Wait: true}
-				if !success {
-					finish.Reason = quota.ReasonNotSuccess
-				}
-				n.awaitEnd(n.submit(finish, ledger.SettleWithin))
-			})
-		})
-	}
-}
-
-// awaitEnd follows a call through all its notices, so that the run fails if the last never comes.
-func (n *node) awaitEnd(call *ledger.Call) {
-	n.await(call, func(result quota.Result) {
-		if result.Outcome.Pending() {
-			n.awaitEnd(call.Next())
-		}
-	})
 }

@@ -11,34 +11,27 @@ import (
 // receive is the usage stream, which takes each number once.
 func (a *auditor) receive(events []quota.Event) {
 	for _, e := range events {
-		check(int(e.Number) <= len(a.stream)+1, "event %d is published after event %d", e.Number, len(a.stream))
-		check(int(e.Number) <= len(a.events) && e == a.events[e.Number-1], "nodes disagree about event %d", e.Number)
+		if int(e.Number) > len(a.stream)+1 {
+			fail("event %d is published after event %d", e.Number, len(a.stream))
+		}
+		if int(e.Number) > len(a.events) || e != a.events[e.Number-1] {
+			fail("nodes disagree about event %d", e.Number)
+		}
 		if int(e.Number) > len(a.stream) {
 			a.stream = append(a.stream, e)
 		}
 	}
 }
 
-// report notes that a client got 202 with the job's id.
-func (a *auditor) report(job *request) {
-	a.w.note("job: accepted", job)
-	job.reported = true
-	if key := (accountKey{job.Account, job.Key}); job.Key != (quota.IdempotencyKey{}) {
-		first := a.keys[key]
-		check(first == nil || first == job, "one idempotency key has made both %v and %v", first, job)
-		a.keys[key] = job
-	}
-}
-
 // closed checks that a node which left in good order holds and owes nothing.
 func (a *auditor) closed(n *node) {
 	for _, account := range a.w.accounts {
-		for _, r := range a.open[account.id] {
-			check(r.node != n || r.Job != nil, "%v is still held after %v has closed", r, n)
+		for _, r := range account.open {
+			check(r.payer.node != n || r.owner == 0 || r.Job != nil, "%v is still held after %v has closed", r, n)
 		}
 	}
 	for _, r := range a.w.requests {
-		if r.node == n {
+		if r.payer.node == n {
 			a.checkRefund(r)
 		}
 	}
@@ -46,11 +39,12 @@ func (a *auditor) closed(n *node) {
 
 // checkRefund checks that a charge stands only if its client was not told 503.
 func (a *auditor) checkRefund(r *request) {
+	reply := r.payer.reply
 	switch {
 	case !r.charged || r.refunded:
-	case r.reply != withheld && r.reply != unavailable && r.reply != gaveUpSettling:
-	case r.named: // a job that a client can reach by its key
-	case r.node.dead:
+	case reply != withheld && reply != unavailable && reply != gaveUpSettling:
+	case r.named: // a client can reach its job or its answer
+	case r.payer.node.dead:
 		a.w.note("unrefunded: its node died", r)
 	default:
 		check(false, "%v was answered with 503 by a node that lived on, and its charge is not refunded", r)
@@ -61,12 +55,14 @@ func (a *auditor) checkRefund(r *request) {
 func (a *auditor) closeBooks() {
 	for _, r := range a.w.requests {
 		check(r.hold == 0 || r.ended != 0, "the hold of %v has no event", r)
-		check(!r.refunded || r.reply != delivered && !r.reported, "%v was both delivered and refunded", r)
+		check(!r.paidBy.refunded || r.reply != delivered && !r.reported, "%v was both delivered and refunded", r)
 		a.checkRefund(r)
 		if r.reported {
 			a.checkJob(r)
 		}
 	}
+
+	a.checkPurchases()
 
 	check(len(a.stream) == len(a.events), "%d of %d events were published", len(a.stream), len(a.events))
 	sums := map[period]quota.Scans{}
@@ -87,19 +83,4 @@ func (a *auditor) closeBooks() {
 	for _, n := range a.w.nodes {
 		check(bytes.Equal(n.replica.State().Snapshot(), snapshot), "%v ends in another state than one that applied every entry", n)
 	}
-}
-
-// checkJob checks that an accepted job has ended, and for a true reason.
-func (a *auditor) checkJob(r *request) {
-	job, found := a.witness.Job(r.Request)
-	check(found && job.Status.Ended(), "%v was accepted as a job and is lost", r)
-	check((job.Status == quota.JobSucceeded) == r.charged && job.Scans == r.cost, "job %v has status %d and %d scans, and was charged %d", r, job.Status, job.Scans, r.cost)
-	justified := map[quota.Reason]bool{
-		"":                       r.charged && job.HasResult,
-		quota.ReasonNotSuccess:   r.failed,
-		quota.ReasonCancelled:    r.cancelled && r.attempts == 0 || r.suspended,
-		quota.ReasonNodeLost:     r.attempts == quota.MaxAttempts,
-		quota.ReasonInsufficient: r.successes[r.attempts] > 0 && !job.HasResult,
-	}
-	check(justified[job.Reason], "job %v ended as %q without cause", r, job.Reason)
 }

@@ -38,6 +38,9 @@ func newLog(w *world) *faultyLog {
 
 func (l *faultyLog) clock() quota.Instant { return l.clockAtZero.Add(l.now) }
 
+// leap sets the log's clock forward.
+func (l *faultyLog) leap(d time.Duration) { l.clockAtZero, l.leaptAt = l.clockAtZero.Add(d), l.now }
+
 func (l *faultyLog) up() bool { return l.now >= l.downUntil }
 
 func (l *faultyLog) mishap() bool { return l.stormy() && l.chance(l.mishaps) }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
@@ -12,18 +13,43 @@ import (
 // alertPercent is the one threshold of every plan.
 const alertPercent = 80
 
+// setting is a part of the configuration. A change reaches the nodes at once, or one after the other.
+type setting[T any] struct {
+	present, former T
+	rolloutEnds     time.Duration // until then some nodes still go by the former value
+}
+
+// onSomeNode is the value that a command is sent with now.
+func (s *setting[T]) onSomeNode(w *world) T {
+	if w.now < s.rolloutEnds {
+		return pick(w, s.present, s.former)
+	}
+	return s.present
+}
+
+func (s *setting[T]) change(w *world, to T) {
+	*s = setting[T]{to, s.present, w.now + pick(w, 0, 0, 15*time.Second)}
+}
+
 // account is a customer, whom the operator moves between a few plans.
 type account struct {
-	id    quota.AccountID
-	plans []*quota.Terms
-	terms *quota.Terms // its present ones
-	// Until rolloutEnds some nodes still go by the former terms.
-	former      *quota.Terms
-	rolloutEnds time.Duration
+	id     quota.AccountID
+	number byte
+	weight int
+	plans  []*quota.Terms
+	terms  setting[*quota.Terms]
+
+	open []*request // the auditor's list of those that have a ticket, oldest first
+}
+
+func (a *account) String() string { return string(a.id) }
+
+func (w *world) account(id quota.AccountID) *account {
+	return w.accounts[slices.IndexFunc(w.accounts, func(a *account) bool { return a.id == id })]
 }
 
 func newAccount(w *world, number int) *account {
-	a := &account{id: quota.AccountID(fmt.Sprint("account-", number))}
+	a := &account{id: quota.AccountID(fmt.Sprint("account-", number)), number: byte(number), weight: pick(w, 1, 1, 2, 5)}
 	configured := plan.Set{}
 	for i := range pick(w, 1, 2, 3) {
 		terms := &quota.Terms{
@@ -40,16 +66,8 @@ func newAccount(w *world, number int) *account {
 	if w.chance(0.5) {
 		configured.LinkWindows()
 	}
-	a.terms = a.plans[0]
+	a.terms.present = a.plans[0]
 	return a
-}
-
-// termsOnSomeNode are the terms that a request arriving now is sent with.
-func (a *account) termsOnSomeNode(w *world) *quota.Terms {
-	if w.now < a.rolloutEnds {
-		return pick(w, a.terms, a.former)
-	}
-	return a.terms
 }
 
 // operate has some node send a command, as an operator's does.
@@ -60,16 +78,25 @@ func (w *world) operate(command quota.Command) {
 
 func (w *world) grant() {
 	a := pick(w, w.accounts...)
-	w.operate(&quota.Grant{Account: a.id, Terms: a.terms, Scans: 5})
+	w.operate(&quota.Grant{Account: a.id, Terms: a.terms.present, Scans: 5})
 }
 
-// changePlan moves an account to another plan, at once or one node after the other.
+// changePlan moves an account to another plan.
 func (w *world) changePlan() {
 	a := pick(w, w.accounts...)
-	a.former, a.terms = a.terms, pick(w, a.plans...)
-	a.rolloutEnds = w.now + pick(w, 0, 0, 15*time.Second)
-	w.note("operator: plan", a.id, *a.terms)
-	w.operate(&quota.Raise{Account: a.id, Terms: a.terms})
+	a.terms.change(w, pick(w, a.plans...))
+	w.note("operator: plan", a.id, *a.terms.present)
+	w.operate(&quota.Raise{Account: a.id, Terms: a.terms.present})
+}
+
+// reconfigure changes a backend's capacity, or sends jobs to another backend.
+func (w *world) reconfigure() {
+	b := w.pickBackend()
+	if b != nil && w.chance(0.5) {
+		b.places.change(w, pickPlaces(w))
+	} else {
+		w.jobBackend.change(w, b)
+	}
 }
 
 // suspend suspends an account for a moment, which cancels its jobs.

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	defaultSeeds = 100
+	// replayedSeeds is the most that are run twice, to see that they take the same course.
+	replayedSeeds = 10
 	// progressEvery is how many seeds pass between two lines of progress.
 	progressEvery = 1000
 	// gcPercent lets the heap grow to many times the few megabytes that a run keeps, so that collecting costs little.
@@ -26,19 +27,6 @@ var (
 	from  = flag.Uint64("from", 1, "the first seed")
 	story = flag.Bool("story", false, "print every fault, entry and answer")
 )
-
-// A default run must meet each of these, or it has stopped proving something.
-var required = []string{
-	"fault: crash", "fault: pause", "fault: cut", "fault: outage", "fault: clock forward", "fault: clock back",
-	"fault: shutdown", "fault: crash loop", "log: lost append", "log: lost echo", "log: late append", "log: repeated batch",
-	"log: month end", "node: caught up by snapshot", "node: result learnt from snapshot", "node: forgotten", "node: closed",
-	"admit: rate limited", "admit: exhausted", "admit: waiting", "admit: queued", "admit: queue full", "admit: repeat",
-	"admit: refused without writing", "client: success delivered", "client: success withheld", "client: gave up waiting",
-	"client: repeat waited", "settle: insufficient", "settle: gone", "released: node_lost", "released: answer_withheld",
-	"released: cancelled", "refunded: answer_withheld", "job: accepted", "job: withdrawn", "job: taken over", "job: stale attempt",
-	"raise: a higher limit", "raise: another period", "settle: settling", "notice: done", "notice: charged", "notice: insufficient",
-	"client: gave up settling", "admit: window filled under another rate", "alert: again for more scans", "job: suspended",
-}
 
 // simulate runs one seed to its end or its first violation.
 func simulate(seed uint64) (w *world, err error) {
@@ -104,8 +92,8 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(met)) {
 		t.Logf("%9d  %s", met[name], name)
 	}
-	for _, name := range required {
-		if met[name] == 0 && *seeds >= defaultSeeds {
+	for _, name := range slices.Concat(required, rare) {
+		if met[name] == 0 && (*seeds >= manySeeds || *seeds >= defaultSeeds && slices.Contains(required, name)) {
 			t.Errorf("no seed met %q", name)
 		}
 	}
@@ -113,7 +101,7 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 
 func TestASeedReplaysExactly(t *testing.T) {
 	var previous uint32
-	for seed := *from; seed < *from+max(1, *seeds/10); seed++ {
+	for seed := *from; seed < *from+min(*seeds, replayedSeeds); seed++ {
 		first, _ := simulate(seed)
 		second, _ := simulate(seed)
 		if first.digest.Sum32() != second.digest.Sum32() || !maps.Equal(first.met, second.met) {

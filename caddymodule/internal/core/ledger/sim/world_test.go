@@ -13,7 +13,9 @@ const (
 	// stormLasts is how long clients come and faults strike.
 	stormLasts = 90 * time.Second
 	// calmLasts is how long the cluster then has to finish what is open.
-	calmLasts = 5 * time.Minute
+	calmLasts = 20 * time.Minute
+
+	maxAccounts = 4
 )
 
 // violation is what a run panics with when a check fails.
@@ -21,9 +23,12 @@ type violation string
 
 func check(holds bool, format string, args ...any) {
 	if !holds {
-		panic(violation(fmt.Sprintf(format, args...)))
+		fail(format, args...)
 	}
 }
+
+// fail ends the run. Where a check is frequent and its message has large values, calling it under an if saves allocating them.
+func fail(format string, args ...any) { panic(violation(fmt.Sprintf(format, args...))) }
 
 // world is one run: the clock, the log, the nodes, the accounts and their requests.
 type world struct {
@@ -40,15 +45,25 @@ type world struct {
 	accounts []*account
 	requests []*request
 
+	backends   []*backend        // those that have a capacity
+	jobBackend setting[*backend] // where jobs are sent
+	busyUntil  time.Duration     // until then every job finds its backend busy
+	longOutage bool              // a backend may ask a job to stay away for hours
+	tasks      []*task
+
 	met    map[string]int // how often each thing that note names has happened
 	digest hash.Hash32    // of every entry and answer
 }
 
 func newWorld(seed uint64) *world {
 	w := &world{rand: rand.New(rand.NewPCG(seed, 0)), met: map[string]int{}, digest: crc32.NewIEEE()}
-	for i := range 2 + w.rand.IntN(3) {
+	for i := range 2 + w.rand.IntN(maxAccounts-1) {
 		w.accounts = append(w.accounts, newAccount(w, i))
 	}
+	for i := range pick(w, 0, 1, 1, 2) {
+		w.backends = append(w.backends, newBackend(w, i))
+	}
+	w.jobBackend.present, w.longOutage = w.pickBackend(), w.chance(0.04)
 	w.log, w.auditor = newLog(w), newAuditor(w)
 	w.nodes = make([]*node, 1+w.rand.IntN(4))
 	return w
@@ -115,12 +130,16 @@ func (w *world) run() {
 	w.during(20*time.Second, w.grant)
 	w.during(6*time.Second, w.changePlan)
 	w.during(20*time.Second, w.suspend)
+	w.during(30*time.Second, w.reconfigure)
+	w.during(60*time.Second, w.overload)
 	w.runUntil(stormLasts, func() bool { return false })
 
+	w.hurry()
 	// The nodes live on meanwhile, so that what one of them forgot is not ended by its lease.
 	w.runUntil(stormLasts+calmLasts, w.quiet)
 	totals := w.auditor.witness.Totals()
 	check(totals.Holds+totals.Waiting == 0, "%d holds and %d waiters outlast their requests", totals.Holds, totals.Waiting)
+	check(!w.anyOpen(), "a place is kept for ever")
 	check(w.quiet(), "a call is never answered, or a node never catches up")
 	w.auditor.closeBooks()
 
@@ -135,8 +154,27 @@ func (w *world) run() {
 // quiet reports whether all work has ended and every fault has healed.
 func (w *world) quiet() bool {
 	totals := w.auditor.witness.Totals()
-	return totals.Holds+totals.Waiting+totals.Backlog == 0 && w.log.inTransit == 0 && w.now > w.healedAt &&
+	return totals.Holds+totals.Waiting+totals.Backlog == 0 && !w.anyOpen() && w.log.inTransit == 0 && w.now > w.healedAt &&
 		!slices.ContainsFunc(w.nodes, func(n *node) bool { return !n.idle() })
+}
+
+func (w *world) anyOpen() bool {
+	return slices.ContainsFunc(w.accounts, func(a *account) bool { return len(a.open) > 0 })
+}
+
+// hurry makes the log's clock run fast for as long as a job has minutes yet to rest, so that an hour is quick to simulate.
+func (w *world) hurry() {
+	restsLong := func(r *request) bool { return r.resting && r.deadline > w.auditor.leaseTime+time.Minute }
+	if slices.ContainsFunc(w.accounts, func(a *account) bool { return slices.ContainsFunc(a.open, restsLong) }) {
+		w.log.leap(maxLeaseStep)
+	}
+	w.after(time.Second, w.hurry)
+}
+
+// overload makes every job find its backend busy for a while.
+func (w *world) overload() {
+	w.note("fault: backend busy")
+	w.busyUntil = w.now + w.upTo(pick(w, 5*time.Second, 40*time.Second))
 }
 
 // strike brings on one fault.
@@ -165,9 +203,9 @@ func (w *world) strike() {
 		w.note("fault: outage", length)
 		w.log.downUntil = w.now + length
 	case 5:
-		step := pick(w, 10*time.Second, time.Hour)
+		step := pick(w, 10*time.Second, time.Minute, time.Hour, day-10*time.Second)
 		w.note("fault: clock forward", step)
-		w.log.clockAtZero, w.log.leaptAt = w.log.clockAtZero.Add(step), w.now
+		w.log.leap(step)
 	case 6:
 		step := pick(w, 10*time.Second, time.Hour)
 		w.note("fault: clock back", step)
