@@ -34,8 +34,9 @@ func mineru() []exchange {
 			{name: "unknown shape", answer: unknownShape, want: withheld},
 			{name: "a model server", request: formOf(pdf("files"), field("server_url", "https://example.com")), want: refused},
 		}),
+		mineruTasks(),
 		freeRoutes("GET /health", "GET /docs", "GET /redoc", "GET /openapi.json"),
-		unlistedRoutes("POST /tasks", "GET /tasks/7", "GET /tasks/7/result"),
+		each(exchange{name: "a model server", request: formOf(pdf("files"), field("server_url", "https://example.com")), want: refused}, "POST /tasks"),
 	)
 }
 

@@ -7,11 +7,10 @@ func docling() []exchange {
 		doclingConversions(),
 		doclingChunks(),
 		doclingRefusals(),
+		doclingTasks(),
 		freeRoutes("GET /health", "GET /ready", "GET /livez", "GET /version", "GET /docs", "GET /swagger",
 			"GET /scalar", "GET /openapi.json", "GET /openapi-3.0.json", "GET /static/redoc.standalone.js"),
-		unlistedRoutes("POST /v1/convert/file/async", "POST /v1/convert/source/async", "POST /v1/convert/source/batch",
-			"POST /v1/chunk/hybrid/file/async", "POST /v1/chunk/hierarchical/source/async", "GET /v1/status/poll/7",
-			"GET /v1/status/ws/7", "GET /v1/result/7", "GET /v1/clear/results", "GET /v1/clear/converters",
+		unlistedRoutes("POST /v1/convert/source/batch", "GET /v1/status/ws/7", "GET /v1/clear/results", "GET /v1/clear/converters",
 			"POST /v1/callback/task/progress", "GET /v1/memory/stats", "GET /metrics", "GET /ui/"),
 	)
 }
@@ -89,7 +88,7 @@ func doclingRefusals() []exchange {
 		field("convert_vlm_pipeline_model_api", `{"url":"https://example.com"}`),
 	} {
 		e := exchange{name: option.name, request: formOf(pdf("files"), option), want: refused}
-		list = append(list, each(e, "POST /v1/convert/file", "POST /v1/chunk/hybrid/file")...)
+		list = append(list, each(e, "POST /v1/convert/file", "POST /v1/convert/file/async", "POST /v1/chunk/hybrid/file")...)
 	}
 	for _, option := range []string{
 		`"target":{"kind":"s3","bucket":"mine"}`,
@@ -102,7 +101,7 @@ func doclingRefusals() []exchange {
 		`"convert_options":{"vlm_pipeline_model_api":{"url":"https://example.com"}}`,
 	} {
 		e := exchange{name: option, request: jsonOf(`{"sources":[` + doclingSource + `],` + option + `}`), want: refused}
-		list = append(list, each(e, "POST /v1/convert/source", "POST /v1/convert/source/", "POST /v1/chunk/hierarchical/source")...)
+		list = append(list, each(e, "POST /v1/convert/source", "POST /v1/convert/source/", "POST /v1/chunk/hierarchical/source", "POST /v1/chunk/hybrid/source/async")...)
 	}
 	return list
 }

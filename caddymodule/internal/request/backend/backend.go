@@ -85,6 +85,8 @@ type Answer struct {
 	// Reason says why the answer is free. Once it is judged, "" means a success.
 	Reason quota.Reason
 	Cost   quota.Scans
+	// TaskID is the backend's id of the task that a successful submission has started.
+	TaskID string
 	// Deliverable means that the client may have the backend's answer. A success must be charged first.
 	Deliverable bool
 	// Err says why there is no whole answer, or why it is unreadable. It is safe to log.

@@ -24,13 +24,19 @@ type Judge struct {
 
 func (j *Judge) rule() *verdict.Rule { return cmp.Or(j.Rule, defaultRule) }
 
+// deliversUnreadable reports whether the client gets an answer that the rule cannot read.
+// It never gets that to a submission, whose task nobody could fetch.
+func (j *Judge) deliversUnreadable() bool {
+	return j.Caller.config.FreeUnreadable && j.Rule.Step() != verdict.Submission
+}
+
 // Decide completes an answer that Call returned: it sets the Cost of a success, and the Reason of anything else.
 func (j *Judge) Decide(a *Answer) {
 	if a.Reason == "" { // the answer is whole
 		j.applyRule(a)
 	}
 	j.Caller.watch.countCall(a)
-	j.Caller.watch.warnOfUncharged(a, j.Caller.config.FreeUnreadable)
+	j.Caller.watch.warnOfUncharged(a, j.deliversUnreadable())
 }
 
 func (j *Judge) applyRule(a *Answer) {
@@ -42,14 +48,14 @@ func (j *Judge) applyRule(a *Answer) {
 		return
 	}
 	switch v.Outcome {
-	case verdict.Success:
-		a.Deliverable, a.Cost = true, quota.Scans(v.Cost)
+	case verdict.Success, verdict.Started:
+		a.Deliverable, a.Cost, a.TaskID = true, quota.Scans(v.Cost), v.TaskID
 	case verdict.Failure:
 		a.Deliverable, a.Reason = true, quota.ReasonNotSuccess
-	case verdict.NotOK:
+	case verdict.NotOK, verdict.Pending:
 		a.Deliverable, a.Reason = true, quota.ReasonBackendStatus
 	case verdict.Unreadable:
-		a.Deliverable, a.Reason, a.Err = c.config.FreeUnreadable, quota.ReasonUnreadable, errors.New(v.Cause)
+		a.Deliverable, a.Reason, a.Err = j.deliversUnreadable(), quota.ReasonUnreadable, errors.New(v.Cause)
 	default:
 		a.Reason, a.Err = quota.ReasonUpstreamError, errors.New(v.Cause)
 	}

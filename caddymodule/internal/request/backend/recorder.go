@@ -106,7 +106,7 @@ func (r *recorder) overflowReason() quota.Reason {
 func (r *recorder) spill(cause error) {
 	r.overflow = cause
 	reason := r.overflowReason()
-	free := reason == quota.ReasonBackendStatus || reason == quota.ReasonUnreadable && r.judge.Caller.config.FreeUnreadable
+	free := reason == quota.ReasonBackendStatus || reason == quota.ReasonUnreadable && r.judge.deliversUnreadable()
 	if r.client != nil {
 		r.Spilled = r.client.Spill(r.Status, reason, !free)
 	}

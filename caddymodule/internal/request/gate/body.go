@@ -169,3 +169,9 @@ func (b *limitedBody) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+// dropBody makes r a request without a body.
+func dropBody(r *http.Request) {
+	r.Body, r.ContentLength, r.TransferEncoding = http.NoBody, 0, nil
+	delete(r.Header, "Content-Length")
+}

@@ -33,12 +33,18 @@ func (g *Gate) check(r *Request, to route.Route, who caller, body *body) (files 
 		files, refused = checkUpload(r.Request, to, body)
 	}
 	if refused != nil { // shadow mode goes on, and takes the request for one document
-		files = verdict.FileCounts{}
-		for _, field := range countedFields(to) {
-			files[field] = 1
-		}
+		files = oneOfEach(countedFields(to))
 	}
 	return files, g.enforce(r, refused)
+}
+
+// oneOfEach stands in for counts that are not known.
+func oneOfEach(fields []string) verdict.FileCounts {
+	files := verdict.FileCounts{}
+	for _, field := range fields {
+		files[field] = 1
+	}
+	return files
 }
 
 // suggestLine logs the line that would admit a request to an unlisted route.
@@ -88,7 +94,7 @@ func readsUpload(to route.Route) bool { return len(to.Uploads) > 0 || len(counte
 
 // countedFields returns what the route's rule counts with files().
 func countedFields(to route.Route) []string {
-	if to.Kind == route.Free || to.Kind == route.Public || to.Price.Rule == nil {
+	if to.Kind == route.Free || to.Kind == route.Public || to.Kind == route.TaskPath || to.Price.Rule == nil {
 		return nil
 	}
 	return to.Price.Rule.CountedFields()

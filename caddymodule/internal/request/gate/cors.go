@@ -32,13 +32,13 @@ func (g *Gate) preflight(r *Request) (*refusal.Refusal, error) {
 	kind := g.Routes.Find(&asked, r.SentPath).Kind
 	ourEndpoint := g.Endpoints.Find(&asked) != nil || g.Endpoints.Submission(&asked) != nil
 	siteDecides := !g.allowsAnyOrigin(r) || r.Writer.Header().Get(dialect.AllowOriginHeader) != ""
-	if kind == route.Unlisted || kind == route.Doubtful || ourEndpoint && !siteDecides {
+	// Nobody but its account may reach a task, and a preflight names none.
+	if kind == route.Unlisted || kind == route.Doubtful || kind == route.TaskPath || ourEndpoint && !siteDecides {
 		g.answerPreflight(r)
 		return nil, nil
 	}
 	// Some backends ignore the method, so no body goes either way, and no work can be had for nothing.
-	r.Body, r.ContentLength, r.TransferEncoding = http.NoBody, 0, nil
-	delete(r.Header, "Content-Length")
+	dropBody(r.Request)
 	delete(r.Header, "Upgrade")
 	r.Writer = bodilessWriter{r.Writer}
 	return g.stream(r, caller{}, metrics.Public)

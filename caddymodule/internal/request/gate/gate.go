@@ -63,6 +63,7 @@ type Config struct {
 type Ledger interface {
 	Submit(command quota.Command, options ledger.Options) *ledger.Call
 	Settle(ctx context.Context, command quota.Settle, wait time.Duration, options ledger.Options) (result quota.Result, waited time.Duration)
+	Collect(ctx context.Context, command quota.Collect, wait time.Duration, options ledger.Options) (result quota.Result, waited time.Duration)
 	Job(id quota.RequestID) (quota.JobView, bool)
 	Purchase(digest quota.Digest) (quota.Purchase, bool)
 	TakeBack(call *ledger.Call)

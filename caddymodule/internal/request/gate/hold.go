@@ -11,7 +11,7 @@ import (
 )
 
 // hold is a request's claim on scans in the ledger. It ends once: as a charge,
-// as a release, or by passing to a job.
+// as a release, or by passing to a job or a backend's task.
 type hold struct {
 	gate *Gate
 	r    *Request

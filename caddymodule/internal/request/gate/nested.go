@@ -38,10 +38,17 @@ func (g *Gate) addToMetering(r *Request, to route.Route) (*refusal.Refusal, erro
 	} else if m.shadow && !r.shadow && !uncharged || g.Endpoints.IsJobRequest(r.Request) {
 		return misconfigured(errTooLate), nil
 	}
-	if g.lacksPlace(m) && !uncharged {
-		if refused := g.enforce(r, misconfigured(errNoPlace)); refused != nil {
-			return refused, nil
-		}
+	tracked := m.judge.Rule.Step() != 0
+	var refused *refusal.Refusal
+	switch {
+	case tracked:
+	case to.Task.Track != nil:
+		refused = misconfigured(errUntracked)
+	case g.lacksPlace(m) && !uncharged:
+		refused = misconfigured(errNoPlace)
+	}
+	if refused := g.enforce(r, refused); refused != nil {
+		return refused, nil
 	}
 
 	body := g.newBody(r, m.who, bodyLimit(g.MaxRequest, to))
@@ -51,6 +58,7 @@ func (g *Gate) addToMetering(r *Request, to route.Route) (*refusal.Refusal, erro
 		return refused, nil
 	}
 	switch {
+	case tracked || to.Task.Track != nil: // only the handler that tracks a task judges its answers
 	case uncharged:
 		m.judge.Rule = neverCharged
 	case to.Price.Rule != nil && m.judge.Rule != neverCharged:

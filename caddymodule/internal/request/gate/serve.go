@@ -50,6 +50,8 @@ func (g *Gate) dispatch(r *Request) (*refusal.Refusal, error) {
 		return g.submit(r, g.Routes.FindJob(r.Request, r.SentPath), jobRoute), nil
 	case to.Kind == route.Public:
 		return g.stream(r, caller{}, metrics.Public)
+	case to.Kind == route.TaskPath:
+		return g.serveTask(r, to)
 	}
 	return g.meter(r, to)
 }
@@ -78,6 +80,9 @@ func (g *Gate) meter(r *Request, to route.Route) (*refusal.Refusal, error) {
 	// Hold scans, so that the success can be paid for, and take a place.
 	held := g.newHold(r, who)
 	defer held.release(quota.ReasonUpstreamError) // this does nothing unless a handler panics
+	if to.Kind == route.TaskSubmission {
+		return g.submitTask(r, to, held, body, files)
+	}
 	key, refused := g.takeOnce(r, held, &quota.Admit{Reserve: to.Price.Reserve}, body)
 	if refused != nil {
 		return g.refuseOrStream(r, who, refused)

@@ -76,6 +76,9 @@ func (t *Task) Rule(step Step, result *Rule) *Rule {
 	return &rule
 }
 
+// Step returns the step of a task that the rule, which may be nil, is for. It is 0 for any other request.
+func (r *Rule) Step() Step { return cmp.Or(r, defaultRule).step }
+
 // judgeStep is judgeResult for an answer of a task API.
 func (r *Rule) judgeStep(rd *reading) Verdict {
 	is2xx := rd.answer.is2xx()
