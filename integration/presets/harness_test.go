@@ -139,7 +139,7 @@ func startSite(t *testing.T, handlers map[string]string) *site {
 		fmt.Fprintf(&config, "@%s header X-Handler %[1]s\nhandle @%[1]s {\nscanmeter {\n%s\n}\nreverse_proxy %s\n}\n", name, lines, backend)
 	}
 	config.WriteString("handle {\nscanmeter\n}") // answers /v1/quota
-	s.node = rig.Start(t, rig.Config{App: "plan large {\nscans 1000000\n}", Site: config.String()})
+	s.node = rig.Start(t, rig.Config{App: "plan large {\nscans 1000000\npoll_rate 10000\n}", Site: config.String()})
 	s.key = s.node.Account("customer", "large")
 	return s
 }
