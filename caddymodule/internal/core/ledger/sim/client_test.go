@@ -239,8 +239,16 @@ func (r *request) judge(success bool, cost quota.Scans) {
 	r.settle(cost)
 }
 
+// settleWithin is how long a request waits for its charge. Now and then its time is all but over, and the result comes too late.
+func (w *world) settleWithin() time.Duration {
+	if w.chance(0.1) {
+		return time.Millisecond
+	}
+	return ledger.SettleWithin
+}
+
 func (r *request) settle(cost quota.Scans) {
-	call := r.node.submit(&quota.Settle{Request: r.paidBy.Request, Cost: cost, Wait: true, AnswerSize: r.answerSize}, ledger.SettleWithin)
+	call := r.node.submit(&quota.Settle{Request: r.paidBy.Request, Cost: cost, Wait: true, AnswerSize: r.answerSize}, r.node.w.settleWithin())
 	r.node.await(call, func(result quota.Result) { r.followSettle(call, result, cost) })
 }
 

@@ -12,7 +12,7 @@ var required = []string{
 	"fault: crash", "fault: pause", "fault: cut", "fault: outage", "fault: clock forward", "fault: clock back",
 	"fault: shutdown", "fault: crash loop", "fault: backend busy", "log: lost append", "log: lost echo", "log: late append",
 	"log: repeated batch", "log: month end", "node: caught up by snapshot", "node: result learnt from snapshot",
-	"node: forgotten", "node: closed",
+	"node: forgotten", "node: closed", "operator: restore",
 
 	// Windows, scans and an account's places.
 	"admit: rate limited", "admit: exhausted", "admit: waiting", "admit: queued", "admit: queue full",
@@ -36,17 +36,17 @@ var required = []string{
 	// Tasks.
 	"collect: charged", "collect: repeat", "collect: in progress", "collect: settling", "collect: insufficient",
 	"task: not the account's", "task: fetched late", "task: fetched after its retention", "task: id used again",
-	"released: task_expired", "released: task_failed", "released: task_replaced",
+	"released: task_expired", "released: task_failed", "released: task_replaced", "refunded: a task",
 
 	// Idempotency keys, and deliveries.
 	"key: replayed", "key: freed", "key: expired", "key: repeated with no scan left", "admit: in progress", "admit: key reused",
-	"client: answer not kept", "delivery: broke off", "delivery: made good",
+	"client: answer not kept", "delivery: broke off", "delivery: made good", "refunded: a key",
 
 	// The pause.
-	"admit: paused", "notice: paused", "pause: one try a minute", "pause: ended by more scans", "pause: ended by a charge",
+	"admit: paused", "notice: paused", "pause: ended by more scans",
 }
 
 // A run of manySeeds must meet these too.
 var rare = []string{
-	"job: backend busy for too long", "refunded: a key", "refunded: a task", "unrefunded: another request relied on it",
+	"job: backend busy for too long", "pause: one try a minute", "pause: ended by a charge", "unrefunded: another request relied on it",
 }

@@ -9,6 +9,9 @@ import (
 
 // This file has what clients and nodes do with a backend's own tasks.
 
+// longestExpiry is the longest that a task keeps its hold.
+const longestExpiry = 10 * time.Second
+
 // task is an id of the backend's task API, and what the backend serves under it.
 type task struct {
 	digest  quota.Digest
@@ -31,7 +34,7 @@ func (r *request) track() {
 	n, w := r.node, r.node.w
 	t := w.newTask()
 	t.success, t.cost = r.extract(w, 0)
-	call := n.submit(&quota.Track{Request: r.Request, Task: t.digest, Expire: pick(w, 2*time.Second, 10*time.Second)}, ledger.SettleWithin)
+	call := n.submit(&quota.Track{Request: r.Request, Task: t.digest, Expire: pick(w, 2*time.Second, longestExpiry)}, w.settleWithin())
 	n.await(call, func(result quota.Result) {
 		if result.Outcome != quota.Done {
 			r.answer(unavailable)
@@ -87,7 +90,7 @@ func (r *request) fetch() {
 // collect charges a task's result unless it is paid, as Ledger.Collect does.
 func (r *request) collect(cost quota.Scans) {
 	n, digest := r.node, r.fetches.digest
-	call := n.submit(&quota.Collect{Request: r.Request, Account: r.Account, Terms: r.Terms, Task: digest, Cost: cost, Wait: true}, ledger.SettleWithin)
+	call := n.submit(&quota.Collect{Request: r.Request, Account: r.Account, Terms: r.Terms, Task: digest, Cost: cost, Wait: true}, n.w.settleWithin())
 	n.await(call, func(result quota.Result) {
 		switch result.Outcome {
 		case quota.Unknown, quota.Gone:

@@ -132,6 +132,9 @@ func (w *world) run() {
 	w.during(20*time.Second, w.suspend)
 	w.during(30*time.Second, w.reconfigure)
 	w.during(60*time.Second, w.overload)
+	if w.chance(0.2) {
+		w.after(w.upTo(stormLasts), w.auditor.checkRestore)
+	}
 	w.runUntil(stormLasts, func() bool { return false })
 
 	w.hurry()
