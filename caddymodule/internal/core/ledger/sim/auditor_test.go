@@ -39,7 +39,7 @@ type auditor struct {
 	dueAlerts   []dueAlert       // those that the present step's charges must fire
 	dueDelivery *quota.Delivered // the command that the present step must make an event of
 	events      []quota.Event    // as the stepper made them
-	stream      []quota.Event    // as the nodes published them
+	published   int              // how many of them the nodes have published
 }
 
 // audited is what the auditor notes of one request.

@@ -11,15 +11,13 @@ import (
 // receive is the usage stream, which takes each number once.
 func (a *auditor) receive(events []quota.Event) {
 	for _, e := range events {
-		if int(e.Number) > len(a.stream)+1 {
-			fail("event %d is published after event %d", e.Number, len(a.stream))
+		if int(e.Number) > a.published+1 {
+			fail("event %d is published after event %d", e.Number, a.published)
 		}
 		if int(e.Number) > len(a.events) || e != a.events[e.Number-1] {
 			fail("nodes disagree about event %d", e.Number)
 		}
-		if int(e.Number) > len(a.stream) {
-			a.stream = append(a.stream, e)
-		}
+		a.published = max(a.published, int(e.Number))
 	}
 }
 
@@ -64,9 +62,9 @@ func (a *auditor) closeBooks() {
 
 	a.checkPurchases()
 
-	check(len(a.stream) == len(a.events), "%d of %d events were published", len(a.stream), len(a.events))
+	check(a.published == len(a.events), "%d of %d events were published", a.published, len(a.events))
 	sums := map[period]quota.Scans{}
-	for _, e := range a.stream {
+	for _, e := range a.events {
 		sums[periodAt(e.Account, e.Trial, quota.At(e.Month.Start()))] += e.Scans
 	}
 	for _, account := range a.w.accounts {

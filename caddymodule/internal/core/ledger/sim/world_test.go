@@ -96,12 +96,14 @@ func (w *world) note(name string, details ...any) {
 
 // during repeats do at random intervals while the storm lasts.
 func (w *world) during(mean time.Duration, do func()) {
-	w.after(w.upTo(2*mean), func() {
+	var again func()
+	again = func() {
 		if w.stormy() {
 			do()
-			w.during(mean, do)
+			w.after(w.upTo(2*mean), again)
 		}
-	})
+	}
+	w.after(w.upTo(2*mean), again)
 }
 
 // runUntil reports whether done came true before the deadline.
