@@ -159,10 +159,11 @@ func (m *memory) Space(context.Context) (used, limit int64, err error) {
 // node is a runner and a sweeper on a real ledger, in a synctest bubble, where waiting takes no time.
 type node struct {
 	*memory
-	t     *testing.T
-	store *Store
-	calls atomic.Int64
-	stop  func() // returns once the runner has
+	t        *testing.T
+	store    *Store
+	calls    atomic.Int64
+	capacity atomic.Pointer[quota.Capacity] // the route's
+	stop     func()                         // returns once the runner has
 	accounts
 }
 
@@ -178,23 +179,33 @@ func succeed(w http.ResponseWriter, _ *http.Request) error {
 
 // withNode runs a test against a backend, which may use the node.
 func withNode(t *testing.T, serve func(*node) backend.Func, test func(*node)) {
+	withNodeJoining(t, nil, serve, test)
+}
+
+// withNodeJoining is withNode on a log that other nodes have begun with the given entries.
+func withNodeJoining(t *testing.T, earlier []quota.Entry, serve func(*node) backend.Func, test func(*node)) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &node{t: t, memory: &memory{echoes: make(chan quota.Record, 1024), files: map[string][]byte{}}}
+		for _, entry := range earlier {
+			n.Send(entry.Encode())
+		}
 		l := ledger.Start(ledger.Config{Log: n.memory, Logger: zap.NewNop(), Changed: func([]quota.Page) {}, Work: func() {}})
 		n.store = &Store{Files: n.memory, Ledger: l, Logger: zap.NewNop(), Problems: problem.NewBoard(zap.NewNop())}
 		space := spool.NewSpace(t.TempDir(), 1<<30)
 		caller := backend.NewCaller(backend.Config{MaxResponse: 1 << 20}, space, metrics.New(nil).Backend(0), zap.NewNop())
-		backends := map[quota.Route]Backend{route: {Send: func(account quota.AccountID, _ *Head, r *http.Request) *backend.Answer {
+		send := func(account quota.AccountID, _ *Head, r *http.Request) *backend.Answer {
 			n.calls.Add(1)
 			judge := &backend.Judge{Caller: caller}
 			answer := caller.Call(serve(n), backend.Request{Request: r, Context: r.Context(), Account: account, Judge: judge})
 			judge.Decide(answer)
 			return answer
-		}}}
+		}
 		runner := &Runner{
 			Store: n.store, Spool: space, Metrics: metrics.New(nil), Wake: make(chan struct{}, 1),
 			InFlight: n.updater(),
-			Backends: func() map[quota.Route]Backend { return backends },
+			Backends: func() map[quota.Route]Backend {
+				return map[quota.Route]Backend{route: {Send: send, Capacity: n.capacity.Load()}}
+			},
 		}
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup
