@@ -25,7 +25,7 @@ type Capacity struct {
 	Name CapacityName `cbor:"1,keyasint,omitzero"`
 	// Places is how many the backend has. The latest command that names it decides.
 	Places int `cbor:"2,keyasint,omitzero"`
-	// Weight is the account's claim on the backend's time, compared with that of others. 0 counts as 1.
+	// Weight is the account's claim on the backend's time, compared with that of others. With 0 it stays as it was, at first 1.
 	Weight int `cbor:"3,keyasint,omitzero"`
 	// Queue is how many requests and jobs of the account may wait for a place, its own or a backend's.
 	Queue int `cbor:"4,keyasint,omitzero"`
@@ -158,7 +158,9 @@ func (s *State) seekBackend(t *ticket) bool {
 	if sh.running > 0 || !mustWait {
 		sh.addUp(now)
 	}
-	sh.Weight = min(max(t.Capacity.Weight, 1), MaxWeight)
+	if t.Capacity.Weight > 0 {
+		sh.Weight = min(t.Capacity.Weight, MaxWeight)
+	}
 	if len(sh.waiting) == 0 {
 		sh.Used = max(sh.Used, c.Level)
 	}

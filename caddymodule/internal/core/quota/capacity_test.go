@@ -262,13 +262,16 @@ func TestAStreamOfNewAccountsOvertakesAnotherForAnHourAtMost(t *testing.T) {
 	n.fail(first.Request)
 	begun := r.state.Elapsed()
 	for r.state.Progress(second.Request).Outcome == quota.Queued && r.state.Elapsed()-begun < 2*time.Hour {
-		n.fail(second.Request) // its client tries again and again
 		next := r.needing(quota.AccountID(r.newID().String()), ocr(1))
-		second = r.needing(acme, ocr(1))
-		n.batch(second, next)
+		n.batch(next)
+		if r.state.Elapsed()%(2*time.Minute) == begun { // its client gives up, and tries again
+			n.fail(second.Request)
+			second = r.needing(acme, ocr(1))
+			n.batch(second)
+		}
 		r.pass(5 * time.Second)
 		n.fail(running.Request)
 		running = next
 	}
-	equal(t, "the wait, in hours", (r.state.Elapsed()-begun).Round(10*time.Minute), time.Hour)
+	equal(t, "the wait, in hours", (r.state.Elapsed() - begun).Round(10*time.Minute), time.Hour)
 }
