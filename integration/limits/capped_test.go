@@ -145,26 +145,28 @@ func TestFarPastEveryLimitACappedNodeRefusesAndKeepsServing(t *testing.T) {
 		c.send("POST /edits", long(`{"callback_url":"https://localhost/`, 16*mebibyte)+`"}`, jsonType).is(422, "invalid_upload", "2048")
 		c.send("PUT /v1/notifications", long(`{"url":"`, 16*mebibyte)+`"}`, jsonType).is(413, "payload_too_large", "8192")
 	})
-	try("slow uploads that sit on all of an account's holds", func(c caller) {
+	try("as many slow uploads as an account has scans", func(c caller) {
 		slow := customer(c.t, n, "slow", "small")
 		var uploads []exchange
 		for range 200 {
 			uploads = append(uploads, slow.open("POST /extract", strings.NewReader("the start"), "Content-Length: 1000"))
 		}
-		c.awaitMetric("scanmeter_holds", 200)
-		slow.post("/extract").is(503, "service_unavailable", "hold all 200 remaining")
+		c.awaitMetric("scanmeter_spool_bytes", float64(200*len("the start")))
+		c.awaitMetric("scanmeter_holds", 0)
+		slow.post("/extract").is(200, "")
 		c.post("/extract").is(200, "")
 		served++
 		for _, upload := range uploads {
 			rig.Must(c.t, upload.Close())
 		}
-		slow.keepsServing(0)
+		slow.keepsServing(1)
 	})
 	try("a spool full of uploads", func(c caller) {
 		stalled := c.open("POST /checked", io.LimitReader(spaces{}, limit-1), fmt.Sprint("Content-Length: ", limit))
 		c.awaitMetric("scanmeter_spool_bytes", float64(limit-1))
 		c.send("POST /checked", long(pngHeader(1), 9*mebibyte)).is(503, "service_unavailable", "room for the upload")
-		c.send("POST /extract", long(pngHeader(1), 9*mebibyte)).is(200, "") // it streams
+		c.send("POST /extract", long(pngHeader(1), 9*mebibyte)).is(503, "service_unavailable", "room for the upload")
+		c.send("POST /extract", pngHeader(1)).is(200, "")
 		served++
 		rig.Must(c.t, stalled.Close())
 	})
