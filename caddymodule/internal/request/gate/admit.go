@@ -49,7 +49,7 @@ func (g *Gate) admit(r *Request, to route.Route, who caller, body *body) (_ call
 func (g *Gate) admitHead(r *Request, to route.Route, who caller, bodyLimit int64) *refusal.Refusal {
 	result, refused := g.takeSlot(r, who, &quota.Admit{})
 	exhausted := result.Usage.Limited() && result.Usage.Remaining() == 0
-	mayBeFree := to.Kind == route.Free || len(r.Header[idempotencyHeader]) > 0 // a repeat needs no scan
+	mayBeFree := to.Kind == route.Free || g.Replay > 0 && len(r.Header[idempotencyHeader]) > 0 // a repeat needs no scan
 	if refused != nil || !exhausted || mayBeFree || checkHead(r, to, who, bodyLimit) != nil {
 		return refused
 	}

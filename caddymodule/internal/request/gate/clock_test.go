@@ -31,7 +31,7 @@ func init() { time.Local = time.FixedZone("UTC+14", 14*60*60) }
 
 // timedGate serves one account.
 type timedGate struct {
-	t    *testing.T
+	t    testing.TB
 	log  *ledgertest.ClockedLog
 	node *node.Node
 	gate *gate.Gate
@@ -52,7 +52,7 @@ func (g *timedGate) parse(text string) time.Time {
 
 func (g *timedGate) unix(text string) string { return strconv.FormatInt(g.parse(text).Unix(), 10) }
 
-func startAt(t *testing.T, now string, terms quota.Terms) *timedGate {
+func startAt(t testing.TB, now string, terms quota.Terms) *timedGate {
 	g, logger := &timedGate{t: t}, zap.NewNop()
 	store, err := natsstore.Open(natsstore.Config{DataDir: t.TempDir()}, logger)
 	g.must(err)
@@ -61,7 +61,7 @@ func startAt(t *testing.T, now string, terms quota.Terms) *timedGate {
 	g.log.StopAt(g.parse(now))
 	g.node = &node.Node{
 		Ledger:  ledger.Start(ledger.Config{Log: g.log, Logger: logger, Sole: true, Changed: func([]quota.Page) {}, Work: func() {}}),
-		Answers: spool.NewSpace("", 1<<20), Metrics: metrics.New(nil),
+		Uploads: spool.NewSpace("", 1<<20), Answers: spool.NewSpace("", 1<<20), Metrics: metrics.New(nil),
 	}
 	t.Cleanup(g.node.Ledger.Close)
 	g.node.Directory, err = directory.New(store.Directory(), g.node.Ledger)
@@ -70,7 +70,7 @@ func startAt(t *testing.T, now string, terms quota.Terms) *timedGate {
 	g.must(g.node.AwaitReady(time.Minute))
 
 	handler := node.GateSettings{
-		Gate:      gate.Config{Logger: logger, Asserted: true, DefaultPlan: "p", Routes: new(route.Table)},
+		Gate:      gate.Config{Logger: logger, Asserted: true, DefaultPlan: "p", Routes: new(route.Table), Timeout: time.Minute, MaxRequest: 1 << 20},
 		Backend:   backend.Config{MaxResponse: 1 << 20},
 		Endpoints: endpoints.Config{Paths: map[endpoints.Name]string{endpoints.Usage: "/v1/usage"}},
 	}

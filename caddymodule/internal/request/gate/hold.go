@@ -30,7 +30,7 @@ func (g *Gate) newHold(r *Request, who caller) *hold { return &hold{gate: g, r: 
 func (h *hold) take(command *quota.Admit) (quota.Result, *refusal.Refusal) {
 	command.ClientID, command.KeyID = h.r.Visit.clientID, h.who.key
 	if !command.Task { // a backend has a queue of its own for tasks
-		command.Capacity = h.gate.capacityFor(h.who)
+		command.Capacity = h.who.plan.At(h.gate.Capacity)
 	}
 	call, refused := h.gate.sendAdmit(h.r, h.who, command)
 	if refused != nil {

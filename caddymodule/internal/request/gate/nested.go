@@ -90,3 +90,11 @@ func misconfigured(fault error) *refusal.Refusal {
 	refused.Fault = fault
 	return refused
 }
+
+// lacksPlace reports whether this handler limits a backend at which the handler that admitted a request took no place.
+func (g *Gate) lacksPlace(m *metering) bool {
+	return g.Capacity != nil && (m.capacity == nil || m.capacity.Name != g.Capacity.Name)
+}
+
+var errNoPlace = errors.New("an earlier scanmeter handler has admitted this request without a place in this one's capacity; " +
+	"give both handlers the same capacity and name, or give the earlier one a matcher that leaves these routes out")
