@@ -46,10 +46,14 @@ func TestTheBackendIsCalledOnlyOnceAnUploadIsWhole(t *testing.T) {
 		for _, c := range []caller{spent, limited, limited} {
 			c.post("/x").is(200)
 		}
-		const large = "Content-Length: 10000000"
-		spent.open(http.MethodPost, "/x", large).reply().refused(429, "quota_exhausted").has(remaining, "0", rateLimit, "1")
-		limited.open(http.MethodPost, "/x", large).reply().refused(429, "rate_limited")
-		s.stranger(t).open(http.MethodPost, "/x", large).reply().refused(401, "unauthorized")
+		begin := func(c caller) reply {
+			upload := c.open(http.MethodPost, "/x", "Content-Length: 10000000")
+			go func() { _, _ = io.CopyN(upload, endless{}, mebibyte) }() // the server reads some before it sends any answer
+			return upload.reply()
+		}
+		begin(spent).refused(429, "quota_exhausted").has(remaining, "0", rateLimit, "1")
+		begin(limited).refused(429, "rate_limited")
+		begin(s.stranger(t)).refused(401, "unauthorized")
 	})
 
 	t.Run("a small body that is refused counts in the window", func(t *testing.T) {
@@ -96,11 +100,21 @@ func TestAReceiptSaysThatADeliveryBrokeOff(t *testing.T) {
 	var receipt reply
 	rig.Eventually(t, soon, "the receipt says so", func() bool {
 		receipt = c.get("/v1/receipts/" + answer.Header.Get(requestID))
-		return receipt.JSON("delivered").Raw == "false"
+		return receipt.JSON("data.delivered").Raw == "false"
 	})
-	if sent := receipt.says(`"outcome":"charged"`).JSON("bytes_sent").Int(); sent < mebibyte || sent >= size {
+	if sent := receipt.says(`"outcome":"charged"`).JSON("data.bytes_sent").Int(); sent < mebibyte || sent >= size {
 		t.Errorf("the receipt says that %d bytes were sent", sent)
 	}
-	rig.Equal(t, "what the receipt of a whole answer says of it", c.get("/v1/receipts/"+whole).is(200).JSON("delivered").Raw, "")
+	rig.Equal(t, "what the receipt of a whole answer says of it", c.get("/v1/receipts/"+whole).is(200).JSON("data.delivered").Raw, "")
 	c.owes(2)
+}
+
+func TestShadowPassesOnAtOnceABodyThatItWouldNotRead(t *testing.T) {
+	t.Parallel()
+	s := start(t, rig.Config{Handler: "shadow\nmax_request_size 1000"})
+	c := s.customer(t, "five")
+	c.open(http.MethodPost, "/x", "Content-Length: 1001").write("page")
+	s.awaitRunning(t, 1)
+	c.open(http.MethodPost, "/x", "Connection: Upgrade", "Upgrade: websocket", "Transfer-Encoding: chunked").write("4\r\npage\r\n")
+	s.awaitRunning(t, 2)
 }

@@ -27,7 +27,7 @@ func (g *Gate) admit(r *Request, to route.Route, who caller, body *body) (_ call
 		}
 	}
 	files, refused = g.check(r, to, who, body)
-	if refused == nil && to.Kind != route.Free {
+	if refused == nil && to.Kind != route.Free && !isUpgrade(r.Request) {
 		refused = g.enforce(r, body.read())
 	}
 	if body.held != nil {

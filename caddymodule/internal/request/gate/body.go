@@ -56,6 +56,9 @@ func (b *body) read() *refusal.Refusal {
 	if b.held != nil || r.ContentLength == 0 {
 		return b.refused
 	}
+	if r.ContentLength > b.limit {
+		return tooLarge(b.limit)
+	}
 	b.held = b.gate.Uploads.NewBufferFor(b.owner, b.limit)
 	begun, stop := time.Now(), interruptReads(r.Writer, b.gate.timeLeft(r))
 	unheld, err := b.fill(r.Body)
@@ -78,7 +81,7 @@ func (b *body) read() *refusal.Refusal {
 	case cutShort:
 		b.refused = tooLarge(earlierLimit.Limit)
 	case errors.Is(err, spool.ErrFull):
-		b.refused = refusal.Outage("room for the upload", err)
+		b.refused = noRoom(err)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		b.refused = refusal.Explain(quota.ReasonSlowUpload)
 	case r.Context().Err() != nil:
@@ -121,13 +124,19 @@ func (b *body) whole() ([]byte, *refusal.Refusal) {
 	}
 	content, err := b.held.Bytes()
 	if err != nil {
-		return nil, refusal.Outage("room for the upload", err)
+		return nil, noRoom(err)
 	}
 	return content, nil
 }
 
 func tooLarge(limit int64) *refusal.Refusal {
 	return refusal.New(refusal.TooLarge, "The request body has more than %s, which is the limit. Nothing was charged. Send a smaller one.", words.Count(limit, "byte"))
+}
+
+func noRoom(cause error) *refusal.Refusal {
+	refused := refusal.Outage("room for the upload", cause)
+	refused.Detail = "The service has no room for the upload now. Nothing was charged. Try again shortly."
+	return refused
 }
 
 // interruptReads makes any read of the request's body fail after the given time, which cancelling a
