@@ -115,8 +115,8 @@ func (a *auditor) seat(r *request) {
 	}
 }
 
-// count tallies the account's requests at a backend, and notes which of them wait.
-func (u *usage) count(b *backend, now time.Duration) {
+// recount tallies the account's requests at a backend, and notes which of them wait.
+func (u *usage) recount(b *backend, now time.Duration) {
 	u.tally = tally{}
 	for _, r := range u.open { // oldest first
 		switch {
@@ -148,7 +148,7 @@ func (a *auditor) checkSeats(l *load) {
 	seats, waiting, seated := 0, 0, false
 	for i := range l.usages {
 		u := &l.usages[i]
-		u.count(l.backend, a.leaseTime)
+		u.recount(l.backend, a.leaseTime)
 		seats, waiting, seated = seats+u.seats, waiting+u.waiting, seated || u.newestSeated != 0
 		check(u.oldestPassed == 0 || u.oldestPassed > u.newestSeated, "a request of %v has overtaken an older one at %v", u.account, l.backend)
 	}

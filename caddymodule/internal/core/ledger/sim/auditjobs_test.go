@@ -20,7 +20,7 @@ type auditedJob struct {
 	attempts   int
 	failures   int  // the attempts that broke off or lost their node
 	offered    bool // any node may claim it
-	wasOffered bool
+	wasOffered bool // now or earlier
 	resting    bool // it waits for its deadline, to be tried again
 	backOff    time.Duration
 
@@ -84,7 +84,7 @@ func (a *auditor) claim(r *request, c *quota.Claim, result quota.Result) {
 	r.attempts++
 	check(result.Attempt == r.attempts, "%v starts attempt %d after %d", r, result.Attempt, r.attempts-1)
 	if r.attempts > 1 {
-		a.w.note("job: taken over", r)
+		a.w.note("job: started again", r)
 	}
 	if r.attempts > maxFailures {
 		a.w.note("job: started more than five times", r)

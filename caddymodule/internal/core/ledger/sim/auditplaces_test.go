@@ -103,21 +103,33 @@ func (r *request) raisePlaces(terms *quota.Terms) {
 // isQueued reports whether the request has its hold, and waits for one of its account's places.
 func (r *request) isQueued() bool { return r.hold != 0 && !r.placed }
 
+// takesPlace reports whether the request counts towards its account's concurrency.
+func (r *request) takesPlace() bool { return r.placed && !r.vacated && r.concurrency > 0 }
+
+// waits reports whether the request has its hold, and waits for a place or a seat.
+func (r *request) waits() bool { return r.isQueued() || r.awaitsSeat() }
+
+// count returns how many of the account's open requests match.
+func (a *account) count(match func(*request) bool) (n int) {
+	for _, r := range a.open {
+		if match(r) {
+			n++
+		}
+	}
+	return n
+}
+
 // givePlaces lets the account's queued requests have the free places, in the order of their holds. No notice tells of
 // a place if the request then waits for a seat, so the auditor works that out, and checkPlaces compares what follows.
 func givePlaces(account *account) {
 	for {
 		var next *request
-		running := 0
 		for _, r := range account.open {
 			if r.isQueued() && (next == nil || r.hold < next.hold) {
 				next = r
 			}
-			if r.placed && !r.vacated && r.concurrency > 0 {
-				running++
-			}
 		}
-		if next == nil || next.concurrency > 0 && running >= next.concurrency {
+		if next == nil || next.concurrency > 0 && account.count((*request).takesPlace) >= next.concurrency {
 			return
 		}
 		next.placed = true
@@ -143,18 +155,8 @@ func (a *auditor) checkPlaces(account *account) {
 
 // checkQueueBound checks that there was room for a request that has begun to wait. Jobs that are tried again need none.
 func (a *auditor) checkQueueBound(r *request) {
-	queued, waiting := 0, 0
-	for _, other := range r.account.open {
-		if other.hold > r.hold {
-			continue
-		}
-		if other.isQueued() {
-			queued++
-		}
-		if other.isQueued() || other.awaitsSeat() && !other.wasOffered {
-			waiting++
-		}
-	}
+	queued := r.account.count(func(other *request) bool { return other.hold <= r.hold && other.isQueued() })
+	waiting := r.account.count(func(other *request) bool { return other.hold <= r.hold && other.waits() && !other.wasOffered })
 	check(!r.isQueued() || queued <= r.queue, "%v is one of %d queued, at a limit of %d", r, queued, r.queue)
 	if r.Capacity != nil {
 		check(waiting <= r.Capacity.Queue, "%v is one of %d waiting, at a limit of %d", r, waiting, r.Capacity.Queue)
@@ -163,18 +165,7 @@ func (a *auditor) checkQueueBound(r *request) {
 
 // checkQueueIsFull checks that a request which was refused at once would have had to wait, and that there was no room for that.
 func (a *auditor) checkQueueIsFull(r *request) {
-	running, queued, waiting := 0, 0, 0
-	for _, other := range r.account.open {
-		if other.placed && !other.vacated && other.concurrency > 0 {
-			running++
-		}
-		if other.isQueued() {
-			queued++
-		}
-		if other.isQueued() || other.awaitsSeat() {
-			waiting++
-		}
-	}
+	running, queued, waiting := r.account.count((*request).takesPlace), r.account.count((*request).isQueued), r.account.count((*request).waits)
 	mustWait := r.concurrency > 0 && (queued > 0 || running >= r.concurrency)
 	if mustWait && queued >= r.queue {
 		return

@@ -23,7 +23,7 @@ var required = []string{
 	"alert: again for more scans",
 
 	// Jobs.
-	"job: accepted", "job: withdrawn", "job: taken over", "job: stale attempt", "job: suspended", "job: backend busy",
+	"job: accepted", "job: withdrawn", "job: started again", "job: stale attempt", "job: suspended", "job: backend busy",
 	"job: attempt broke off", "job: lost its node", "job: attempts used up", "job: handed over",
 	"job: started more than five times", "admit: repeat", "client: repeat waited", "released: cancelled",
 
