@@ -77,7 +77,7 @@ type audited struct {
 
 func newAuditor(w *world) *auditor {
 	a := &auditor{
-		w: w, witness: quota.New(), stepper: newStepper(), nonces: map[quota.Incarnation]quota.Nonce{}, batches: map[quota.Incarnation]uint64{},
+		w: w, witness: quota.New(), stepper: &stepper{state: quota.New()}, nonces: map[quota.Incarnation]quota.Nonce{}, batches: map[quota.Incarnation]uint64{},
 		leases: map[quota.Incarnation]time.Duration{}, windows: map[quota.AccountID]*window{}, books: map[period]*book{},
 		keys: map[accountKey]*request{}, purchases: map[quota.Digest]*purchase{}, overruns: map[apiKey]overruns{},
 	}
@@ -90,18 +90,19 @@ func newAuditor(w *world) *auditor {
 // observe goes through all that an entry did, in the order in which it happened.
 func (a *auditor) observe(rec quota.Record) {
 	a.w.note("log: entry", rec.Seq)
+	author := a.nonceOf(rec)
 	caused, err := a.witness.Apply(rec)
 	check(err == nil, "an entry cannot be applied: %v", err)
 
 	a.passTime(rec)
-	a.follow(a.stepper.begin(rec))
+	a.follow(a.stepper.begin(rec, author))
 	a.endStep()
 
 	entry := rec.Entry
-	for i, result := range a.results(rec) {
+	for i, result := range a.results(entry, author) {
 		a.step(entry.Commands[i], result, a.stepper.command(rec, i))
 	}
-	if len(entry.Commands) == 1 && isClose(entry.Commands[0]) { // it is alone in its batch, and leaves no result
+	if author != 0 && len(entry.Commands) == 1 && isClose(entry.Commands[0]) { // it is alone in its batch, and leaves no result
 		a.endLease(entry.Incarnation)
 		a.follow(a.stepper.command(rec, 0))
 		a.endStep()
@@ -120,15 +121,24 @@ func isClose(command quota.Command) bool {
 	return ok
 }
 
-// results returns those of an entry's commands, if it is its batch's first copy.
-func (a *auditor) results(rec quota.Record) []quota.Result {
+// nonceOf returns the nonce of a new entry's author, or 0 if the ledger has forgotten that node.
+func (a *auditor) nonceOf(rec quota.Record) quota.Nonce {
 	entry := rec.Entry
 	if entry.Open != 0 {
 		a.nonces[quota.Incarnation(rec.Seq)] = entry.Open
-		return nil
+		return entry.Open
 	}
-	last, known := a.witness.LastBatch(a.nonces[entry.Incarnation])
-	if !known || last.Incarnation != entry.Incarnation {
+	nonce := a.nonces[entry.Incarnation]
+	if last, _ := a.witness.LastBatch(nonce); last.Incarnation != entry.Incarnation {
+		return 0
+	}
+	return nonce
+}
+
+// results returns those of an entry's commands, if it is its batch's first copy.
+func (a *auditor) results(entry *quota.Entry, author quota.Nonce) []quota.Result {
+	last, known := a.witness.LastBatch(author)
+	if !known || entry.Open != 0 {
 		return nil
 	}
 	if entry.Batch <= a.batches[entry.Incarnation] {

@@ -4,10 +4,13 @@ import "github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 
 // stepper follows the log with each command in an entry of its own, so
 // that the auditor learns which command caused which notice and event.
+//
+// Which lapsed nodes a state forgets depends on their last batches, and those are different
+// here. So the stepper knows a node by its nonce, and opens it again if it has forgotten it.
 type stepper struct {
 	state   *quota.State
-	batches map[quota.Incarnation]uint64 // the last one given to state
-	notices []quota.Notice               // all of the present entry's so far
+	author  quota.Nonce    // of the present entry
+	notices []quota.Notice // all of the present entry's so far
 
 	entry quota.Entry // the one that is being applied, kept here to save allocating it
 }
@@ -18,27 +21,21 @@ type effects struct {
 	events  []quota.Event
 }
 
-func newStepper() *stepper {
-	return &stepper{state: quota.New(), batches: map[quota.Incarnation]uint64{}}
-}
-
 // begin applies an entry without its commands, which shows what its time causes.
-func (s *stepper) begin(rec quota.Record) effects {
-	s.notices, s.entry = s.notices[:0], *rec.Entry
-	s.entry.Batch, s.entry.Commands = 0, nil
-	return s.apply(rec)
+// author is 0 if the ledger has forgotten the entry's node.
+func (s *stepper) begin(rec quota.Record, author quota.Nonce) effects {
+	s.author, s.notices = author, s.notices[:0]
+	return s.apply(rec, quota.Entry{Open: author, Sole: rec.Entry.Sole, Reads: quota.Newest})
 }
 
 // command applies the entry's command of the given index.
 func (s *stepper) command(rec quota.Record, i int) effects {
-	author := rec.Entry.Incarnation
-	s.batches[author]++
-	s.entry = quota.Entry{Incarnation: author, Batch: s.batches[author], Commands: rec.Entry.Commands[i : i+1]}
-	return s.apply(rec)
+	last, _ := s.state.LastBatch(s.author)
+	return s.apply(rec, quota.Entry{Incarnation: last.Incarnation, Batch: last.Batch + 1, Commands: rec.Entry.Commands[i : i+1]})
 }
 
-func (s *stepper) apply(rec quota.Record) effects {
-	rec.Entry = &s.entry
+func (s *stepper) apply(rec quota.Record, entry quota.Entry) effects {
+	s.entry, rec.Entry = entry, &s.entry
 	lastEvent := s.state.LastEvent()
 	caused, err := s.state.Apply(rec)
 	check(err == nil, "a part of an entry cannot be applied: %v", err)
