@@ -32,7 +32,7 @@ paths:
             Makes a retry safe. For 24 hours, unless the service has set another time, a repeat of a charged request within the
             account gets the same answer, free, even with no scan left. The request goes on if its client leaves.
             One that ends free does not use up its key. A new multipart boundary does not make another body.
-          schema: {type: string, minLength: 1, maxLength: 255}
+          schema: {type: string}
       requestBody: {$ref: "#/components/requestBodies/Upload"}
       responses:
         default:
@@ -429,7 +429,7 @@ components:
       description: When the scans reset. A trial has none.
       schema: {type: string, format: date-time}
     Idempotent-Replayed:
-      description: The answer is that of an earlier request with the same `Idempotency-Key`, and is free.
+      description: The answer is that of an earlier request with the same `Idempotency-Key`, and is free. `X-Request-ID` is that request's too.
       schema: {type: string, enum: ["true"]}
     Location:
       required: true

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -159,6 +160,7 @@ func TestTheOpenAPIDescriptionFitsRealAnswers(t *testing.T) {
 			d.showMeteredRoute(key)
 			d.showEndpoints(key)
 			d.showJobs(backend)
+			d.showRetries(backend)
 			d.showAccountRefusals(key)
 			d.checkAllShown()
 		})
@@ -212,7 +214,6 @@ func (d *described) showJobs(backend *rig.Backend) {
 	d.await(key, queued, "status", "queued")
 	d.call(503, key, "POST", "/edits")
 	d.call(503, key, "POST", "/extract")
-	d.call(409, key, "DELETE", running)
 	d.call(409, key, "GET", running+"/result")
 	d.call(200, key, "DELETE", queued)
 	d.call(404, key, "GET", queued+"/result")
@@ -225,10 +226,33 @@ func (d *described) showJobs(backend *rig.Backend) {
 	backend.Release("job")
 	d.await(key, running, "status", "succeeded")
 	d.call(200, key, "GET", running+"/result")
+	d.call(409, key, "DELETE", running)
 	for _, query := range []string{"fail", "pages=500", "pages=x"} {
 		d.await(key, submit(query), "status", "failed")
 	}
+	next := d.call(200, key, "GET", "/edits?limit=2").JSON("next_cursor").String()
+	d.call(200, key, "GET", "/edits?cursor="+next)
+	d.call(400, key, "GET", "/edits?limit=0")
 	d.call(404, key, "GET", "/edits/01a2cb62-1b52-7418-94fd-2a40ee3deb5a")
+}
+
+func (d *described) showRetries(backend *rig.Backend) {
+	key := d.node.Account("retrier", "starter")
+	keyed := rig.Request{Key: key, Path: "/extract?hold=retry", Header: http.Header{"Idempotency-Key": {"once"}}}
+	var first sync.WaitGroup
+	first.Go(func() { d.node.Do(keyed) })
+	d.await(key, "/v1/quota", "data.in_flight", "1")
+	d.do(409, keyed)
+	backend.Release("retry")
+	first.Wait()
+	rig.Equal(d.t, "Idempotent-Replayed", d.do(200, keyed).Header.Get("Idempotent-Replayed"), "true")
+	keyed.Path = "/extract?another"
+	d.do(422, keyed)
+
+	for range 3 {
+		d.call(402, key, "POST", "/extract?pages=500")
+	}
+	rig.Equal(d.t, "a paused key has a Retry-After", d.call(402, key, "POST", "/extract").Header.Get("Retry-After") != "", true)
 }
 
 func (d *described) showAccountRefusals(key string) {
