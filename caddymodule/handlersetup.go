@@ -86,7 +86,8 @@ func (h *Handler) compileWhole() (node.GateSettings, error) {
 	if len(s.Endpoints.Jobs) > 0 && h.ForwardKey {
 		return s, errors.New("a job never stores the client's key, so jobs and forward_key need separate handlers")
 	}
-	if paths := slices.Sorted(maps.Values(s.Endpoints.Paths)); len(slices.Compact(paths)) < len(s.Endpoints.Paths) {
+	paths := slices.Compact(slices.Sorted(maps.Values(s.Endpoints.Paths)))
+	if len(paths) < len(s.Endpoints.Paths) {
 		return s, fmt.Errorf("two endpoints have the same path: %v", s.Endpoints.Paths)
 	}
 	return s, nil

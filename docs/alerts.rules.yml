@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has found something damaged or failing; `caddy scanmeter status` names it."
 
+      - alert: ScanmeterWarning
+        expr: scanmeter_warnings > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something is amiss on {{ $labels.instance }}; `caddy scanmeter status` names it."
+
       - alert: ScanmeterMetricsMissing
         expr: absent(scanmeter_ready)
         for: 5m

@@ -61,8 +61,9 @@ func (n *Node) reading() metrics.Reading {
 	progress := n.Ledger.Status()
 	r := metrics.Reading{
 		Ready: n.Ready() == nil, Totals: progress.Totals, Lag: progress.Lag, Appends: progress.Appends, EventLag: n.Ledger.EventLag(),
-		SpoolBytes: n.spoolBytes(), StorageShare: math.Float64frombits(n.storageShare.Load()), Problems: len(n.Problems.Open()), Capacities: n.capacities(),
+		SpoolBytes: n.spoolBytes(), StorageShare: math.Float64frombits(n.storageShare.Load()), Capacities: n.capacities(),
 	}
+	r.Problems, r.Warnings = n.Problems.Count()
 	r.CacheHits, r.CacheMisses = n.Directory.CacheCounts()
 	return r
 }

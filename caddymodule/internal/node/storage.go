@@ -113,7 +113,8 @@ func (n *Node) tendStorage(ctx context.Context) {
 			return
 		}
 		err := n.raiseLimits(ctx, current)
-		if last := n.limitsErr.Swap(&err); err != nil && ctx.Err() == nil && (last == nil || *last == nil) {
+		last := n.limitsErr.Swap(&err)
+		if err != nil && ctx.Err() == nil && (last == nil || *last == nil) {
 			n.Logger.Error("storage limits are not in force; give NATS more room, or lower retention or job_space", zap.Error(err))
 		}
 		n.Kept.Reserve(ctx, current.GivenLimits.JobBytes != 0) // after events and jobs have had their turn
@@ -215,6 +216,7 @@ func (n *Node) compareLimits(own, stored natsstore.Limits) {
 	}
 	n.Problems.Report(problem.Problem{
 		Subject: limitsSubject,
+		Minor:   true,
 		What:    "this node's limits are lower than the store's, which stay in force: " + lower.Compare(stored),
 		Remedy:  `set the store's values in the configuration, or lower the store's with "caddy scanmeter lower-limits"`,
 	})

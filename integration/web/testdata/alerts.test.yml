@@ -101,11 +101,13 @@ tests:
     input_series:
       - {series: 'scanmeter_ready{instance="a"}', values: 1x40}
       - {series: 'scanmeter_problems{instance="a"}', values: 0x10 1x30}
+      - {series: 'scanmeter_warnings{instance="a"}', values: 1x40}
     promql_expr_test:
       - expr: *firing
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="ScanmeterProblem"}', value: 1}
+          - {labels: '{alertname="ScanmeterWarning"}', value: 1}
 
   - name: what two nodes both report fires once
     interval: 1m

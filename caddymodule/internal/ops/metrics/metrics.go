@@ -36,9 +36,9 @@ type Reading struct {
 	SpoolBytes  int64
 	// StorageShare is that of the fullest stream, disk or allowance, from 0 to 1.
 	StorageShare float64
-	// Problems counts what the node's parts report as damaged or failing.
-	Problems   int
-	Capacities []quota.CapacityView
+	// Problems counts what the node's parts report as damaged or failing, and Warnings what is amiss and harms no client.
+	Problems, Warnings int
+	Capacities         []quota.CapacityView
 }
 
 // gauge is a metric whose value is read from a T at each scrape.
@@ -60,6 +60,7 @@ var gauges = []gauge[Reading]{
 		return 0
 	}),
 	newGauge("problems", "Things that this node has found damaged or failing. The status command names them.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Problems) }),
+	newGauge("warnings", "Things that are amiss on this node and harm no client. The status command names them.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Warnings) }),
 	newGauge("holds", "Open holds, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Holds) }),
 	newGauge("waiting_requests", "Requests that wait for a hold to end, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Waiting) }),
 	newGauge("queue_depth", "Requests and jobs that wait for a place, on all nodes.", prometheus.GaugeValue, func(r *Reading) float64 { return float64(r.Totals.Queued) }),
