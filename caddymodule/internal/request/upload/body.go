@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
@@ -28,6 +29,8 @@ type request struct {
 	body     []byte
 	layout   layout
 	boundary string
+	// json returns the value of a jsonText body. It validates the text once, however many rules ask.
+	json func() (rawjson.Value, *refusal.Refusal)
 	// alsoForm is set when the content says JSON or file, but the Content-Type
 	// would let a backend split the same bytes into form fields.
 	alsoForm bool
@@ -87,6 +90,7 @@ func read(header http.Header, body []byte) (request, *refusal.Refusal) {
 	case typeOf(body) != unknown: // a file, whatever the Content-Type says
 	case isJSONType(media) || opensJSONObject(body) || isJSONArray(body):
 		req.layout = jsonText
+		req.json = sync.OnceValues(func() (rawjson.Value, *refusal.Refusal) { return parseJSON("The body", body) })
 	case formType && opensForm(body):
 		req.layout = urlencodedForm
 	}

@@ -75,7 +75,7 @@ func TakeCallback(header http.Header, body []byte) (callback string, rest [][]by
 	switch {
 	case rejected != nil, req.layout == rawFile:
 	case req.layout == jsonText:
-		_, invalid := parseJSON("The body", body)
+		_, invalid := req.json()
 		if invalid == nil {
 			rejected = eachValue(rawjson.View(body), t.jsonValue)
 		} else if maySpellCallback(body) {

@@ -76,7 +76,7 @@ func (c *checker) visit(req request) *refusal.Refusal {
 	case rawFile:
 		return c.files.check("The body", plainFile(req.body))
 	case jsonText:
-		doc, rejected := parseJSON("The body", req.body)
+		doc, rejected := req.json()
 		if rejected != nil {
 			return rejected
 		}

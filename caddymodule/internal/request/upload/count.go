@@ -83,7 +83,7 @@ func (c *counter) countIn(req request) *refusal.Refusal {
 		c.files++
 		return nil
 	case jsonText:
-		doc, rejected := parseJSON("The body", req.body)
+		doc, rejected := req.json()
 		if rejected != nil {
 			return rejected
 		}

@@ -82,7 +82,7 @@ func (s search) in(req request) *refusal.Refusal {
 	case rawFile:
 		return nil
 	case jsonText:
-		doc, rejected := parseJSON("The body", req.body)
+		doc, rejected := req.json()
 		if rejected != nil {
 			return rejected
 		}
