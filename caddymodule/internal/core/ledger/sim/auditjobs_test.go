@@ -29,6 +29,7 @@ type auditedJob struct {
 
 	admittedAt, endedAt time.Duration // in elapsed time
 	cancelled           bool          // by its client, or by its account's suspension
+	withdrawnTooLate    bool          // the ledger had forgotten it by then
 }
 
 type accountKey struct {
@@ -162,6 +163,9 @@ func (a *auditor) stop(r *request, reason quota.Reason) {
 // isLiveJob reports whether the request is a job that has not ended.
 func (r *request) isLiveJob() bool { return r.Job != nil && r.isOpen() && !r.draining }
 
+// isForgotten reports whether a job has ended more than a day ago.
+func (a *auditor) isForgotten(r *request) bool { return r.ended != 0 && a.elapsed-r.endedAt >= day }
+
 func (a *auditor) cancel(r *request, outcome quota.Outcome) {
 	if r.isLiveJob() {
 		check(outcome == quota.Done, "%v has not ended, and cannot be cancelled", r)
@@ -169,7 +173,11 @@ func (a *auditor) cancel(r *request, outcome quota.Outcome) {
 	}
 }
 
-func (a *auditor) withdraw(r *request) {
+func (a *auditor) withdraw(r *request, outcome quota.Outcome) {
+	if outcome != quota.Done {
+		r.withdrawnTooLate = a.isForgotten(r)
+		return
+	}
 	a.w.note("job: withdrawn", r)
 	if r.isLiveJob() {
 		a.stop(r, quota.ReasonWithheld)
@@ -191,7 +199,7 @@ func (a *auditor) suspend(account *account) {
 // checkJob checks, at the end of a run, that an accepted job has ended, and for a true reason.
 func (a *auditor) checkJob(r *request) {
 	job, found := a.witness.Job(r.Request)
-	if r.ended != 0 && a.elapsed-r.endedAt >= day {
+	if a.isForgotten(r) {
 		check(!found, "%v is kept for more than a day", r)
 		return
 	}

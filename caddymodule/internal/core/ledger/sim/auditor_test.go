@@ -230,9 +230,7 @@ func (a *auditor) command(command quota.Command, result quota.Result) {
 	case *quota.Cancel:
 		a.cancel(a.w.request(c.Job), result.Outcome)
 	case *quota.Withdraw:
-		if done {
-			a.withdraw(a.w.request(c.Job))
-		}
+		a.withdraw(a.w.request(c.Job), result.Outcome)
 	case *quota.CancelJobs:
 		a.suspend(a.w.account(c.Account))
 	case *quota.Track:

@@ -42,6 +42,8 @@ func (a *auditor) checkRefund(r *request) {
 	case !r.charged || r.refunded:
 	case reply != withheld && reply != unavailable && reply != gaveUpSettling:
 	case r.named: // a client can reach its job or its answer
+	case r.withdrawnTooLate:
+		a.w.note("unrefunded: its job was forgotten", r)
 	case r.payer.node.dead:
 		a.w.note("unrefunded: its node died", r)
 	default:
