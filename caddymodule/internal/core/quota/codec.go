@@ -32,7 +32,10 @@ var (
 
 var (
 	// Sorted keys make equal values give equal bytes.
-	encoding = must(cbor.EncOptions{Sort: cbor.SortCoreDeterministic}.UserBufferEncMode())
+	encoding = must(cbor.EncOptions{
+		Sort:            cbor.SortCoreDeterministic,
+		BinaryMarshaler: cbor.BinaryMarshalerNone, // an id gives the same bytes without that method, and sooner
+	}.UserBufferEncMode())
 
 	// The library checks every length against the input before it allocates, so the
 	// input's size bounds the lists. Texts come from clients and need not be UTF-8.

@@ -104,7 +104,12 @@ func (s *State) open(entry Entry) *NodeState {
 
 // forgetOldestLapsed keeps only the newest maxLapsed of the lapsed incarnations in a group.
 func (s *State) forgetOldestLapsed(inGroup func(*NodeState) bool) {
-	lapsed := slices.DeleteFunc(slices.Clone(s.incarnations), func(inc *NodeState) bool { return !inc.Lapsed || !inGroup(inc) })
+	var lapsed []*NodeState
+	for _, inc := range s.incarnations {
+		if inc.Lapsed && inGroup(inc) {
+			lapsed = append(lapsed, inc)
+		}
+	}
 	slices.SortStableFunc(lapsed, func(a, b *NodeState) int { return cmp.Compare(a.Seen, b.Seen) })
 	for _, inc := range lapsed[:max(0, len(lapsed)-maxLapsed)] {
 		s.close(inc)
@@ -132,7 +137,13 @@ func (s *State) dispossess(gone func(Incarnation) bool) {
 	if gone(s.restore.owner) {
 		s.restore.owner = 0
 	}
-	lost := slices.DeleteFunc(s.ticketsInOrder(), func(t *ticket) bool { return t.Owner == 0 || !gone(t.Owner) })
+	var lost []*ticket
+	for _, t := range s.tickets {
+		if t.Owner != 0 && gone(t.Owner) {
+			lost = append(lost, t)
+		}
+	}
+	slices.SortFunc(lost, bySerial)
 	for _, t := range lost {
 		if t.isAcceptedJob() {
 			s.interrupt(t, false)
