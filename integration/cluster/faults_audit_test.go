@@ -20,12 +20,13 @@ type audit struct {
 	ends    map[string]*usageEvent // by the client's id
 	refunds map[string]*usageEvent // likewise
 	used    map[string]int64       // by account
+	paid    map[string]int64       // the scans of each Idempotency-Key
 }
 
 func newAudit(w *world) *audit {
 	a := &audit{
 		world: w, records: w.load.records, events: readEvents(w.t, w.js, "scanmeter"),
-		ends: map[string]*usageEvent{}, refunds: map[string]*usageEvent{}, used: map[string]int64{},
+		ends: map[string]*usageEvent{}, refunds: map[string]*usageEvent{}, used: map[string]int64{}, paid: map[string]int64{},
 	}
 	answers := map[string]int{}
 	for _, r := range a.records {
@@ -51,14 +52,21 @@ func (a *audit) checkEvents() {
 		}
 		numbers[number] = true
 		a.used[e.Subject()] += e.data.Scans
-		if e.data.Used != a.used[e.Subject()] || e.Subject() != "probe" && e.Subject() != "witness" && e.data.Used > tightScans {
+		if e.data.Used != a.used[e.Subject()] || strings.HasPrefix(e.Subject(), "tight") && e.data.Used > tightScans {
 			a.t.Errorf("event %s says that %s has used %d, and its events add up to %d", e.ID(), e.Subject(), e.data.Used, a.used[e.Subject()])
 		}
 		index := a.ends
-		if e.Type() == "scanmeter.refunded" {
+		switch e.Type() {
+		case "scanmeter.undelivered", "scanmeter.delivered":
+			continue
+		case "scanmeter.refunded":
 			index = a.refunds
-		} else {
+		default:
 			clientIDs[e.data.Request] = e.data.ClientID
+		}
+		if e.Subject() == retryAccount {
+			a.paid[clientIDs[e.data.Request]] += e.data.Scans
+			continue
 		}
 		if index[clientIDs[e.data.Request]] != nil {
 			a.t.Errorf("request %s has a second event %s", clientIDs[e.data.Request], e.Type())
@@ -109,7 +117,7 @@ func (a *audit) checkCharges() {
 	for _, used := range a.used {
 		total += used
 	}
-	rig.Equal(a.t, "scans used by all accounts", total, int64(delivered+unanswered))
+	rig.Equal(a.t, "scans used by all accounts", total, int64(delivered+unanswered+len(a.retriers.purchases)))
 	a.t.Logf("%d events of %d accounts: %d successes delivered and charged, %d withheld and refunded, %d charged by a node that died before it answered",
 		len(a.events), len(a.used), delivered, refunded, unanswered)
 }

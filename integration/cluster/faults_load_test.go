@@ -73,7 +73,7 @@ func newLoad(t *testing.T) *load {
 	return l
 }
 
-func (l *load) start(nodes []*rig.Node) (stop func()) {
+func (l *load) start(nodes []*rig.Node, r *retriers) (stop func()) {
 	l.nodes = nodes
 	done := make(chan struct{})
 	repeat := func(pause time.Duration, do func()) {
@@ -94,6 +94,10 @@ func (l *load) start(nodes []*rig.Node) (stop func()) {
 			random := rand.New(rand.NewPCG(*faultSeed, uint64(1+node*clientsPerNode+i)))
 			repeat(50*time.Millisecond, func() { l.useUp(node, random) })
 		}
+	}
+	for i := range retryClients {
+		random := rand.New(rand.NewPCG(*faultSeed, uint64(100+i)))
+		repeat(50*time.Millisecond, func() { r.buy(random) })
 	}
 	return sync.OnceFunc(func() {
 		close(done)

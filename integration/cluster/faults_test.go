@@ -91,15 +91,16 @@ func (f *fault) touches(r *record) bool {
 
 // world is three nodes and three servers, with a relay on every link.
 type world struct {
-	t      *testing.T
-	random *rand.Rand
-	nats   *rig.NATS
-	js     jetstream.JetStream
-	routes [size][]*relay // to and from each server
-	nodes  []*rig.Node
-	links  [size][]*relay // of each node
-	load   *load
-	faults []*fault
+	t        *testing.T
+	random   *rand.Rand
+	nats     *rig.NATS
+	js       jetstream.JetStream
+	routes   [size][]*relay // to and from each server
+	nodes    []*rig.Node
+	links    [size][]*relay // of each node
+	load     *load
+	retriers *retriers
+	faults   []*fault
 }
 
 // relayRoutes puts a relay on every link between the servers, and returns those to and from each.
@@ -127,13 +128,14 @@ func newWorld(t *testing.T) *world {
 	w := &world{t: t, random: rand.New(rand.NewPCG(*faultSeed, 0)), nats: newNATS(t, size, "")}
 	w.routes = relayRoutes(t, w.nats)
 	w.load = newLoad(t)
+	w.retriers = newRetriers(w.load)
 	for i := range size {
 		store := "nats"
 		for _, s := range w.nats.Servers {
 			r := newRelay(t, s.Address)
 			w.links[i], store = append(w.links[i], r), store+" nats://"+r.address
 		}
-		w.nodes = append(w.nodes, rig.NewNode(t, config(store, w.load.backend, tightPlan)))
+		w.nodes = append(w.nodes, rig.NewNode(t, w.retriers.addRoute(config(store, w.load.backend, tightPlan))))
 	}
 	w.nats.Start()
 	w.js = w.nats.JetStream()
@@ -150,7 +152,7 @@ func newWorld(t *testing.T) *world {
 func TestThePromiseHoldsUnderFaults(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	stop := w.load.start(w.nodes)
+	stop := w.load.start(w.nodes, w.retriers)
 	defer stop()
 	var memory []footprint
 	deck := slices.Clone(kinds)
@@ -174,6 +176,8 @@ func TestThePromiseHoldsUnderFaults(t *testing.T) {
 	a := newAudit(w)
 	a.checkEvents()
 	a.checkCharges()
+	a.checkPurchases()
+	a.checkCapacity()
 	a.checkBars()
 	a.checkLinearizable()
 	a.checkNodes()
@@ -223,7 +227,9 @@ func awaitReplicas(t *testing.T, js jetstream.JetStream) {
 	})
 }
 
-var allStreams = []rig.Stream{rig.LogStream, rig.SnapshotsStream, rig.DirectoryStream, rig.UsageStream, rig.JobsStream}
+const answersStream rig.Stream = "OBJ_scanmeter_answers"
+
+var allStreams = []rig.Stream{rig.LogStream, rig.SnapshotsStream, rig.DirectoryStream, rig.UsageStream, rig.JobsStream, answersStream}
 
 // currentReplicas counts a stream's leader and those that are up to date with it.
 func currentReplicas(stream jetstream.Stream) int {

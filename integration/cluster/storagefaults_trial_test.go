@@ -22,7 +22,7 @@ import (
 
 const (
 	diskSize = 32 << 20
-	// trialAccounts each have a key, a job and a client.
+	// trialAccounts each have a key, a job, a kept answer and a client.
 	trialAccounts = 3
 )
 
@@ -69,8 +69,17 @@ type trialAccount struct {
 	unanswered []string // the client's ids for the requests whose node died
 }
 
+// keyed is the account's one request with an Idempotency-Key.
+func (a *trialAccount) keyed() rig.Request {
+	return rig.Request{Key: a.key, Path: "/extract?pages=7", Header: http.Header{"Idempotency-Key": {"kept"}}}
+}
+
+func (a *trialAccount) get(path string) rig.Request {
+	return rig.Request{Method: http.MethodGet, Key: a.key, Path: path}
+}
+
 func newTrial(t *testing.T, kind storageKind, servers int, random *mathrand.Rand) *trial {
-	streams := []rig.Stream{rig.LogStream, rig.LogStream, rig.DirectoryStream, rig.DirectoryStream, rig.UsageStream, rig.JobsStream, rig.SnapshotsStream}
+	streams := []rig.Stream{rig.LogStream, rig.LogStream, rig.DirectoryStream, rig.DirectoryStream, rig.UsageStream, rig.JobsStream, answersStream, rig.SnapshotsStream}
 	tr := &trial{t: t, kind: kind, random: random, stream: streams[random.IntN(len(streams))], target: "the store"}
 	parent := rig.Dir(t)
 	tr.backupFile = filepath.Join(parent, "backup.tgz")
@@ -81,6 +90,9 @@ func newTrial(t *testing.T, kind storageKind, servers int, random *mathrand.Rand
 	tr.store = filepath.Join(parent, "store")
 	settings := keyedConfig("data_dir "+tr.store, rig.NewBackend(t))
 	settings.App += "plan ample {\nscans 1000000\n}"
+	if kind.needsDisk {
+		settings.App += "\njob_space 2MiB" // answers are kept only in room that jobs cannot take
+	}
 	settings.Handler += "\npublic /health"
 	if servers > 0 {
 		tr.startCluster(servers)
@@ -167,6 +179,9 @@ func (tr *trial) fillStore() {
 	}
 	for _, a := range tr.accounts {
 		a.job = tr.runJob(a)
+		a.begun.Add(1)
+		rig.Equal(tr.t, "a request with an Idempotency-Key", tr.node.Do(a.keyed()).Status, http.StatusOK)
+		a.delivered.Add(1)
 		for range 3 {
 			a.receipts = append(a.receipts, "/v1/receipts/"+tr.extract(a).Header.Get("X-Request-ID"))
 		}
@@ -255,28 +270,31 @@ func (tr *trial) startLoad() (stop func()) {
 func (tr *trial) askAll() (refused int64) {
 	var asking sync.WaitGroup
 	var refusals atomic.Int64
-	ask := func(key, path string, isRight func(*rig.Response) bool) {
+	ask := func(question rig.Request, isRight func(*rig.Response) bool) {
 		asking.Go(func() {
 			tr.requests.Add(1)
-			answer := tr.node.Get(key, path)
+			answer := tr.node.Do(question)
 			if answer.Status == http.StatusServiceUnavailable {
 				refusals.Add(1)
 			} else if !isRight(answer) {
-				tr.t.Errorf("GET %s got a wrong answer: %d %s", path, answer.Status, answer.Body)
+				tr.t.Errorf("%s got a wrong answer: %d %s", question.Path, answer.Status, answer.Body)
 			}
 		})
 	}
-	ask(tr.revokedKey, "/v1/quota", func(r *rig.Response) bool { return r.Status == http.StatusUnauthorized })
+	ask(rig.Request{Method: http.MethodGet, Key: tr.revokedKey, Path: "/v1/quota"}, func(r *rig.Response) bool { return r.Status == http.StatusUnauthorized })
 	for _, a := range tr.accounts {
 		least := a.delivered.Load()
-		ask(a.key, "/v1/quota", func(r *rig.Response) bool {
+		ask(a.get("/v1/quota"), func(r *rig.Response) bool {
 			// A request that got 503 may stand charged for a moment, so judgeRecovery looks again at rest.
 			used := r.JSON("data.used").Int()
 			return r.Status == http.StatusOK && least <= used && used <= a.begun.Load()
 		})
-		ask(a.key, a.job+"/result", func(r *rig.Response) bool { return string(r.Body) == `{"success": true, "pages": 1}` })
+		ask(a.keyed(), func(r *rig.Response) bool {
+			return r.Header.Get(replayedHeader) == "true" && r.JSON("pages").Int() == 7
+		})
+		ask(a.get(a.job+"/result"), func(r *rig.Response) bool { return string(r.Body) == `{"success": true, "pages": 1}` })
 		for _, path := range a.receipts {
-			ask(a.key, path, func(r *rig.Response) bool { return r.JSON("data.outcome").String() == "charged" })
+			ask(a.get(path), func(r *rig.Response) bool { return r.JSON("data.outcome").String() == "charged" })
 		}
 	}
 	asking.Wait()
