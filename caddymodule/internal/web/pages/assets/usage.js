@@ -99,6 +99,11 @@ const REASONS = new Map([
   ["no_route", "Job could not run"],
   ["cancelled", "Cancelled"],
   ["answer_withheld", "Answer not delivered"],
+  ["queue_full", "No turn in time"],
+  ["backend_busy", "Service stayed busy"],
+  ["task_failed", "Task failed"],
+  ["task_expired", "Result not fetched in time"],
+  ["task_replaced", "Task lost"],
 ]);
 
 function receiptRow(receipt) {
