@@ -11,6 +11,10 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
 )
 
+// answerGroups is how many groups the subjects of answers are in. There can be
+// more answers than NATS lists within one request's time, so each group is listed apart.
+const answerGroups = 64
+
 // AnswerFiles returns the store of kept answers. It is a bucket of its own, so answers take no room from jobs.
 func (s *Store) AnswerFiles() jobs.AnswerFiles { return answers{objects{s, roleAnswers}} }
 
@@ -93,18 +97,23 @@ func (a answers) Free(ctx context.Context, size int64) (int64, error) {
 	if !known {
 		return free, nil
 	}
-	// Nothing reserves room on the disk of an embedded store. So answers leave
-	// what jobs may still take, and half of the rest for events and spooled bodies.
+	// Nothing reserves room on the disk of an embedded store. So answers leave what jobs may still take,
+	// or half of a disk that is too small for that, and half of the rest for events and spooled bodies.
 	jobsUsed, jobSpace, err := a.JobFiles().Space(ctx)
-	spare := used + onDisk - max(0, jobSpace-jobsUsed)
+	spare := used + onDisk - min(max(0, jobSpace-jobsUsed), (used+onDisk)/2)
 	return min(free, spare/2-used), err
 }
 
 // List finds no file while the node lacks the bucket.
-func (a answers) List(ctx context.Context) ([]string, error) {
-	names, err := a.objects.List(ctx)
+func (a answers) List(ctx context.Context) (names []string, _ error) {
+	used, _, err := a.Space(ctx)
 	if errors.As(err, new(noBucket)) {
 		return nil, nil
+	}
+	for group := 0; group < answerGroups && used > 0 && err == nil; group++ {
+		var some []string
+		some, err = a.listUnder(ctx, fmt.Sprintf("%s%d.", a.allChunks(), group))
+		names = append(names, some...)
 	}
 	return names, err
 }

@@ -2,9 +2,11 @@ package natsstore
 
 import (
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -37,10 +39,16 @@ func TestTheRoomForAnswersRisesOnlyOnRequestAndFallsWithJobSpace(t *testing.T) {
 func TestAnswersLeaveTheDiskThatJobsMayNeed(t *testing.T) {
 	t.Parallel()
 	s := openPrepared(t, Config{DataDir: t.TempDir()})
+	// share is the part of the disk that answers may take, rounded, since other tests write to it too.
+	share := func() string {
+		free, err := s.AnswerFiles().Free(t.Context(), 1<<55)
+		must(t, err)
+		room, _ := s.Guard().Room(s.config.DataDir)
+		return fmt.Sprintf("1/%.0f", float64(room)/float64(free))
+	}
+	equal(t, "the share without jobs", share(), "1/2")
 	must(t, s.SetLimits(t.Context(), Limits{JobBytes: 1 << 55}))
-	free, err := s.AnswerFiles().Free(t.Context(), 1<<20)
-	must(t, err)
-	equal(t, "there is room on a disk smaller than job_space", free > 0, false)
+	equal(t, "the share of a disk smaller than job_space", share(), "1/4")
 }
 
 func TestAWitnessFromBeforeKeptAnswersIsRead(t *testing.T) {
@@ -55,4 +63,27 @@ func TestAWitnessFromBeforeKeptAnswersIsRead(t *testing.T) {
 	defer w.close()
 	must(t, w.open(dir))
 	equal(t, "the sequences", w.seqs, [roles]uint64{10, 11, 12, 13, 14, 0})
+}
+
+func TestEveryAnswerIsListedAndCanBeReadByAnyClient(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *Store) {
+		ctx, files := t.Context(), s.AnswerFiles()
+		var names []string
+		for i := range 20 {
+			names = append(names, fmt.Sprintf("answer_%02d", i))
+			_, err := files.Put(ctx, names[i], strings.NewReader("content"))
+			must(t, err)
+		}
+		must(t, files.Delete(ctx, names[0]))
+		listed, err := files.List(ctx)
+		must(t, err)
+		slices.Sort(listed)
+		equal(t, "the names", fmt.Sprint(listed), fmt.Sprint(names[1:]))
+
+		plain, err := s.js.ObjectStore(ctx, s.name(roleAnswers))
+		must(t, err)
+		content, err := plain.GetString(ctx, names[1])
+		must(t, err)
+		equal(t, "the content", content, "content")
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"hash"
+	"hash/crc32"
 	"io"
 	"strconv"
 	"strings"
@@ -33,8 +34,18 @@ type objects struct {
 	role role
 }
 
+// id is what the subject of an object's content ends with. It ends with the object's name.
+func (o objects) id(name string) string {
+	if o.role == roleAnswers {
+		return fmt.Sprintf("%d.%s", crc32.ChecksumIEEE([]byte(name))%answerGroups, name)
+	}
+	return name
+}
+
 // chunks is the subject of an object's content, and meta that of its description.
-func (o objects) chunks(name string) string { return "$O." + o.name(o.role) + ".C." + name }
+func (o objects) chunks(name string) string { return o.allChunks() + o.id(name) }
+
+func (o objects) allChunks() string { return "$O." + o.name(o.role) + ".C." }
 
 func (o objects) meta(name string) string {
 	return "$O." + o.name(o.role) + ".M." + base64.URLEncoding.EncodeToString([]byte(name))
@@ -51,7 +62,7 @@ func (o objects) publish(ctx context.Context, m *nats.Msg, id string) error {
 func (o objects) Put(ctx context.Context, name string, content io.Reader) (int64, error) {
 	info := jetstream.ObjectInfo{
 		ObjectMeta: jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: chunkSize}},
-		Bucket:     o.name(o.role), NUID: name,
+		Bucket:     o.name(o.role), NUID: o.id(name),
 	}
 	writeID, digest := rand.Text(), sha256.New()
 	chunk := make([]byte, chunkSize)
@@ -181,14 +192,17 @@ func (o objects) Space(ctx context.Context) (used, limit int64, err error) {
 	return int64(info.State.Bytes), max(0, info.Config.MaxBytes), nil
 }
 
-func (o objects) List(ctx context.Context) ([]string, error) {
-	counts, err := o.index(ctx, o.role, o.chunks(">"))
+func (o objects) List(ctx context.Context) ([]string, error) { return o.listUnder(ctx, o.allChunks()) }
+
+// listUnder names the objects whose content has a subject with the prefix.
+func (o objects) listUnder(ctx context.Context, prefix string) ([]string, error) {
+	counts, err := o.index(ctx, o.role, prefix+">")
 	if err != nil {
 		return nil, err
 	}
 	var names []string
 	for subject := range counts {
-		names = append(names, strings.TrimPrefix(subject, o.chunks("")))
+		names = append(names, strings.TrimPrefix(subject, prefix))
 	}
 	return names, nil
 }
