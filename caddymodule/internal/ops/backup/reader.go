@@ -79,7 +79,7 @@ func damaged(cause error) error { return fmt.Errorf("%w (%w)", ErrDamaged, cause
 func read(source io.Reader, to sink, progress Progress) (snapshot []byte, summary Summary, err error) {
 	input := &watched{Reader: source}
 	r := newReader(to, progress)
-	err = r.open(input)
+	_, err = r.open(input)
 	if err == nil {
 		summary, err = r.members()
 	}
@@ -128,18 +128,18 @@ func decode[Value any](content io.Reader) (value Value, err error) {
 	return value, nil
 }
 
-// open reads the first two members: the manifest and the ledger.
-func (r *reader) open(input io.Reader) error {
+// open reads the first two members: the manifest, and the ledger that it returns.
+func (r *reader) open(input io.Reader) (*quota.State, error) {
 	unzipped, err := gzip.NewReader(input)
 	if errors.Is(err, gzip.ErrHeader) {
-		return ErrForeign
+		return nil, ErrForeign
 	}
 	if err != nil {
-		return damaged(err)
+		return nil, damaged(err)
 	}
 	r.unzipped, r.archive = unzipped, tar.NewReader(unzipped)
 	if err := r.manifest(); err != nil {
-		return err
+		return nil, err
 	}
 	r.progress(ledgerStage)(0, 0)
 	return r.ledger()
@@ -165,24 +165,24 @@ func (r *reader) manifest() error {
 	return nil
 }
 
-func (r *reader) ledger() error {
+func (r *reader) ledger() (*quota.State, error) {
 	name, content, err := r.next()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if name != ledgerName {
-		return damaged(errors.New("it has no ledger"))
+		return nil, damaged(errors.New("it has no ledger"))
 	}
 	r.snapshot, err = readWhole(content, MaxSnapshot)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	state, err := format1.Reader().DecodeSnapshot(r.snapshot)
 	if errors.Is(err, quota.ErrNewer) {
-		return ErrNewer
+		return nil, ErrNewer
 	}
 	if err != nil {
-		return damaged(errors.New("its ledger cannot be read"))
+		return nil, damaged(errors.New("its ledger cannot be read"))
 	}
 	r.lastEvent = state.LastEvent()
 	for _, f := range folders {
@@ -191,7 +191,7 @@ func (r *reader) ledger() error {
 			r.wanted[f][name] = true
 		}
 	}
-	return nil
+	return state, nil
 }
 
 // members reads all that follows the ledger.

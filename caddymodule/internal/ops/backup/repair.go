@@ -14,7 +14,6 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/store/format1"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
@@ -118,11 +117,7 @@ func (r *repair) checkDescriptors() error {
 
 // ledgerOf reads no more of a backup than its ledger.
 func ledgerOf(source io.Reader) (*quota.State, error) {
-	r := newReader(discard{}, func(string) func(int, int) { return func(int, int) {} })
-	if err := r.open(source); err != nil {
-		return nil, err
-	}
-	return format1.Reader().DecodeSnapshot(r.snapshot)
+	return newReader(discard{}, func(string) func(int, int) { return func(int, int) {} }).open(source)
 }
 
 // doubt names the backup's records whose page was written after it. Unless they are admitted,
