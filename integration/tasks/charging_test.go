@@ -2,6 +2,7 @@ package tasks
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -240,4 +241,29 @@ func TestOtherShapesOfTaskAPI(t *testing.T) {
 	c.has(scans{used: 1})
 	c.gets("/"+id+".json", pages(1))
 	c.has(scans{used: 1})
+}
+
+func TestALaterFetchMendsAResultWhoseDeliveryBrokeOff(t *testing.T) {
+	t.Parallel()
+	c := start(t, track()).customer(t, "acme", "large")
+	id, request := c.submit()
+	moreThanAConnectionHolds := reply{body: pages(1).body + strings.Repeat(" ", 32<<20)}
+	c.backend.setResult(id, moreThanAConnectionHolds)
+	awaitDelivered := func(want bool) {
+		rig.Eventually(t, soon, fmt.Sprint("the receipt's delivered is ", want), func() bool {
+			return (c.get("/v1/receipts/"+request).JSON("data.delivered").Raw != "false") == want
+		})
+	}
+
+	fetch, err := http.NewRequestWithContext(t.Context(), http.MethodGet, c.URL+"/result/"+id, nil)
+	rig.Must(t, err)
+	fetch.Header.Set("Authorization", "Bearer "+c.key)
+	begun, err := rig.NewClient(t).Do(fetch)
+	rig.Must(t, err)
+	rig.Must(t, begun.Body.Close())
+	awaitDelivered(false)
+
+	rig.Equal(t, "the bytes of the second fetch", len(c.get("/result/"+id).Body), len(moreThanAConnectionHolds.body))
+	awaitDelivered(true)
+	c.isBilled(1)
 }

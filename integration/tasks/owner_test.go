@@ -119,6 +119,7 @@ func TestTasksBehindARewriteAndBesideOtherHandlers(t *testing.T) {
 		"before-price": tracking + "scanmeter {\nsuccess true\ncost 9\n}\n",
 		"behind-free":  "scanmeter {\nfree /*\n}\n" + tracking,
 		"behind-meter": "scanmeter\n" + tracking,
+		"shadow":       "scanmeter\nscanmeter {\nshadow\n" + track() + "}\n",
 	} {
 		fmt.Fprintf(&lines, "handle_path /%s/* {\nroute {\n%sreverse_proxy BACKEND\n}\n}\n", name, handlers)
 	}
@@ -142,6 +143,11 @@ func TestTasksBehindARewriteAndBesideOtherHandlers(t *testing.T) {
 	rig.Equal(t, "the backend's calls", s.backend.Calls(), calls)
 	rig.Contains(t, "the log", s.Log(), "track a task")
 	c.has(scans{})
+
+	// In shadow mode the later handler leaves the request to the earlier one.
+	s.backend.setResult("7099", pages(5))
+	other.under("/shadow").gets("/result/7099", pages(5))
+	other.has(scans{used: 1})
 }
 
 func TestShadowCountsTasksAndRefusesNothing(t *testing.T) {
