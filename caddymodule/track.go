@@ -70,7 +70,7 @@ func (t *Track) parse(d *caddyfile.Dispenser) error {
 		"pending": textOption(expressionUsage, &t.Pending),
 		"expire":  durationOption(&t.Expire),
 	}
-	maps.Copy(lines, t.Price.options())
+	maps.Copy(lines, t.options())
 	err := lines.parse(d, func() error {
 		_, err := t.compileLines("")
 		return err

@@ -251,7 +251,7 @@ func TestALaterFetchMendsAResultWhoseDeliveryBrokeOff(t *testing.T) {
 	c.backend.setResult(id, moreThanAConnectionHolds)
 	awaitDelivered := func(want bool) {
 		rig.Eventually(t, soon, fmt.Sprint("the receipt's delivered is ", want), func() bool {
-			return (c.get("/v1/receipts/"+request).JSON("data.delivered").Raw != "false") == want
+			return c.get("/v1/receipts/"+request).JSON("data.delivered").Raw == fmt.Sprint(want)
 		})
 	}
 
