@@ -15,7 +15,7 @@ const allowOrigin = "Access-Control-Allow-Origin"
 
 func TestTheBackendSeesAnIdempotencyKeyThatIsScopedToTheAccount(t *testing.T) {
 	t.Parallel()
-	s := start(t, rig.Config{Handler: routes})
+	s := start(t, rig.Config{Handler: routes + "\nreplay off"}) // so that a repeat reaches the backend
 	seen := func(c caller, path, name, value string) string {
 		t.Helper()
 		return c.with(name, value).post(path).is(200).JSON("saw." + name).String()

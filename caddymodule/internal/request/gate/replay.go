@@ -83,13 +83,14 @@ func idempotencyText(header http.Header) (key string, quoted bool) {
 }
 
 // keepAndSettle is settle for an ordinary request. With an Idempotency-Key, a success is stored before it is charged.
-func (g *Gate) keepAndSettle(r *Request, held *hold, answer *backend.Answer, key *repeatable) (refused *refusal.Refusal) {
+func (g *Gate) keepAndSettle(r *Request, held *hold, answer *backend.Answer, key *repeatable) *refusal.Refusal {
 	if key != nil {
 		delete(answer.Header(), dialect.ReplayedHeader) // from the backend it would not mean "free"
 	}
 	if key == nil || answer.Reason != "" {
 		return g.settle(r, held, answer, held.charge)
 	}
+	var refused *refusal.Refusal
 	kept := jobs.Answer{Status: answer.Status, Header: changes(key.siteHeader, answer.Header()), Body: answer.Body}
 	err := g.Answers.Keep(r.Context(), &key.purchase, key.secret, kept, func(size int64) {
 		held.answerSize = size
