@@ -86,9 +86,11 @@ func (a *auditor) track(r *request, c *quota.Track, outcome quota.Outcome) {
 	if outcome != quota.Done {
 		return
 	}
-	if earlier := a.livePurchase(c.Task); earlier != nil {
+	if earlier := a.purchases[c.Task]; earlier != nil {
 		a.w.note("task: id used again", r)
-		if earlier.request.isOpen() {
+		// A fetch that still pays for an expired task may go on, if the ledger has forgotten that task.
+		mayGoOn := a.livePurchase(c.Task) == nil && a.stepper.state.Progress(earlier.request.Request).Outcome != quota.Gone
+		if earlier.request.isOpen() && !mayGoOn {
 			earlier.request.mustEnd = quota.ReasonTaskReplaced
 		}
 	}

@@ -16,6 +16,8 @@ import (
 const (
 	// replayedSeeds is the most that are run twice, to see that they take the same course.
 	replayedSeeds = 10
+	// maxFailedSeeds lets a long run go on past a rare violation.
+	maxFailedSeeds = 10
 	// progressEvery is how many seeds pass between two lines of progress.
 	progressEvery = 1000
 	// gcPercent lets the heap grow to many times the few megabytes that a run keeps, so that collecting costs little.
@@ -44,23 +46,25 @@ func simulate(seed uint64) (w *world, err error) {
 	return w, nil
 }
 
-// simulateAll runs the seeds on all cores, and adds up what they met. After a violation it starts no further seed.
+// simulateAll runs the seeds on all cores, and adds up what they met. It gives up once maxFailedSeeds have failed.
 func simulateAll(t *testing.T) (met map[string]int) {
 	met = map[string]int{}
 	var (
 		workers sync.WaitGroup
 		begun   atomic.Uint64
+		failed  atomic.Uint64
 		mu      sync.Mutex // guards met and passed
 		passed  uint64
 		start   = time.Now()
 	)
 	work := func() {
-		for i := begun.Add(1); i <= *seeds && !t.Failed(); i = begun.Add(1) {
+		for i := begun.Add(1); i <= *seeds && failed.Load() < maxFailedSeeds; i = begun.Add(1) {
 			seed := *from + i - 1
 			w, err := simulate(seed)
 			if err != nil {
 				t.Errorf("seed %d %v\nreplay: go test ./caddymodule/internal/core/ledger/sim -run Promises -from %d -seeds 1 -v -story", seed, err, seed)
-				return
+				failed.Add(1)
+				continue
 			}
 			mu.Lock()
 			for name, n := range w.met {
