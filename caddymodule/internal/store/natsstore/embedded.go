@@ -286,7 +286,8 @@ func shutDown(ns *server.Server) {
 
 // stop stops the server, if it runs, and keeps the lock.
 func (e *embedded) stop() {
-	if running := e.server.Swap(nil); running != nil {
+	running := e.server.Swap(nil)
+	if running != nil {
 		shutDown(running)
 	}
 }

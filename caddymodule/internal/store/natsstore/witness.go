@@ -45,7 +45,7 @@ func (w *witness) open(dir string) error {
 	w.file = file
 	var data [witnessBytes]byte
 	size, err := file.ReadAt(data[:], 0)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	if data == [witnessBytes]byte{} { // a new file
