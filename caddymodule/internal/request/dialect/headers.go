@@ -51,22 +51,23 @@ type Facts struct {
 
 // Stamp sets our headers, in place of any of the same names from the backend.
 func (d *Dialect) Stamp(h http.Header, f *Facts) {
-	// One allocation holds every header's list of values, and one more all the numbers.
+	// One allocation holds every header's list of values, and one more all the numbers and times.
 	values := make([]string, 0, 11)
 	set := func(name, value string) {
 		values = append(values, value)
 		h[name] = values[len(values)-1 : len(values) : len(values)]
 	}
-	var digits strings.Builder
-	number := func(name string, value int64) {
-		var scratch [20]byte
-		if digits.Cap() == 0 {
-			digits.Grow(64)
+	var texts strings.Builder
+	var scratch [len(time.RFC3339)]byte
+	setText := func(name string, text []byte) {
+		if texts.Cap() == 0 {
+			texts.Grow(96)
 		}
-		start := digits.Len()
-		digits.Write(strconv.AppendInt(scratch[:0], value, 10))
-		set(name, digits.String()[start:])
+		start := texts.Len()
+		texts.Write(text)
+		set(name, texts.String()[start:])
 	}
+	number := func(name string, value int64) { setText(name, strconv.AppendInt(scratch[:0], value, 10)) }
 
 	set(RequestIDHeader, f.RequestID)
 	if f.Private {
@@ -97,7 +98,7 @@ func (d *Dialect) Stamp(h http.Header, f *Facts) {
 		number(d.used, int64(s.Used))
 		number(d.remaining, int64(s.IncludedLessUsed()))
 		if periodEnds {
-			set(d.periodEnds, periodEnd.Format(time.RFC3339))
+			setText(d.periodEnds, periodEnd.AppendFormat(scratch[:0], time.RFC3339))
 		}
 	}
 	if f.Shadowed != nil {

@@ -83,7 +83,7 @@ func (g *Gate) sendAdmit(r *Request, who caller, command *quota.Admit) (*ledger.
 		return nil, refused
 	}
 	if err := call.Err(); err != nil {
-		return nil, refusal.Outage("its ledger", err)
+		return nil, upgrading(err)
 	}
 
 	result := call.Result()
@@ -165,6 +165,13 @@ func (g *Gate) explain(outcome quota.Outcome, result quota.Result, who caller) *
 // why the ledger is not ready, or else the given error.
 func (g *Gate) ledgerFailed(err error) *refusal.Refusal {
 	return refusal.Outage("its ledger", cmp.Or(g.Ledger.Ready(), err))
+}
+
+// upgrading is the refusal for a command that some node cannot read yet. The log names that node.
+func upgrading(inactive error) *refusal.Refusal {
+	refused := refusal.New(refusal.Unavailable, "The service is being upgraded, and this route is not available until that ends. Nothing was charged. Try again later.")
+	refused.Fault = inactive
+	return refused.After(time.Minute)
 }
 
 // all gives "the 1 scan" or "all 2 scans".

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,9 +18,6 @@ import (
 // smallBody is the size up to which a body is read before the ledger is asked anything.
 // Go's HTTP/1 server reads as much before it sends a refusal, so refusing sooner would save nothing.
 const smallBody = 256 << 10
-
-// chunks are what bodies are read into, on their way to the spool.
-var chunks = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
 // body is a request's body, which is read whole into the spool.
 type body struct {
@@ -60,9 +56,8 @@ func (b *body) read() *refusal.Refusal {
 		return tooLarge(b.limit)
 	}
 	b.held = b.gate.Uploads.NewBufferFor(b.owner, b.limit)
-	begun, stop := time.Now(), interruptReads(r.Writer, b.gate.timeLeft(r))
-	unheld, err := b.fill(r.Body)
-	interrupted := stop()
+	begun := time.Now()
+	unheld, err := receive(b.held, r, b.gate.timeLeft(r))
 	if err == nil {
 		r.ContentLength, r.TransferEncoding = b.held.Len(), nil
 		delete(r.Header, "Expect") // it has been met
@@ -73,7 +68,7 @@ func (b *body) read() *refusal.Refusal {
 
 	earlierLimit, cutShort := errors.AsType[*http.MaxBytesError](err)
 	switch {
-	case interrupted || time.Since(begun) > b.gate.Timeout:
+	case errors.Is(err, errInterrupted) || time.Since(begun) > b.gate.Timeout:
 		b.refused = refusal.New(refusal.SlowUpload, "The request body did not arrive within %v. Nothing was charged.", b.gate.Timeout)
 	case err == nil:
 	case errors.Is(err, spool.ErrTooLarge):
@@ -92,30 +87,17 @@ func (b *body) read() *refusal.Refusal {
 	return b.refused
 }
 
-// fill copies source into held. If it fails, it also returns the bytes that were read and did not fit.
-func (b *body) fill(source io.Reader) (unheld []byte, _ error) {
-	chunk := chunks.Get().(*[32 << 10]byte)
-	defer chunks.Put(chunk)
-	for {
-		n, err := source.Read(chunk[:])
-		if _, err := b.held.Write(chunk[:n]); err != nil {
-			return bytes.Clone(chunk[:n]), err
-		}
-		if err == io.EOF {
-			return nil, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-}
-
 // rewind lets the next handlers read a whole body from its start.
 func (b *body) rewind() {
 	if b.held != nil && b.held.Len() == b.r.ContentLength {
-		b.r.Body = io.NopCloser(b.held.Reader())
+		b.r.Body = &heldBody{*b.held.Reader()}
 	}
 }
+
+// heldBody reads a body from the spool. Closing it does nothing: the body's own close frees that.
+type heldBody struct{ io.SectionReader }
+
+func (*heldBody) Close() error { return nil }
 
 // whole reads the body and returns it. The bytes are valid until close.
 func (b *body) whole() ([]byte, *refusal.Refusal) {
@@ -137,28 +119,6 @@ func noRoom(cause error) *refusal.Refusal {
 	refused := refusal.Outage("room for the upload", cause)
 	refused.Detail = "The service has no room for the upload now. Nothing was charged. Try again shortly."
 	return refused
-}
-
-// interruptReads makes any read of the request's body fail after the given time, which cancelling a
-// context does not. The connection is then good for one last answer. With a time of 0 it does nothing.
-// stop calls it off, and reports whether it came too late for that.
-func interruptReads(w http.ResponseWriter, after time.Duration) (stop func() (interrupted bool)) {
-	if after == 0 {
-		return func() bool { return false }
-	}
-	var interrupting sync.WaitGroup
-	interrupting.Add(1)
-	timer := time.AfterFunc(after, func() {
-		defer interrupting.Done()
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now()) // without support, the server's own limits apply
-	})
-	return func() bool {
-		if timer.Stop() {
-			return false
-		}
-		interrupting.Wait() // w must not be used once its request has ended
-		return true
-	}
 }
 
 // limitedBody bounds a body that streams to the backend. It remembers
