@@ -112,7 +112,8 @@ func testExactLimits(t *testing.T, sites []site) {
 		rig.Parallel(len(paths), 64, func(i int) { answers.add(count(c(i).post(paths[i]))) })
 		rig.Equal(t, "answers of the expected kinds", answers.counts["200"]+answers.counts["402 insufficient_scans"]+answers.counts["429 quota_exhausted"], len(paths))
 		c(1).owes(delivered.Load())
-		for i := 0; i <= 1000 && count(c(i).post("/extract")).Status == http.StatusOK; i++ {
+		fresh := c(0).withNewKey() // the first may be paused, after results that cost more than was left
+		for i := 0; i <= 1000 && count(fresh.at(c(i).site).post("/extract")).Status == http.StatusOK; i++ {
 			c(i + 1).owes(delivered.Load())
 		}
 		rig.Equal(t, "pages delivered", delivered.Load(), 1000)
