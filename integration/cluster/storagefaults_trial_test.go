@@ -90,9 +90,6 @@ func newTrial(t *testing.T, kind storageKind, servers int, random *mathrand.Rand
 	tr.store = filepath.Join(parent, "store")
 	settings := keyedConfig("data_dir "+tr.store, rig.NewBackend(t))
 	settings.App += "plan ample {\nscans 1000000\n}"
-	if kind.needsDisk {
-		settings.App += "\njob_space 2MiB" // answers are kept only in room that jobs cannot take
-	}
 	settings.Handler += "\npublic /health"
 	if servers > 0 {
 		tr.startCluster(servers)
