@@ -118,3 +118,19 @@ func TestShadowPassesOnAtOnceABodyThatItWouldNotRead(t *testing.T) {
 	c.open(http.MethodPost, "/x", "Connection: Upgrade", "Upgrade: websocket", "Transfer-Encoding: chunked").write("4\r\npage\r\n")
 	s.awaitRunning(t, 2)
 }
+
+func TestAReceiptSaysThatAClientHadLeftBeforeItsChargedAnswer(t *testing.T) {
+	t.Parallel()
+	s := start(t, rig.Config{Handler: "capacity 1"})
+	c := s.customer(t, "five")
+	leaver := c.open(http.MethodPost, "/x?hold=left", "Content-Length: 0", "Idempotency-Key: order-7", requestID+": left")
+	s.awaitRunning(t, 1)
+	rig.Must(t, leaver.Close())
+	next := c.later(rig.Request{})
+	s.awaitLoad(t, 1, 1)
+	s.backend.Release("left")
+	next().is(200).has(used, "2")
+	rig.Eventually(t, soon, "the receipt says so", func() bool {
+		return c.get("/v1/receipts/left").JSON("data.[outcome,delivered,bytes_sent]").Raw == `["charged",false,0]`
+	})
+}
