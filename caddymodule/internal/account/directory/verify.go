@@ -62,7 +62,7 @@ func (v *verification) openVerification() (err error) {
 	return err
 }
 
-// unlessClosed runs fill, which writes to a cache, unless the caches are closed. A
+// unlessClosed runs fill, which uses a cache, unless the caches are closed. A
 // shared look-up can still be running after all of its callers have left.
 func (v *verification) unlessClosed(fill func()) {
 	v.closing.RLock()
@@ -95,16 +95,14 @@ func (v Verifier) Resolve(credential Credential, deadline time.Time) (Identity, 
 	}
 	hash := credential.Key.Hash()
 	name := v.URL + string(hash[:])
-	found, ok := d.verdicts.Get(name)
-	ok = ok && found.name == name
-	if ok && time.Now().Before(found.until) {
+	found, trusted := d.lastVerdict(name)
+	if trusted {
 		d.hits.Add(1)
 	} else {
 		d.misses.Add(1)
-		known := ok && found.identity.Account != ""
 		var err error
 		found, err = share(d, name, deadline, func(ctx context.Context) (verdict, error) {
-			return v.refresh(ctx, name, credential.Key, known)
+			return v.refresh(ctx, name, credential.Key)
 		})
 		if err != nil {
 			return Identity{}, err
@@ -116,12 +114,26 @@ func (v Verifier) Resolve(credential Credential, deadline time.Time) (Identity, 
 	return found.identity, nil
 }
 
-// refresh asks the URL about a key and caches the answer under name. known says
-// that the key was accepted before, and so may use a reserved call.
-func (v Verifier) refresh(ctx context.Context, name string, key Secret, known bool) (verdict, error) {
+// lastVerdict returns the verdict that is cached under a name, if any, and whether it still holds.
+func (v *verification) lastVerdict(name string) (found verdict, trusted bool) {
+	found, _ = v.verdicts.Get(name)
+	if found.name != name {
+		return verdict{}, false
+	}
+	return found, time.Now().Before(found.until)
+}
+
+// refresh asks the URL about a key and caches the answer under name. A key that was accepted before may use a reserved call.
+func (v Verifier) refresh(ctx context.Context, name string, key Secret) (verdict, error) {
 	d := v.Directory
+	var last verdict
+	var trusted bool
+	d.unlessClosed(func() { last, trusted = d.lastVerdict(name) })
+	if trusted { // another call has ended since the caller looked
+		return last, nil
+	}
 	var reserved chan struct{} // while it is nil, select never chooses it
-	if known {
+	if last.identity.Account != "" {
 		reserved = d.rechecks
 	}
 	select {

@@ -195,3 +195,14 @@ func TestAFloodOfWrongKeysDoesNotLockOutAKnownOne(t *testing.T) {
 		must(t, err)
 	})
 }
+
+func TestACallerThatJustMissedASharedCallDoesNotAskAgain(t *testing.T) {
+	service := new(authService)
+	v := verifier(t, service)
+	for range 2 {
+		found, err := v.refresh(t.Context(), "name", "good")
+		if err != nil || found.identity.Account != "of-good" || service.calls.Load() != 1 {
+			t.Errorf("got %+v, %v; calls: %d", found, err, service.calls.Load())
+		}
+	}
+}
