@@ -116,7 +116,7 @@ func open(ctx context.Context, files Files, name string) (*File, error) {
 		return nil, err
 	}
 	file := &File{Body: body, Size: size - int64(len(line))}
-	if json.Unmarshal(line, &file.Head) != nil {
+	if err := json.Unmarshal(line, &file.Head); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, ErrLost)
 	}
 	if file.Version != fileVersion {

@@ -22,7 +22,7 @@ import (
 // time. Apart from that, the end of ctx stops only the wait, never a charge.
 func (l *Ledger) Settle(ctx context.Context, command quota.Settle, wait time.Duration, options Options) (result quota.Result, waited time.Duration) {
 	command.Wait = true
-	return l.finishSettling(ctx, l.Submit(&command, options.endingBy(ctx)), command, wait, options)
+	return l.finishSettling(ctx, l.Submit(&command, options.endingBy(ctx)), &command, wait, options)
 }
 
 // collectAgainAfter is how often a fetch asks whether another has paid for the same task.
@@ -44,13 +44,13 @@ func (l *Ledger) Collect(ctx context.Context, command quota.Collect, wait time.D
 		call = l.Submit(&command, options.endingBy(ctx))
 	}
 	request := call.Result().Job
-	result, waitedMore := l.finishSettling(ctx, call, quota.Settle{Request: request, Cost: command.Cost, Wait: true}, wait-waited, options)
+	result, waitedMore := l.finishSettling(ctx, call, &quota.Settle{Request: request, Cost: command.Cost, Wait: true}, wait-waited, options)
 	result.Job = request
 	return result, waited + waitedMore
 }
 
 // finishSettling takes the call that began to charge a success. If that must wait, it sends command once the scans are free.
-func (l *Ledger) finishSettling(ctx context.Context, call *Call, command quota.Settle, wait time.Duration, options Options) (result quota.Result, waited time.Duration) {
+func (l *Ledger) finishSettling(ctx context.Context, call *Call, command *quota.Settle, wait time.Duration, options Options) (result quota.Result, waited time.Duration) {
 	if call.Result().Outcome != quota.Settling {
 		return call.Result(), 0
 	}
@@ -64,7 +64,7 @@ func (l *Ledger) finishSettling(ctx context.Context, call *Call, command quota.S
 	case result.Outcome == quota.Settling:
 		result = l.abandonSettling(call.Result(), &quota.Release{Request: command.Request, Reason: quota.ReasonUnavailable})
 	case result.Outcome == quota.Done: // the hold covers the cost, so this does not wait again
-		result = l.Submit(&command, options.endingBy(ctx)).Result()
+		result = l.Submit(command, options.endingBy(ctx)).Result()
 	}
 	return result, waited
 }

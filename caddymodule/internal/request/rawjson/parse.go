@@ -67,10 +67,10 @@ func parse(text string, maxDepth int, nan string) (Value, Syntax) {
 	if gjson.Valid(text) {
 		return Value(strings.TrimSpace(text)), Standard
 	}
-	c := validator{Cursor{Text: text}, nan}
-	valid := c.acceptValue()
+	c := validator{Cursor: Cursor{Text: text}, nan: nan}
 	c.skipSpace()
-	if valid && c.At == len(text) {
+	c.passValue()
+	if !c.malformed && c.At == len(text) {
 		return Value(strings.TrimSpace(text)), NonFinite
 	}
 	return Missing, Malformed
@@ -78,52 +78,58 @@ func parse(text string, maxDepth int, nan string) (Value, Syntax) {
 
 const space = " \t\r\n"
 
-// validator checks JSON in which the non-finite numbers are allowed. Each of its
-// accept methods moves past one thing, and reports whether it was there and valid.
+// validator checks JSON in which the non-finite numbers are allowed. Each of its pass methods moves
+// past one thing and the white space after it, and sets malformed if that is not there or not valid.
 type validator struct {
 	Cursor
-	nan string // how NaN is spelled
+	nan       string // how NaN is spelled
+	malformed bool
 }
 
-func (c *validator) acceptValue() bool {
+func (c *validator) passValue() {
 	switch {
-	case c.accept('['):
-		return c.acceptItems(']', c.acceptValue)
-	case c.accept('{'):
-		return c.acceptItems('}', c.acceptMember)
-	case c.At == len(c.Text):
-		return false
+	case c.malformed || c.At == len(c.Text):
+		c.malformed = true
+	case c.isAt('['):
+		c.passItems('[', ']', c.passValue)
+	case c.isAt('{'):
+		c.passItems('{', '}', c.passMember)
+	default:
+		scalar := string(c.Take())
+		c.malformed = scalar != c.nan && scalar != "Infinity" && scalar != "-Infinity" && !gjson.Valid(scalar)
+		c.skipSpace()
 	}
-	scalar := string(c.Take())
-	return scalar == c.nan || scalar == "Infinity" || scalar == "-Infinity" || gjson.Valid(scalar)
 }
 
-func (c *validator) acceptMember() bool {
-	c.skipSpace()
-	return Value(c.Text[c.At:]).IsString() && c.acceptValue() && c.accept(':') && c.acceptValue()
+func (c *validator) passMember() {
+	c.malformed = c.malformed || !c.isAt('"')
+	c.passValue()
+	c.pass(':')
+	c.passValue()
 }
 
-// acceptItems moves past a list of items with commas between them, and its closer.
-func (c *validator) acceptItems(closer byte, acceptItem func() bool) bool {
-	if c.accept(closer) {
-		return true
+// passItems moves past a list of items with commas between them.
+func (c *validator) passItems(opener, closer byte, passItem func()) {
+	c.pass(opener)
+	if !c.isAt(closer) {
+		passItem()
 	}
-	for acceptItem() {
-		if !c.accept(',') {
-			return c.accept(closer)
-		}
+	for !c.malformed && c.isAt(',') {
+		c.pass(',')
+		passItem()
 	}
-	return false
+	c.pass(closer)
 }
 
-// accept moves past white space, and then past b if that is the next byte.
-func (c *validator) accept(b byte) bool {
-	c.skipSpace()
-	if c.At == len(c.Text) || c.Text[c.At] != b {
-		return false
+func (c *validator) pass(b byte) {
+	if !c.isAt(b) {
+		c.malformed = true
+		return
 	}
 	c.At++
-	return true
+	c.skipSpace()
 }
+
+func (c *validator) isAt(b byte) bool { return c.At < len(c.Text) && c.Text[c.At] == b }
 
 func (c *validator) skipSpace() { c.At = len(c.Text) - len(strings.TrimLeft(c.Text[c.At:], space)) }

@@ -53,7 +53,8 @@ func (v Value) Children() iter.Seq2[Value, Value] {
 	return func(yield func(key, value Value) bool) {
 		c := Cursor{Text: string(v)}
 		for key := range c.Enter() {
-			if !yield(key, c.Take()) {
+			value := c.Take()
+			if !yield(key, value) {
 				return
 			}
 		}

@@ -112,7 +112,7 @@ func (o objects) Open(ctx context.Context, name string) (io.Reader, int64, error
 		return nil, 0, err
 	}
 	var info jetstream.ObjectInfo
-	if json.Unmarshal(meta.Data, &info) != nil {
+	if err := json.Unmarshal(meta.Data, &info); err != nil {
 		return nil, 0, fmt.Errorf("%s: %w", name, jobs.ErrLost)
 	}
 	return &objectReader{ctx: ctx, objects: o, info: info, digest: sha256.New()}, int64(info.Size), nil

@@ -51,7 +51,8 @@ type History struct {
 func (h History) Update(ctx context.Context, edit func(*quota.Kept) bool) error {
 	for ctx.Err() == nil {
 		kept := h.Ledger.Kept()
-		if !edit(&kept) {
+		changed := edit(&kept)
+		if !changed {
 			return nil
 		}
 		kept.Revision++
