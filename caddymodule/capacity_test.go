@@ -23,8 +23,8 @@ func adaptSites(t *testing.T, sites string) []byte {
 	return adapted
 }
 
-// capacitiesOf returns the places of each capacity in a configuration, by its name in the ledger.
-func capacitiesOf(t *testing.T, text []byte) map[string]int {
+// handlersOf provisions a configuration, and returns its handlers.
+func handlersOf(t *testing.T, text []byte) []*Handler {
 	t.Helper()
 	config := new(caddy.Config)
 	if err := caddy.StrictUnmarshalJSON(text, config); err != nil {
@@ -38,8 +38,14 @@ func capacitiesOf(t *testing.T, text []byte) map[string]int {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return app.handlers
+}
+
+// capacitiesOf returns the places of each capacity in a configuration, by its name in the ledger.
+func capacitiesOf(t *testing.T, text []byte) map[string]int {
+	t.Helper()
 	places := map[string]int{}
-	for _, h := range app.handlers {
+	for _, h := range handlersOf(t, text) {
 		if c := h.backendCapacity(); c != nil {
 			places[string(c.Name)] = c.Places
 		}
@@ -82,6 +88,20 @@ func TestHandlersInJSONHaveTheirOwnCapacities(t *testing.T) {
 		if got := capacitiesOf(t, []byte(config)); !maps.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
+	}
+}
+
+func TestASiteOnTwoPortsHasItsTasksUnderOneName(t *testing.T) {
+	const track = "track /tasks {;id `json(\"id\")`;result /tasks/{id};}"
+	sites := ":8079 {;scanmeter {;preset tika;};};:8082, http://a.example:8083 {;scanmeter {;preset mineru;};};:8080, http://b.example:8084 {;scanmeter {;" + track + ";};}"
+	copies := map[string]int{}
+	for _, h := range handlersOf(t, adaptSites(t, sites)) {
+		if h.hasTracks() {
+			copies[h.nameAmong((*Handler).hasTracks)]++
+		}
+	}
+	if want := map[string]int{"@default": 2, "@default#2": 2}; !maps.Equal(copies, want) {
+		t.Errorf("the handlers with tasks are named %v", copies)
 	}
 }
 
