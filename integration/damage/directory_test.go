@@ -64,10 +64,13 @@ func TestWhatARepairHasBlockedIsAdmittedUnlessTheOperatorBlockedItToo(t *testing
 	n.Run("key", "revoke", spare.ID)
 	n.Run("account", "set", "acme", "--scans", "77")
 	n.Run("account", "set", "barred", "--suspended=true")
-	n.Kill()
-	rig.Must(t, os.RemoveAll(rig.DirectoryStream.Dir(n.DataDir())))
-	n.Start()
-	awaitReport(t, n, "has lost messages", repairStep)
+	loseDirectory := func() {
+		n.Kill()
+		rig.Must(t, os.RemoveAll(rig.DirectoryStream.Dir(n.DataDir())))
+		n.Start()
+		awaitReport(t, n, "has lost messages", repairStep)
+	}
+	loseDirectory()
 
 	want := func(when string, statuses map[string]int) {
 		for secret, status := range statuses {
@@ -76,10 +79,16 @@ func TestWhatARepairHasBlockedIsAdmittedUnlessTheOperatorBlockedItToo(t *testing
 	}
 	n.Run("restore", "--repair", earlier)
 	want("after the repair", map[string]int{good: 403, barred: 403, leaked.Key: 401, spare.Key: 401})
+	between, _ := backUp(n, "between.tgz")
 	n.Run("key", "revoke", leaked.ID)
 	n.Run("account", "set", "barred", "--suspended=true")
 	n.Run("restore", "--repair", "--admit", earlier)
 	want("after --admit", map[string]int{good: 200, barred: 403, leaked.Key: 401, spare.Key: 200})
+
+	// This backup does not know which of the blocks the operator has confirmed, so the repair asks again.
+	loseDirectory()
+	rig.Contains(t, "a second repair", n.Run("restore", "--repair", between),
+		leaked.ID+` of account "acme" comes back revoked`, `account "barred" comes back suspended`)
 }
 
 func TestALostDirectoryIsRepairedFromABackupAndUsageStays(t *testing.T) {

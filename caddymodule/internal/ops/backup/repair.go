@@ -122,6 +122,7 @@ func ledgerOf(source io.Reader) (*quota.State, error) {
 
 // doubt names the backup's records whose page was written after it. Unless they are admitted,
 // it revokes the keys and suspends the accounts, as an operator may have done since.
+// One that an earlier repair had blocked is named too, since an operator may have confirmed that since.
 // then is the backup's ledger. A partial backup may lack pages that have not changed.
 func (r *repair) doubt(then *quota.State, partial bool) ([]string, error) {
 	var changed []quota.Page // in order
@@ -143,7 +144,7 @@ func (r *repair) doubt(then *quota.State, partial bool) ([]string, error) {
 	}
 	doubts := []string{fmt.Sprintf("the backup lacks the newest state of %s (%s), so what was created there since is lost", words.Count(len(incomplete), "page"), words.Some(incomplete))}
 	for _, key := range r.oldKeys {
-		if _, found := slices.BinarySearch(changed, key.Page()); !found || !key.Revoked.IsZero() {
+		if _, found := slices.BinarySearch(changed, key.Page()); !found || !key.Revoked.IsZero() && !key.Doubted {
 			continue
 		}
 		outcome := "works again; if it was revoked after the backup, revoke it again"
@@ -158,7 +159,7 @@ func (r *repair) doubt(then *quota.State, partial bool) ([]string, error) {
 			continue
 		}
 		outcome := "has the settings that are in the backup; repeat any later change"
-		if !r.admit && !account.Suspended {
+		if !r.admit && (!account.Suspended || account.Doubted) {
 			account.Suspended, account.Doubted = true, true
 			outcome = "comes back suspended, with the backup's settings, since it may have been suspended after the backup" + admitAdvice
 		}
