@@ -56,9 +56,9 @@ func (r *Rule) judge(rd *reading) (Verdict, error) {
 	// CEL's || and && can reach a result although json() failed, which lets one
 	// rule serve JSON and other formats. But if the body turned out to be cut off
 	// or empty, that is the verdict, whatever the expressions gave.
-	// An empty body alone does not say that a task has failed.
+	// In a task API, judgeStep has already said what an empty body means.
 	isEmpty := rd.problem.Outcome == Failure || rd.problem.Outcome == NotOK
-	if rd.problem.Outcome == CutOff || isEmpty && (r.step == 0 || v.Outcome == Success) {
+	if rd.problem.Outcome == CutOff || isEmpty && r.step == 0 {
 		return rd.problem, nil
 	}
 	return v, nil

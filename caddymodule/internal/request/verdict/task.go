@@ -92,7 +92,11 @@ func (r *Rule) judgeStep(rd *reading) Verdict {
 	case is2xx && (r.step&Result == 0 || !rd.answer.hasBody() || r.task.pending.holds(rd, "pending")):
 		return Verdict{Outcome: Pending}
 	}
-	return r.judgeResult(rd)
+	v := r.judgeResult(rd)
+	if rd.problem.Outcome == Failure { // the body was compressed and empty, which does not say that the task has failed
+		return Verdict{Outcome: Pending}
+	}
+	return v
 }
 
 // holds reports whether the expression, which may be nil, is true of the answer. One that cannot

@@ -78,6 +78,7 @@ func TestEachStepOfATaskHasItsOwnVerdict(t *testing.T) {
 		{Result, http.StatusOK, "a", "Content-Type: text/plain", charged(3)},
 		{Result, http.StatusOK, `{"state": "running"}`, "", pending},
 		{Result, http.StatusAccepted, "", "", pending},
+		{Result, http.StatusAccepted, compress(t, "gzip", ""), "Content-Encoding: gzip", pending},
 		{Result, http.StatusOK, `{"error": "no"}`, "", free},
 		{Result, http.StatusOK, `{"state": "failed"}`, "", withheld},
 		{Result, http.StatusNotFound, `{}`, "", notOK},
