@@ -68,6 +68,24 @@ func TestALineThatSpellsAPathOutMeansNoTask(t *testing.T) {
 	c.gets("/result/"+id, pages(1))
 }
 
+func TestARequestThatFitsTwoPathsNamesOneTaskOrNone(t *testing.T) {
+	t.Parallel()
+	s := start(t, "track /submit {\nid `json(\"task_id\")`\nstatus /api?status={id} /api/{id}\nresult /api?result={id} /api/get?task={id}\n}")
+	c, other := s.customer(t, "acme", "large"), s.customer(t, "other", "large")
+	theirs, _ := other.submit()
+	long, _ := c.submit()
+	s.backend.acceptWith(&reply{status: http.StatusAccepted, body: `{"task_id": "9"}`})
+	short, _ := c.submit()
+
+	for _, id := range []string{theirs, long} {
+		for _, form := range []string{"/api?status=%s&result=%s", "/api?result=%s&status=%s", "/api/%s?result=%s"} {
+			c.findsNothing(rig.Request{Path: fmt.Sprintf(form, short, id)})
+		}
+	}
+	c.gets("/api/get?task="+long, pages(1)) // and not the status of a task named "get"
+	c.has(scans{used: 1, held: 1})
+}
+
 func TestEachBackendHasItsOwnIDs(t *testing.T) {
 	t.Parallel()
 	second := strings.NewReplacer("/submit", "/v2/submit", "/status", "/v2/status", "/result", "/v2/result").Replace(track())

@@ -37,6 +37,9 @@ func (t Template) String() string {
 	return t.before + idMark + t.after
 }
 
+// fixedLength is the number of bytes in the template's path, less the id.
+func (t Template) fixedLength() int { return len(t.before) + len(t.after) }
+
 // id returns the id in u if u has exactly the template's form, and otherwise "".
 func (t Template) id(u *url.URL) string {
 	if t.parameter != "" {

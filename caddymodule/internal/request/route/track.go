@@ -34,25 +34,8 @@ type Task struct {
 
 // findTask returns the track line that r belongs to. Its Track is nil if there is none.
 func (t *Table) findTask(r *http.Request) Task {
-	var found Task
-	for track := range t.tracks {
-		for _, template := range slices.Concat(track.Results, track.Status) {
-			// A line that spells out a path, as "free /tasks/stats" does, means no task.
-			if !template.possibly(r.URL) || t.spellsOut(r) && !template.inQuery(r.URL) {
-				continue
-			}
-			// Of /t/{id} and /t/{id}.json, the one that leaves the shorter id is meant.
-			id := template.id(r.URL)
-			if found.Track == nil || id != "" && (found.ID == "" || len(id) < len(found.ID)) {
-				found = Task{Track: track, Step: track.stepAt(template), ID: id}
-			}
-		}
-	}
-	if found.Track != nil {
-		if r.Method != http.MethodGet && r.Method != http.MethodHead {
-			found.ID = ""
-		}
-		return found
+	if task := t.findTaskPath(r); task.Track != nil {
+		return task
 	}
 	for track := range t.tracks {
 		if track.Submissions.possibly(r) {
@@ -60,6 +43,35 @@ func (t *Table) findTask(r *http.Request) Task {
 		}
 	}
 	return Task{}
+}
+
+// findTaskPath is findTask for the status and result paths alone.
+func (t *Table) findTaskPath(r *http.Request) (found Task) {
+	var meant Template
+	var inQuery []Template // those whose parameter r has
+	for track := range t.tracks {
+		for _, template := range slices.Concat(track.Results, track.Status) {
+			if !template.possibly(r.URL) {
+				continue
+			}
+			if template.inQuery(r.URL) {
+				inQuery = append(inQuery, template)
+			} else if t.spellsOut(r) { // as "free /tasks/stats" does, which means no task
+				continue
+			}
+			// Of /t/{id}, /t/{id}.json and /t/result?task={id}, the one that spells out most of the path is meant.
+			id := template.id(r.URL)
+			if found.Track == nil || id != "" && (found.ID == "" || template.fixedLength() > meant.fixedLength()) {
+				found, meant = Task{Track: track, Step: track.stepAt(template), ID: id}, template
+			}
+		}
+	}
+	// In /api?status=7&result=8 the backend may go by either parameter.
+	hasSecondID := slices.ContainsFunc(inQuery, func(other Template) bool { return bareName(other.parameter) != bareName(meant.parameter) })
+	if hasSecondID || r.Method != http.MethodGet && r.Method != http.MethodHead {
+		found.ID = ""
+	}
+	return found
 }
 
 // taskRoute completes the route of a request to a task API. An operator's track line replaces the preset's
