@@ -146,13 +146,34 @@ func TestASubmissionThatStartsNoTaskIsReleased(t *testing.T) {
 	c.awaits(scans{held: 1})
 	leave()
 	c.awaits(scans{})
+}
 
-	// on_unreadable does apply to a result, which then ends the task.
-	c.backend.acceptWith(nil)
-	id, request := c.submit()
-	c.backend.setResult(id, reply{body: text})
-	c.gets("/result/"+id, reply{body: text})
-	c.hasReceipt(request, "free 0 upstream_unreadable")
+func TestAResultThatIsGivenAwayEndsItsTask(t *testing.T) {
+	t.Parallel()
+	c := start(t, track()+"on_unreadable free\nmax_response_size 1KB").customer(t, "acme", "large")
+	for _, unreadable := range []reply{{body: text}, {body: pages(1).body + strings.Repeat(" ", 2000)}} {
+		id, _ := c.submit()
+		c.backend.setStatus(id, unreadable)
+		c.backend.setResult(id, unreadable)
+		c.gets("/status/"+id, unreadable)
+		c.has(scans{held: 1})
+		c.gets("/result/"+id, unreadable)
+		c.awaits(scans{})
+	}
+}
+
+func TestAnAccountsOpenTasksAreLimited(t *testing.T) {
+	t.Parallel()
+	s := start(t, track())
+	c, other := s.customer(t, "acme", "unlimited"), s.customer(t, "other", "unlimited")
+	first, _ := c.submit()
+	rig.Parallel(10_000-1, 100, func(int) { c.submit() })
+	c.refused(c.post("/submit"), http.StatusServiceUnavailable, "queue_full")
+	other.submit()
+	c.gets("/extract/"+first, pages(1))
+
+	c.gets("/result/"+first, pages(1))
+	c.submit()
 }
 
 func TestATaskKeepsItsAccountsPlaceButNoneAtTheBackend(t *testing.T) {

@@ -25,6 +25,7 @@ const soon = 30 * time.Second
 const text = "Invoice 4821 is paid"
 
 const plans = `
+plan unlimited
 plan large {
 	scans 1000
 }

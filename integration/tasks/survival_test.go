@@ -2,6 +2,7 @@ package tasks
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -60,4 +61,25 @@ func TestTasksOutliveACrashAndAReload(t *testing.T) {
 	c.gets("/result/"+last, pages(1))
 	c.has(scans{used: 5})
 	c.isBilled(5)
+}
+
+func TestTasksOutliveABackupAndARestore(t *testing.T) {
+	t.Parallel()
+	s := start(t, track())
+	c, other := s.customer(t, "acme", "large"), s.customer(t, "other", "large")
+	paid, _ := c.submit()
+	open, request := c.submit()
+	c.gets("/result/"+paid, pages(1))
+	backup := filepath.Join(s.Dir, "backup.tgz")
+	s.Run("backup", backup)
+
+	fresh := rig.Start(t, s.Config)
+	fresh.Run("restore", backup)
+	c.Node, other.Node = fresh, fresh
+	c.has(scans{used: 1, held: 1})
+	other.findsNothing(rig.Request{Path: "/result/" + open})
+	c.gets("/result/"+paid, pages(1))
+	c.gets("/result/"+open, pages(1))
+	c.hasReceipt(request, "charged 1 success")
+	c.isBilled(2)
 }

@@ -108,13 +108,14 @@ func (g *Gate) serveTask(r *Request, to route.Route) (*refusal.Refusal, error) {
 
 	// Settle. Any answer but a success or a failure leaves the task its hold.
 	refused = g.settle(r, fetch, answer, fetch.collect(task))
+	resultGivenAway := to.Task.Step&verdict.Result != 0 && answer.Reason == quota.ReasonUnreadable && (answer.Deliverable || answer.Spilled)
 	switch {
 	case answer.Reason == quota.ReasonBackendStatus: // the task is not done, which must not count as a failure
 		r.Visit.report.Outcome = metrics.Free
-	case task.Ended:
+	case task.Ended: // it has no hold to release
 	case answer.Reason == quota.ReasonNotSuccess:
 		fetch.failTask(task.Request, quota.ReasonTaskFailed)
-	case answer.Reason == quota.ReasonUnreadable && answer.Deliverable: // "on_unreadable free" gives the result away
+	case resultGivenAway: // by "on_unreadable free"
 		fetch.failTask(task.Request, quota.ReasonUnreadable)
 	}
 	return g.answer(r, answer, refused), nil
