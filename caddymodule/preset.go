@@ -55,5 +55,6 @@ func (h *Handler) table(ctx caddy.Context) (*route.Table, error) {
 	if err != nil {
 		return nil, fmt.Errorf("preset %s: %w", h.Preset, err)
 	}
-	return &route.Table{Own: own, Preset: lines, RefuseUnlisted: cmp.Or(h.Unlisted, preset.Unlisted) == UnlistedRefuse}, nil
+	table := &route.Table{Own: own, Preset: lines, RefuseUnlisted: cmp.Or(h.Unlisted, preset.Unlisted) == UnlistedRefuse}
+	return table, table.CheckTracks()
 }

@@ -54,6 +54,20 @@ func TestABadTrackBlockNamesItsLineAndCause(t *testing.T) {
 	}
 }
 
+func TestATrackBlockSharesAPathOnlyWithThePresetsThatItReplaces(t *testing.T) {
+	for paths, cause := range map[string]string{
+		"result /v1/result/{id} /v1/status/poll/{id}": "",
+		"result /other/{id}":                          "",
+		"result /v1/status/poll/{id} /v1/result/{id}": "make /v1/result/{id} the first result path",
+		"result /a/{id};status /v1/status/poll/{id}":  "/v1/status/poll/{id} is in the preset's track block too",
+	} {
+		err := validateJSON(adaptSites(t, ":8080 {;scanmeter {;preset docling;track /a {;id `json(\"id\")`;"+paths+";};};}"))
+		if (err == nil) != (cause == "") || err != nil && !strings.Contains(err.Error(), cause) {
+			t.Errorf("%s: got %v, want %q", paths, err, cause)
+		}
+	}
+}
+
 func TestABadTrackInJSONNamesItsCause(t *testing.T) {
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	const routes, id, result = `"routes": {"paths": ["/a"]}`, `"id": "json('id')"`, `"result": ["/r/{id}"]`

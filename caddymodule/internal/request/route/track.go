@@ -1,6 +1,7 @@
 package route
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -22,6 +23,9 @@ type Track struct {
 
 // Name tells a handler's task APIs apart, since each may count its ids from 1. It is the first result path.
 func (t *Track) Name() string { return t.Results[0].String() }
+
+// paths returns the result paths, and then the status paths.
+func (t *Track) paths() []Template { return slices.Concat(t.Results, t.Status) }
 
 // Task is what a table says of a request to a task API.
 type Task struct {
@@ -50,7 +54,7 @@ func (t *Table) findTaskPath(r *http.Request) (found Task) {
 	var meant Template
 	var inQuery []Template // those whose parameter r has
 	for track := range t.tracks {
-		for _, template := range slices.Concat(track.Results, track.Status) {
+		for _, template := range track.paths() {
 			if !template.possibly(r.URL) {
 				continue
 			}
@@ -91,6 +95,21 @@ func (t *Table) taskRoute(route Route, task Task) Route {
 		route.Kind = TaskSubmission
 	}
 	return route
+}
+
+// CheckTracks refuses an operator's track line that takes a path from the preset's and does not
+// replace it. Nobody could fetch the tasks that the preset's submissions start.
+func (t *Table) CheckTracks() error {
+	for _, own := range t.Own.Tracks {
+		for _, preset := range t.Preset.Tracks {
+			for _, path := range own.paths() {
+				if own.Name() != preset.Name() && slices.Contains(preset.paths(), path) {
+					return fmt.Errorf("track: %s is in the preset's track block too; to replace that block, make %s the first result path", path, preset.Name())
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // HasTracks reports whether the table has a track line.
