@@ -21,13 +21,6 @@ func (l *Ledger) Now() quota.Instant {
 	return l.replica.State().Now().Add(l.replica.Ahead(l.now()))
 }
 
-// Version is the log's active version.
-func (l *Ledger) Version() quota.Version {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.replica.State().Version()
-}
-
 // Accounts lists every account that the ledger knows.
 func (l *Ledger) Accounts() []quota.AccountID {
 	// The list is made before the lock is taken for the copy, with room for a few newcomers.
