@@ -40,7 +40,10 @@ func sharedFairly(t *testing.T, runs []run, first caller, weight time.Duration, 
 
 func TestWaitingAccountsShareTheBackendsTime(t *testing.T) {
 	t.Parallel()
-	sites := startThree(t, rig.Config{App: "plan heavy {\nweight 3\n}", Handler: "capacity 1"})
+	sites := startThree(t, rig.Config{
+		App:  "plan heavy {\nweight 3\n}",
+		Site: "route {\nscanmeter {\ncapacity 1\njobs /jobs/work\n}\nuri strip_prefix /jobs\nreverse_proxy BACKEND\n}",
+	})
 	s, e := sites[0], newExtractor(t, sites[0].backend)
 
 	// compete lines up the requests of two accounts on two nodes, and returns their runs.
@@ -74,6 +77,20 @@ func TestWaitingAccountsShareTheBackendsTime(t *testing.T) {
 		if ahead := slices.IndexFunc(runs, func(r run) bool { return r.account == other.id }); ahead > 1 {
 			t.Errorf("%d of the flood's requests came first", ahead)
 		}
+	})
+
+	t.Run("between one account's jobs and another's requests", func(t *testing.T) {
+		queuing, calling := s.customer(t, "open"), s.customer(t, "open").at(sites[1])
+		vacate, before := s.occupy(t, "/x"), len(e.history())
+		for range 12 {
+			queuing.post("/jobs/work?sleep=100ms").is(202)
+		}
+		answers := calling.crowd(30, "/work?sleep=20ms")
+		s.awaitLoad(t, 1, 10+30) // an account runs 10 jobs at once
+		vacate()
+		answers()
+		queuing.owes(12)
+		sharedFairly(t, e.history()[before:], queuing, 1, calling)
 	})
 
 	t.Run("idle time earns no credit", func(t *testing.T) {

@@ -32,17 +32,21 @@ func TestAfterThreeOverrunsAKeyGetsOneTryAMinute(t *testing.T) {
 }
 
 func TestAPauseEndsWithAChargeOrWithMoreScans(t *testing.T) {
-	terms := monthly(2)
+	terms := monthly(3)
+	var earlier *quota.Refund
 	for name, lift := range map[string]func(*node) *quota.Terms{
 		"a charge": func(n *node) *quota.Terms { n.pass(time.Minute); n.charge(terms, 1); return terms },
 		"a grant": func(n *node) *quota.Terms {
 			n.must(quota.Done, &quota.Grant{Account: acme, Terms: terms, Scans: 1})
 			return terms
 		},
-		"a larger plan": func(*node) *quota.Terms { return monthly(3) },
+		"a larger plan": func(*node) *quota.Terms { return monthly(4) },
+		"a refund":      func(n *node) *quota.Terms { n.must(quota.Done, earlier); return terms },
+		"a new month":   func(n *node) *quota.Terms { n.pass(2 * time.Minute); return terms },
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, n := oneNode(t)
+			n := newRig(t, "2026-03-31T23:58:00Z").open()
+			earlier = n.charge(terms, 1)
 			for range quota.MaxOverruns {
 				n.overrun(terms)
 			}
