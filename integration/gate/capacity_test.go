@@ -47,6 +47,14 @@ func TestCapacityIsExactOverAccountsHandlersJobsAndNodes(t *testing.T) {
 	}
 }
 
+func TestAnIdleCapacityShowsItsConfiguredSize(t *testing.T) {
+	t.Parallel()
+	s := start(t, rig.Config{Handler: "capacity 1"})
+	s.customer(t, "open").post("/x").is(200)
+	s.reload(t, rig.Config{Handler: "capacity 8"})
+	s.awaitMetric(t, "scanmeter_capacity_places", 8)
+}
+
 func TestAKilledNodesPlacesComeFreeWithItsLease(t *testing.T) {
 	t.Parallel()
 	sites := startThree(t, rig.Config{Handler: "capacity 1"})

@@ -48,8 +48,12 @@ func (n *Node) spoolBytes() int64 { return n.Uploads.Used() + n.Answers.Used() +
 func (n *Node) capacities() []quota.CapacityView {
 	views := n.Ledger.Capacities()
 	for name, places := range n.Settings().Capacities {
-		if !slices.ContainsFunc(views, func(v quota.CapacityView) bool { return v.Name == name }) {
+		i := slices.IndexFunc(views, func(v quota.CapacityView) bool { return v.Name == name })
+		switch {
+		case i < 0:
 			views = append(views, quota.CapacityView{Name: name, Places: places})
+		case views[i].Running == 0: // the ledger learns of a new size only from the next request
+			views[i].Places = places
 		}
 	}
 	slices.SortFunc(views, func(a, b quota.CapacityView) int { return cmp.Compare(a.Name, b.Name) })
