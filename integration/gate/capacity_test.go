@@ -79,22 +79,25 @@ func TestAKilledNodesPlacesComeFreeWithItsLease(t *testing.T) {
 func TestTheWaitForTheBackendIsBounded(t *testing.T) {
 	t.Parallel()
 	s := start(t, rig.Config{
-		App: "plan short {\nqueue 2\n}\nplan none {\nqueue 0\n}",
+		App: "plan short {\nqueue 2\n}\nplan none {\nqueue 0\n}\nplan wide {\nconcurrency 50\n}",
 		Site: below(map[string]string{
 			"patient": "scanmeter {\ncapacity 1 ocr\n}", "hasty": "scanmeter {\ncapacity 1 ocr\ntimeout 200ms\n}", "shadow": "scanmeter {\ncapacity 1 ocr\nshadow\n}",
 		}),
 	})
 
-	for plan, queue := range map[string]int{"open": 30, "short": 2, "none": 0} {
-		t.Run(fmt.Sprint("by a queue of ", queue), func(t *testing.T) {
+	for plan, want := range map[string]struct {
+		queue int
+		says  string
+	}{"open": {30, "may have 30 waiting"}, "short": {2, "may have 2 waiting"}, "none": {0, "may have 0 waiting"}, "wide": {30, "up to 30 may wait"}} {
+		t.Run("by the queue of plan "+plan, func(t *testing.T) {
 			c, vacate := s.customer(t, plan), s.occupy(t, "/patient/x")
-			answers := c.crowd(queue, "/patient/x")
-			s.awaitLoad(t, 1, float64(queue))
-			c.post("/patient/x").refused(503, "queue_full").has(retryAfter, "5").says(fmt.Sprint("may have ", queue, " waiting"))
+			answers := c.crowd(want.queue, "/patient/x")
+			s.awaitLoad(t, 1, float64(want.queue))
+			c.post("/patient/x").refused(503, "queue_full").has(retryAfter, "5").says(want.says)
 			vacate()
 			answers()
 			c.post("/patient/x").is(200)
-			c.owes(int64(queue) + 1)
+			c.owes(int64(want.queue) + 1)
 		})
 	}
 

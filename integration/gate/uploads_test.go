@@ -67,6 +67,23 @@ func TestTheBackendIsCalledOnlyOnceAnUploadIsWhole(t *testing.T) {
 		c.post("/x").refused(429, "rate_limited")
 	})
 
+	t.Run("an account's rate bounds its stalled small uploads", func(t *testing.T) {
+		const withoutSlot, rate = 256, 2
+		c := s.customer(t, "rate2")
+		stall := func(count int) {
+			for range count {
+				c.open(http.MethodPost, "/x", "Content-Length: 8").write("page")
+			}
+		}
+		stall(withoutSlot + rate)
+		s.awaitMetric(t, "scanmeter_spool_bytes", 4*(withoutSlot+rate))
+		refused := func() float64 { return s.Metric("scanmeter_decisions_total", `outcome="rate_limited"`) }
+		before := refused()
+		stall(10)
+		rig.Eventually(t, soon, "the rest are refused unread", func() bool { return refused() == before+10 })
+		s.customer(t, "five").do(rig.Request{Path: "/x", Body: []byte("page")}).is(200)
+	})
+
 	t.Run("an account that is suspended during its upload is refused", func(t *testing.T) {
 		c := s.customer(t, "five")
 		upload := c.open(http.MethodPost, "/x", "Content-Length: 8")
@@ -76,6 +93,25 @@ func TestTheBackendIsCalledOnlyOnceAnUploadIsWhole(t *testing.T) {
 		upload.write("page")
 		upload.reply().refused(403, "account_suspended")
 	})
+}
+
+func TestOneAccountsUploadsLeaveRoomForOthersAndShadowNeedsNone(t *testing.T) {
+	t.Parallel()
+	s := start(t, rig.Config{App: "spool_size 8MiB", Site: below(map[string]string{"strict": "scanmeter", "shadow": "scanmeter {\nshadow\n}"})})
+	greedy, other := s.customer(t, "open"), s.customer(t, "open")
+	for range 4 {
+		greedy.open(http.MethodPost, "/strict/x", "Content-Length: 2000000").write(strings.Repeat("x", mebibyte))
+	}
+	s.awaitMetric(t, "scanmeter_spool_bytes", 4*mebibyte)
+	greedy.do(rig.Request{Path: "/strict/x", Body: make([]byte, 100_000)}).refused(503, "service_unavailable")
+
+	other.do(rig.Request{Path: "/strict/echo", Body: make([]byte, 3_000_000)}).is(200).has("X-Body-Length", "3000000")
+	other.post("/strict/padded?size=7000000").is(200)
+	for _, upload := range []rig.Request{{Body: make([]byte, 9_000_000)}, {Stream: io.LimitReader(endless{}, 9_000_000)}} {
+		upload.Path = "/shadow/echo"
+		other.do(upload).has("X-Body-Length", "9000000", shadowHeader, "service_unavailable").is(200)
+	}
+	other.owes(4)
 }
 
 func TestASpareBackendGetsTheWholeUpload(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
@@ -19,12 +20,18 @@ import (
 // the number of documents in the upload if the route's rule counts them.
 //
 // A request that passes with a small body takes its window slot later, in the same ledger command
-// as its hold. Any other takes it here, so that a refusal comes before a large upload.
+// as its hold. Any other takes it here, so that a refusal comes before a large upload. So does one
+// whose account has many small bodies arriving already, or its rate would not bound stalled uploads.
 func (g *Gate) admit(r *Request, to route.Route, who caller, body *body) (_ caller, files verdict.FileCounts, refused *refusal.Refusal) {
-	if to.Kind == route.Free || !isSmall(r.Request) || checkHead(r, to, who, body.limit) != nil {
-		if refused := g.admitHead(r, to, who, body.limit); refused != nil {
-			return who, nil, refused
-		}
+	slotLater := to.Kind != route.Free && isSmall(r.Request) && checkHead(r, to, who, body.limit) == nil
+	if slotLater {
+		tooMany := g.withoutSlot.enter(who.account)
+		slotLater = tooMany == nil
+	}
+	if slotLater {
+		defer g.withoutSlot.leave(who.account)
+	} else if refused := g.admitHead(r, to, who, body.limit); refused != nil {
+		return who, nil, refused
 	}
 	files, refused = g.check(r, to, who, body)
 	if refused == nil && to.Kind != route.Free && !isUpgrade(r.Request) {
@@ -114,7 +121,7 @@ const queueRetry = 5 * time.Second
 
 // explain puts an outcome of the ledger into words, with the figures in result.
 func (g *Gate) explain(outcome quota.Outcome, result quota.Result, who caller) *refusal.Refusal {
-	usage, terms := result.Usage, who.plan.Terms
+	usage := result.Usage
 	switch outcome {
 	case quota.Admitted, quota.Queued, quota.Repeat, quota.Charged, quota.Done:
 		return nil
@@ -146,12 +153,7 @@ func (g *Gate) explain(outcome quota.Outcome, result quota.Result, who caller) *
 		return refusal.New(refusal.QueueFull, "An account may have %d tasks and requests open, and this one has no room for more. Fetch a result, or try again when a task has expired.",
 			quota.MaxOpenTasks).After(time.Minute)
 	case quota.QueueFull:
-		if terms.Concurrency == 0 {
-			return refusal.New(refusal.QueueFull, "The extraction service is busy, and the account may have %d waiting for it. Nothing was charged. Try again when a request has ended.",
-				who.plan.Queue).After(queueRetry)
-		}
-		return refusal.New(refusal.QueueFull, "The account may have %d running and %d waiting, and has no place left. Try again when a request has ended.",
-			terms.Concurrency, terms.Queue).After(queueRetry)
+		return refusal.New(refusal.QueueFull, "%s Nothing was charged. Try again when a request has ended.", g.queueLimits(who.plan)).After(queueRetry)
 	case quota.JobsFull:
 		return refusal.New(refusal.QueueFull, "An account may keep %s and %d bytes of uploads and results, and this one has no room for more. Jobs are dropped 24 hours after they end.",
 			words.Count(g.JobsKept, "job"), g.JobBytes()).After(time.Minute)
@@ -159,6 +161,18 @@ func (g *Gate) explain(outcome quota.Outcome, result quota.Result, who caller) *
 		return refusal.New(refusal.Unavailable, "Requests in progress hold all remaining scans, and %d more wait for them. Nothing was charged. Try again shortly.", quota.MaxWaiters)
 	}
 	return g.ledgerFailed(fmt.Errorf("the outcome of a request was: %v", outcome))
+}
+
+// queueLimits words the limits that can make an account's queue full.
+func (g *Gate) queueLimits(p plan.Plan) string {
+	switch {
+	case p.Terms.Concurrency == 0:
+		return fmt.Sprintf("The extraction service is busy, and the account may have %d waiting for it.", p.Queue)
+	case g.Capacity == nil || p.Queue == p.Terms.Queue:
+		return fmt.Sprintf("The account may have %d running and %d waiting, and has no place left.", p.Terms.Concurrency, p.Terms.Queue)
+	}
+	return fmt.Sprintf("The account may have %d in progress, of which up to %d may wait for the extraction service, and has no place left.",
+		p.Terms.Concurrency+p.Terms.Queue, min(p.Queue, p.Terms.Concurrency+p.Terms.Queue))
 }
 
 // ledgerFailed is the refusal for a request that the ledger did not decide. It logs

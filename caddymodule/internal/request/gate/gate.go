@@ -93,6 +93,7 @@ type Parts struct {
 	Endpoints *endpoints.Set
 	// Uploads is the room for request bodies that are read before the call.
 	Uploads *spool.Space
+	// Waiters counts the requests that wait out an outage. All gates of a node share it.
 	Waiters *Waiters
 	Metrics *metrics.Metrics
 }
@@ -101,6 +102,9 @@ type Parts struct {
 type Gate struct {
 	Config
 	Parts
+
+	// withoutSlot counts the requests whose body is being read before they have a window slot.
+	withoutSlot Waiters
 
 	// Each of these limits how often one kind of log line appears.
 	logFault, logShadowed, logUnlisted rate.Sometimes

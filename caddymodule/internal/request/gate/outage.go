@@ -19,7 +19,7 @@ import (
 // Shadow mode waits out none.
 
 const (
-	// maxWaiters is how many requests of one account wait out an outage on one node.
+	// maxWaiters is how many requests of one account a [Waiters] admits.
 	maxWaiters = 256
 	// maxUnidentified is how many wait whose key has yet to be looked up.
 	maxUnidentified = 4096
@@ -30,8 +30,8 @@ const (
 // nobody is the account of a request whose key has yet to be looked up.
 const nobody quota.AccountID = ""
 
-// Waiters counts the requests that wait out an outage, by account. All gates
-// of a node share one. The zero value is ready, and safe for concurrent use.
+// Waiters counts and bounds, by account, the requests that wait for something before
+// the ledger has counted them. The zero value is ready, and safe for concurrent use.
 type Waiters struct {
 	mu     sync.Mutex
 	counts map[quota.AccountID]int
