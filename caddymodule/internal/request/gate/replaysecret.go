@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
-	"mime"
 	"net/url"
 	"strings"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/upload"
 )
 
 // keyDigest names an account's Idempotency-Key in the ledger.
@@ -29,7 +29,7 @@ func requestSecret(r *Request, account quota.AccountID, key string, body []byte)
 		hash.Write(field)
 	}
 	host := strings.ToLower((&url.URL{Host: r.Host}).Hostname())
-	media, parameters, _ := mime.ParseMediaType(r.Header.Get("Content-Type")) // one that cannot be read counts as none
+	media, parameters, _ := upload.ContentType(r.Header) // one that cannot be read counts as none
 	for _, field := range []string{string(account), key, r.Method, host, r.SentPath, r.URL.RawQuery, media, r.Header.Get("Content-Encoding")} {
 		add([]byte(field))
 	}

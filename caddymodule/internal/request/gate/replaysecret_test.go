@@ -25,6 +25,7 @@ func TestOnlyTheBoundaryAndThePortAreLeftOutOfASecret(t *testing.T) {
 		same                bool
 	}{
 		"a boundary that a file holds": {url, "x", body, true},
+		"an unquoted = in a boundary":  {url, "----=_Part_7", body, true},
 		"another port":                 {"http://OCR.example:8443/extract", "first", body, true},
 		"another host":                 {"http://pdf.example/extract", "first", body, false},
 		"a byte in the other part":     {url, "first", "--@\r\n\r\none --\r\n--@x\r\n\r\ntwo\r\n--@--\r\n", false},

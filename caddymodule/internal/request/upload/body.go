@@ -67,7 +67,7 @@ func read(header http.Header, body []byte) (request, *refusal.Refusal) {
 	if !onlyValues(header, "Content-Encoding", "identity") {
 		return req, refusal.New(refusal.UnsupportedType, "The request has a Content-Encoding. Send the body uncompressed.")
 	}
-	media, params, rejected := contentType(header)
+	media, params, rejected := ContentType(header)
 	if (rejected != nil || strings.HasPrefix(media, "multipart/")) && typeOf(body) != unknown && !mayHoldPart(body, params["boundary"]) {
 		// This is a file under a wrong Content-Type, in which no backend can find a part.
 		req.alsoForm = rejected != nil
@@ -124,8 +124,8 @@ func isJSONArray(body []byte) bool {
 // standard, but some clients write it and backends read it, all in the same way.
 var bareBoundary = regexp.MustCompile(`^(?i:multipart/form-data); ?boundary=([=\w.-]+)$`)
 
-// contentType parses the Content-Type header. media is empty if there is none.
-func contentType(header http.Header) (media string, params map[string]string, rejected *refusal.Refusal) {
+// ContentType parses the Content-Type header. media is empty if there is none.
+func ContentType(header http.Header) (media string, params map[string]string, rejected *refusal.Refusal) {
 	values := header.Values("Content-Type")
 	if slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
 		return "", nil, refusal.New(refusal.UnsupportedType, "The request has %d Content-Type headers that differ. Send one.", len(values))
