@@ -233,3 +233,24 @@ func TestTheBackendSeesOneKeyOnlyForOneRequest(t *testing.T) {
 	rig.Equal(t, "the key of a repeat", seen("a document"), first)
 	rig.Equal(t, "another body has the same key", seen("another document") == first, false)
 }
+
+func TestARequestWaitsForAPlaceOnlyOneTimeoutLongerThanItsClient(t *testing.T) {
+	t.Parallel()
+	config := site(newBackend(t))
+	config.Handler = "jobs /edits\ntimeout 2s"
+	n := rig.Start(t, config)
+	key := n.Account("acme", "single")
+	job := n.Post(key, "/edits?status=503") // which keeps the account's place for an hour
+	held := func() int64 { return n.Get(key, "/v1/quota").JSON("data.in_flight").Int() }
+	patient, r := keyed(key, "patient", "/echo", ""), with(keyed(key, "k", "/echo", ""), "X-Request-Id", "left")
+	answered := make(chan *rig.Response, 1)
+	go func() { answered <- n.Do(patient) }()
+	rig.Eventually(t, patience, "a request whose client stays waits", func() bool { return held() == 2 })
+	sendAndLeave(t, n, r, "the other request waits", func() bool { return held() == 3 })
+	rig.Eventually(t, patience, "it has ended", func() bool { return n.Get(key, "/v1/receipts/left").JSON("data.reason").String() == "client_left" })
+
+	n.Do(rig.Request{Key: key, Method: http.MethodDelete, Path: job.Header.Get("Location")})
+	wantFresh(t, "the request whose client stayed", <-answered)
+	wantFresh(t, "a repeat of the other", n.Do(r))
+	rig.Equal(t, "the scans charged", n.Used(key), 2)
+}

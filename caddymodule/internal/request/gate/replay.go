@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
@@ -33,8 +34,8 @@ type repeatable struct {
 	siteHeader http.Header
 }
 
-// takeOnce is held.take for an ordinary request, whose upload is whole. If it has an Idempotency-Key, it
-// gets no hold while another request has that key. Otherwise it goes on without its client, so that a repeat finds the answer.
+// takeOnce is held.take for an ordinary request, whose upload is whole. A request with an Idempotency-Key gets no
+// hold while another has that key. If it gets one, it goes on even if its client leaves, so that a repeat finds the answer.
 func (g *Gate) takeOnce(r *Request, held *hold, command *quota.Admit, body *body) (*repeatable, *refusal.Refusal) {
 	key, quoted := idempotencyText(r.Header)
 	if key == "" || g.Replay == 0 {
@@ -47,8 +48,12 @@ func (g *Gate) takeOnce(r *Request, held *hold, command *quota.Admit, body *body
 	}
 	secret, withClient := requestSecret(r, held.who.account, key, content), r.Request
 	command.Retry = &quota.Retry{Key: keyDigest(held.who.account, key), Fingerprint: secret.Fingerprint(), For: g.Replay}
-	r.outliveClient()
+	// A job or a task may keep the account's place for hours, so a wait that no client can end needs a limit.
+	waiting, endWait := outlast(r.Context(), g.Timeout)
+	r.Request = withClient.WithContext(waiting)
 	result, refused := held.take(command)
+	endWait()
+	r.Request = withClient.WithContext(context.WithoutCancel(waiting))
 	if refused != nil {
 		return nil, refused
 	}
@@ -58,7 +63,7 @@ func (g *Gate) takeOnce(r *Request, held *hold, command *quota.Admit, body *body
 		return &repeatable{purchase: purchase, isRepeat: true, secret: secret}, nil
 	case result.Outcome == quota.Repeat:
 		return nil, refusal.New(refusal.Unavailable, "This Idempotency-Key has just expired. Nothing was charged. If you send the request again, it counts as a new one.")
-	case !found: // the ledger takes no keys until every node of an upgrade knows them
+	case !found || purchase.Request != r.Visit.id: // the ledger takes no keys until every node of an upgrade knows them
 		r.Request = withClient
 		return nil, nil
 	}
@@ -72,6 +77,23 @@ func (g *Gate) takeOnce(r *Request, held *hold, command *quota.Admit, body *body
 	r.Header.Set(idempotencyHeader, forwarded)
 	delete(r.Header, "Accept-Encoding") // a repeat may come from a client that takes other encodings
 	return &repeatable{purchase: purchase, secret: secret, siteHeader: r.Writer.Header().Clone()}, nil
+}
+
+// outlast returns a context with the values of parent, which ends a given time after parent does.
+func outlast(parent context.Context, by time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	go func() {
+		defer cancel()
+		select {
+		case <-parent.Done():
+		case <-ctx.Done():
+		}
+		select {
+		case <-time.After(by):
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
 }
 
 // idempotencyText returns a request's Idempotency-Key, or "". Several headers are one key, as HTTP joins them.

@@ -105,12 +105,9 @@ type Request struct {
 
 	// shadow is the gate's Shadow, except for our own endpoints, which have no backend to fall back on.
 	shadow bool
-	// client ends when the client leaves. So does the request's own context, until outliveClient.
+	// client ends when the client leaves. So does the request's own context, unless it has an Idempotency-Key.
 	client context.Context
 }
-
-// outliveClient makes the rest of the request's steps go on even if its client leaves.
-func (r *Request) outliveClient() { r.Request = r.WithContext(context.WithoutCancel(r.Context())) }
 
 // onward returns the context for the next handlers, in which a later handler of ours finds the Visit.
 func (r *Request) onward() context.Context {
