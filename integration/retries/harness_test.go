@@ -44,6 +44,8 @@ func newBackend(t *testing.T) *rig.Backend {
 		header.Set("X-Seen-Key", r.Header.Get("Idempotency-Key"))
 		header.Set(replayedHeader, "true") // as a backend does that has seen the key before
 		header["X-Document"] = []string{"the secret title", "caf\xe9 100%"}
+		header.Set("Set-Cookie", "backend=1")
+		header.Set("Link", "</backend>")
 		header.Set("Trailer", "X-Took")
 		out := io.Writer(w)
 		if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {

@@ -254,3 +254,29 @@ func TestARequestWaitsForAPlaceOnlyOneTimeoutLongerThanItsClient(t *testing.T) {
 	wantFresh(t, "a repeat of the other", n.Do(r))
 	rig.Equal(t, "the scans charged", n.Used(key), 2)
 }
+
+func TestAReplayHasNoHeaderThatWasMeantForTheFirstClient(t *testing.T) {
+	t.Parallel()
+	backend := newBackend(t)
+	config := site(backend)
+	config.Site = `route {
+		header +Set-Cookie session={header.X-User}
+		header +Link </{header.X-User}>
+		header X-Removed here
+		header X-Replaced before
+		scanmeter
+		header -X-Removed
+		header X-Replaced after
+		reverse_proxy ` + backend.Address + `
+	}`
+	n := rig.Start(t, config)
+	r := keyed(n.Account("acme", "open"), "k", "/echo", "a document")
+	headers := func(answer *rig.Response) string {
+		return fmt.Sprint(answer.Header["Set-Cookie"], answer.Header["Link"], answer.Header["X-Removed"], answer.Header["X-Replaced"])
+	}
+	first := wantFresh(t, "the first", n.Do(with(r, "X-User", "ann")))
+	rig.Equal(t, "the first's headers", headers(first), "[session=ann backend=1] [</ann> </backend>] [] [after]")
+	repeat := n.Do(with(r, "X-User", "bob"))
+	wantSame(t, "the repeat", repeat, first)
+	rig.Equal(t, "the repeat's headers", headers(repeat), "[session=bob] [</bob> </backend>] [] [after]")
+}

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -58,9 +58,10 @@ type Answers struct {
 // Answer is a success of the backend that is to be kept.
 type Answer struct {
 	Status int
-	// Header is set over the headers that a repeat's answer has already. A name without values removes one.
-	Header http.Header
-	Body   *spool.Buffer
+	// A repeat's answer has headers of its own already. It loses those named in Removed, and then gains Header.
+	Removed []string
+	Header  http.Header
+	Body    *spool.Buffer
 }
 
 // Keep stores the answer of an unpaid purchase, and then calls settle with the room that it takes, or with 0 if there
@@ -75,8 +76,10 @@ func (a *Answers) Keep(ctx context.Context, p *quota.Purchase, secret Secret, an
 
 	err := a.checkShare(ctx, p.Account, 0)
 	if err == nil {
-		defer a.shelf().drop(ctx, answerName(p))                                              // which deletes it only if it was not charged with its size
-		head := Head{Status: answer.Status, Header: mapValues(answer.Header, url.PathEscape)} // JSON would spoil bytes that are not UTF-8
+		// This deletes the file only if the ledger has no use for it once settle has returned.
+		defer a.shelf().drop(ctx, answerName(p))
+		// The values are escaped, because JSON would spoil bytes that are not UTF-8.
+		head := Head{Status: answer.Status, Removed: answer.Removed, Header: mapValues(answer.Header, url.PathEscape)}
 		_, err = put(ctx, sealedFiles{a.Files, secret}, answerName(p), head, answer.Body.Reader())
 	}
 	if err == nil { // other nodes may have used the same room meanwhile
@@ -131,7 +134,13 @@ func (a *Answers) Send(ctx context.Context, p *quota.Purchase, secret Secret, w 
 	name := answerName(p)
 	file, err := open(ctx, sealedFiles{a.Files, secret}, name)
 	if err == nil {
-		maps.Copy(w.Header(), mapValues(file.Header, unescape))
+		header := w.Header()
+		for _, field := range file.Removed {
+			delete(header, field)
+		}
+		for field, values := range mapValues(file.Header, unescape) {
+			header[field] = slices.Concat(header[field], values)
+		}
 		w.WriteHeader(file.Status)
 		_, err = io.Copy(w, file.Body)
 	}

@@ -70,6 +70,8 @@ type Head struct {
 
 	// Of an answer.
 	Status int `json:"status,omitempty"`
+	// Removed is that of a kept [Answer].
+	Removed []string `json:"removed,omitempty"`
 }
 
 // File is a stored request or answer.

@@ -113,7 +113,9 @@ func (g *Gate) keepAndSettle(r *Request, held *hold, answer *backend.Answer, key
 		return g.settle(r, held, answer, held.charge)
 	}
 	var refused *refusal.Refusal
-	kept := jobs.Answer{Status: answer.Status, Header: changes(key.siteHeader, answer.Header()), Body: answer.Body}
+	kept := jobs.Answer{Status: answer.Status, Body: answer.Body}
+	kept.Removed, kept.Header = changes(key.siteHeader, answer.Header())
+	delete(kept.Header, "Set-Cookie") // a repeat may come from another of the account's clients
 	err := g.Answers.Keep(r.Context(), &key.purchase, key.secret, kept, func(size int64) {
 		held.answerSize = size
 		refused = g.settle(r, held, answer, held.charge)
@@ -125,16 +127,21 @@ func (g *Gate) keepAndSettle(r *Request, held *hold, answer *backend.Answer, key
 	return refused
 }
 
-// changes returns the headers that differ between two states of a header map. One that was removed has no values.
-func changes(before, after http.Header) http.Header {
-	changed := after.Clone()
-	for name, values := range before {
-		changed[name] = after[name]
-		if slices.Equal(values, after[name]) {
-			delete(changed, name)
+// changes returns what turns one state of a header map into a later one: the names to remove, and then the values to add.
+func changes(before, after http.Header) (removed []string, added http.Header) {
+	added = after.Clone()
+	for name, earlier := range before {
+		later := added[name]
+		if len(later) >= len(earlier) && slices.Equal(later[:len(earlier)], earlier) {
+			added[name] = later[len(earlier):]
+		} else {
+			removed = append(removed, name)
+		}
+		if len(added[name]) == 0 {
+			delete(added, name)
 		}
 	}
-	return changed
+	return removed, added
 }
 
 // replay answers a repeat of a request that was charged.
