@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/cenkalti/backoff/v5"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
@@ -25,6 +27,9 @@ type noBucket struct{ error }
 
 func (e noBucket) Unwrap() []error { return []error{e.error, jobs.ErrFull, jobs.ErrNoFile} }
 
+// errNoLeader may also mean a permission that a leaf node's hub withholds, of which NATS says nothing.
+var errNoLeader = errors.New("no answer; either NATS has no leader, or this user lacks a permission")
+
 // openAnswers finds or creates the bucket of kept answers, and checks that this user may write to it. It fails with a noBucket.
 func (s *Store) openAnswers(ctx context.Context) (jetstream.Stream, error) {
 	config := s.layout(roleAnswers)
@@ -35,13 +40,29 @@ func (s *Store) openAnswers(ctx context.Context) (jetstream.Stream, error) {
 		// NATS ignores a write that is not permitted, and refuses this one, so nothing is stored.
 		_, err = s.js.Publish(trial, objects{s, roleAnswers}.chunks("trial"), nil, jetstream.WithExpectLastSequence(math.MaxInt64))
 	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = errors.New("no answer; either NATS has no leader, or this user lacks a permission")
+	silent := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, jetstream.ErrNoStreamResponse)
+	switch {
+	case err == nil, isConflict(err):
+		return stream, nil
+	case silent && errors.Is(s.conn.LastError(), nats.ErrPermissionViolation):
+		err = errors.New("this user lacks a permission")
+	case silent, hasCode(err, codeUnavailable, codeStreamOffline), !s.conn.IsConnected():
+		err = errNoLeader
 	}
-	if err != nil && !isConflict(err) {
-		return nil, noBucket{fmt.Errorf("stream %s: %w", config.Name, err)}
-	}
-	return stream, nil
+	return nil, noBucket{fmt.Errorf("stream %s: %w", config.Name, err)}
+}
+
+// awaitAnswers is openAnswers for a node that starts. It waits out an election,
+// since a node without the bucket charges for answers that it does not keep.
+func (s *Store) awaitAnswers(ctx context.Context) (stream jetstream.Stream, err error) {
+	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
+		stream, err = s.openAnswers(ctx)
+		if errors.Is(err, errNoLeader) {
+			return struct{}{}, err
+		}
+		return struct{}{}, nil
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(retryPause)), backoff.WithMaxElapsedTime(electionWithin))
+	return stream, err
 }
 
 func (a answers) Reserve(ctx context.Context, size int64, raise bool) error {

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore/natstest"
 )
 
 func TestTheRoomForAnswersRisesOnlyOnRequestAndFallsWithJobSpace(t *testing.T) {
@@ -86,4 +89,27 @@ func TestEveryAnswerIsListedAndCanBeReadByAnyClient(t *testing.T) {
 		must(t, err)
 		equal(t, "the content", content, "content")
 	})
+}
+
+func TestAStartingNodeWaitsForTheBucketOfAnswersToTakeWrites(t *testing.T) {
+	t.Parallel()
+	config := Config{URLs: natstest.URLs(), Namespace: natstest.Namespace()}
+	other := openPrepared(t, config)
+	// Nobody listens for writes to a stream without a leader, nor to one that has other subjects.
+	sound := infoOf(t, other, roleAnswers).Config
+	deaf := sound
+	deaf.Subjects = []string{other.subject("elsewhere")}
+	_, err := other.js.UpdateStream(t.Context(), deaf)
+	must(t, err)
+
+	s := open(t, config)
+	select {
+	case <-s.prepared:
+	case <-time.After(2 * attemptWithin):
+	}
+	_, err = other.js.UpdateStream(t.Context(), sound)
+	must(t, err)
+	awaitPrepared(t, s)
+	_, err = s.AnswerFiles().Put(t.Context(), "answer", strings.NewReader("content"))
+	must(t, err)
 }

@@ -129,7 +129,7 @@ func (s *Store) prepare(ctx context.Context) (err error) {
 			return fmt.Errorf("stream %s: %w", s.layout(r).Name, err)
 		}
 	}
-	all.of[roleAnswers], all.noAnswers = s.openAnswers(ctx)
+	all.of[roleAnswers], all.noAnswers = s.awaitAnswers(ctx)
 	ctx, cancel := context.WithTimeout(ctx, attemptWithin)
 	defer cancel()
 	all.directory, err = s.js.KeyValue(ctx, s.name(roleDirectory))
