@@ -112,8 +112,8 @@ func (a *Answers) countUnsettled(account quota.AccountID, change int64) {
 	}
 }
 
-// checkShare fails with errNoShare if an account's answers, unsettled ones included, are too
-// large a part of the free room. stored is the size of the answer at hand, once it is stored.
+// checkShare fails with errNoShare if an account's answers, unsettled ones included, are too large a part of
+// the free room. stored is the size of the answer at hand if that is in the store already, and otherwise 0.
 func (a *Answers) checkShare(ctx context.Context, account quota.AccountID, stored int64) error {
 	free, err := a.Files.Free(ctx, a.Space())
 	if err != nil {

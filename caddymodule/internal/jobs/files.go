@@ -70,7 +70,7 @@ type Head struct {
 
 	// Of an answer.
 	Status int `json:"status,omitempty"`
-	// Removed is that of a kept [Answer].
+	// Removed names the headers that a kept answer takes away. See [Answer].
 	Removed []string `json:"removed,omitempty"`
 }
 

@@ -24,7 +24,7 @@ type Answers interface {
 	Send(ctx context.Context, p *quota.Purchase, secret jobs.Secret, w http.ResponseWriter) error
 }
 
-// repeatable is what the gate knows of a request with an Idempotency-Key. It is nil for any other request.
+// repeatable is what the gate knows of a request with an Idempotency-Key. Any other request has a nil one.
 type repeatable struct {
 	// purchase is the ledger's record of the key. With isRepeat it is that of an earlier request, which was charged.
 	purchase quota.Purchase
@@ -63,7 +63,7 @@ func (g *Gate) takeOnce(r *Request, held *hold, command *quota.Admit, body *body
 		return &repeatable{purchase: purchase, isRepeat: true, secret: secret}, nil
 	case result.Outcome == quota.Repeat:
 		return nil, refusal.New(refusal.Unavailable, "This Idempotency-Key has just expired. Nothing was charged. If you send the request again, it counts as a new one.")
-	case !found || purchase.Request != r.Visit.id: // the ledger takes no keys until every node of an upgrade knows them
+	case !found || purchase.Request != r.Visit.id: // admitted without its key, as it is until an upgrade has reached every node
 		r.Request = withClient
 		return nil, nil
 	}
