@@ -68,8 +68,8 @@ func (h *hold) await(call *ledger.Call, command *quota.Admit) (quota.Result, *re
 			waitedEnough = time.After(h.gate.ReserveWait)
 		default:
 			h.show(result.Usage)
-			// Only a wait for the account's own requests has no limit: each of those has one.
-			if command.Capacity != nil || command.Task {
+			// Any other request waits for its account's place for as long as its client does. One with a Retry outlives its client.
+			if command.Capacity != nil || command.Task || command.Retry != nil {
 				waitedEnough = time.After(h.gate.timeLeft(h.r))
 			}
 		}
