@@ -79,10 +79,9 @@ func TestAKilledNodesPlacesComeFreeWithItsLease(t *testing.T) {
 func TestTheWaitForTheBackendIsBounded(t *testing.T) {
 	t.Parallel()
 	s := start(t, rig.Config{
-		App: "plan short {\nqueue 2\n}\nplan none {\nqueue 0\n}\nplan wide {\nconcurrency 50\n}\nplan narrow {\nconcurrency 1\nqueue 1\n}",
+		App: "plan short {\nqueue 2\n}\nplan none {\nqueue 0\n}\nplan wide {\nconcurrency 50\n}",
 		Site: below(map[string]string{
 			"patient": "scanmeter {\ncapacity 1 ocr\n}", "hasty": "scanmeter {\ncapacity 1 ocr\ntimeout 200ms\n}", "shadow": "scanmeter {\ncapacity 1 ocr\nshadow\n}",
-			"unlimited": "scanmeter {\ntimeout 200ms\n}",
 		}),
 	})
 
@@ -110,17 +109,6 @@ func TestTheWaitForTheBackendIsBounded(t *testing.T) {
 		c.owes(0)
 		c.get("/patient/v1/receipts/" + id).says(`"reason":"queue_full"`)
 		rig.Equal(t, "calls", s.backend.Calls(), calls)
-	})
-
-	t.Run("by the timeout too if it is for the account's place, and outlives its client", func(t *testing.T) {
-		c, calls := s.customer(t, "narrow"), s.backend.Calls()
-		first := c.later(rig.Request{Path: "/patient/x?hold=narrow"})
-		s.awaitRunning(t, 1)
-		c.with("Idempotency-Key", "order-7").post("/unlimited/x").refused(503, "queue_full")
-		s.backend.Release("narrow")
-		first().is(200)
-		c.owes(1)
-		rig.Equal(t, "calls", s.backend.Calls(), calls+1)
 	})
 
 	t.Run("by the client", func(t *testing.T) {

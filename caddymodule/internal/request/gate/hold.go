@@ -68,8 +68,8 @@ func (h *hold) await(call *ledger.Call, command *quota.Admit) (quota.Result, *re
 			waitedEnough = time.After(h.gate.ReserveWait)
 		default:
 			h.show(result.Usage)
-			// Any other request waits for its account's place for as long as its client does. One with a Retry outlives its client.
-			if command.Capacity != nil || command.Task || command.Retry != nil {
+			// Any other request waits for its account's place until its context ends.
+			if command.Capacity != nil || command.Task {
 				waitedEnough = time.After(h.gate.timeLeft(h.r))
 			}
 		}
