@@ -31,6 +31,7 @@ func TestMain(m *testing.M) {
 type site struct {
 	*rig.Node
 	t         *testing.T
+	backend   *rig.Backend
 	key       string
 	delivered int64
 }
@@ -48,7 +49,7 @@ func start(t *testing.T, store string, env ...string) *site {
 		Store: store, Env: env, Binary: *caddy, Backend: backend.Address,
 		App: "plan open {\nrate 10000000\nscans 10000000\n}", Handler: "meter /extract\nmeter /large\njobs /jobs",
 	})
-	return &site{Node: n, t: t, key: n.Account("acme", "open")}
+	return &site{Node: n, t: t, backend: backend, key: n.Account("acme", "open")}
 }
 
 // extract sends one request, and counts it if it is delivered.

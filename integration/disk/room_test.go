@@ -2,12 +2,15 @@ package disk
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -202,6 +205,34 @@ func TestAFullTMPDIRIsNamedAndTheBackendIsNotBlamed(t *testing.T) {
 	disk.Free()
 	s.wantExact()
 	rig.Equal(t, "a large answer afterwards", s.extract("/large?bytes=2000000"), http.StatusOK)
+}
+
+func TestOneAccountsUploadsLeaveHalfOfASmallTMPDIRToOthers(t *testing.T) {
+	t.Parallel()
+	disk := rig.SmallDisk(t, smallDisk)
+	if disk == nil {
+		return
+	}
+	s := start(t, "", "TMPDIR="+disk.Dir)
+	const upload, tries = smallDisk / 10, 12
+	greedy := s.Account("greedy", "open")
+	var uploads sync.WaitGroup
+	var refused atomic.Int64
+	for try := range int64(tries) { // each stays in the spool for as long as the backend holds its call
+		uploads.Go(func() {
+			answer, err := s.Send(rig.Request{Key: greedy, Path: "/extract?hold=uploads", Body: make([]byte, upload)})
+			if err != nil || answer.Status != http.StatusOK {
+				refused.Add(1)
+			}
+		})
+		rig.Eventually(t, recoverWithin, "the upload is held or refused", func() bool { return s.backend.Running()+refused.Load() > try })
+	}
+	if held := s.backend.Running(); held < 4 || held > 5 {
+		t.Errorf("one account holds %d tenths of the disk, want about half", held)
+	}
+	rig.Equal(t, "another account's large answer", s.extract(fmt.Sprint("/large?bytes=", 3*upload)), http.StatusOK)
+	s.backend.Release("uploads")
+	uploads.Wait()
 }
 
 func TestADeadStreamOfAnExternalServerIsNamedWithItsRemedy(t *testing.T) {

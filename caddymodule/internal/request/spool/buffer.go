@@ -60,11 +60,24 @@ func (b *Buffer) growShare(size int64) error {
 	if b.owner == "" || size <= AlwaysInMemory {
 		return nil
 	}
-	if err := b.space.growShare(b.owner, b.share, size); err != nil {
+	if err := b.space.growShare(b.owner, b.share, size, b.free()); err != nil {
 		return err
 	}
 	b.share = size
 	return nil
+}
+
+// free returns the room that is left in the space and, once the body is in a file, on that file's disk.
+func (b *Buffer) free() int64 {
+	free := b.space.limit.Load() - b.space.Used()
+	if b.file == nil {
+		return free
+	}
+	onDisk, known := b.space.folder.Guard.Room(b.space.folder.path())
+	if !known {
+		return free
+	}
+	return min(free, onDisk)
 }
 
 // store appends p to the block or the file, whichever holds the body.

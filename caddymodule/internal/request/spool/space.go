@@ -64,19 +64,19 @@ func (s *Space) NewBuffer(maxSize int64) *Buffer {
 }
 
 // NewBufferFor is NewBuffer for a space that many owners share. So that none can
-// fill it, an owner with several large bodies may hold only as many bytes as
-// remain free.
+// fill it or its disk, an owner with several large bodies may hold only as many
+// bytes as remain free.
 func (s *Space) NewBufferFor(owner Owner, maxSize int64) *Buffer {
 	return &Buffer{space: s, maxSize: maxSize, owner: owner}
 }
 
 // growShare changes what one buffer adds to its owner's share. It refuses if the
-// owner has other large bodies and would then hold more than is still free.
-func (s *Space) growShare(owner Owner, from, to int64) error {
+// owner has other large bodies and would then hold more than free.
+func (s *Space) growShare(owner Owner, from, to, free int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	otherBodies := s.shares[owner] - from
-	if otherBodies > 0 && otherBodies+to > s.limit.Load()-s.Used() {
+	if otherBodies > 0 && otherBodies+to > free {
 		return errors.New("its account holds as much as is still free")
 	}
 	s.shares[owner] = otherBodies + to
