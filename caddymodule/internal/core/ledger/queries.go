@@ -137,7 +137,13 @@ func (l *Ledger) KeepsPlace(id quota.RequestID) bool {
 func (l *Ledger) Capacities() []quota.CapacityView {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.replica.State().Capacities()
+	views := l.replica.State().Capacities()
+	for i := range views {
+		if views[i].Waiting > 0 { // the state's clock stands still between entries
+			views[i].LongestWait += l.replica.Ahead(l.now())
+		}
+	}
+	return views
 }
 
 // Purchase finds a backend's task, or a request with an idempotency key.
