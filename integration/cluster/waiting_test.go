@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -162,4 +163,29 @@ func TestWithOneURLANodeLeavesAServerThatIsCutOffFromItsPeers(t *testing.T) {
 		rig.Eventually(t, patience, "the node serves", func() bool { return acme.post(n, "/extract").Status == http.StatusOK })
 	}
 	rig.Equal(t, "standing", acme.standing(t, starting), standing{used: 3})
+}
+
+// Such a leader stores nothing, but may answer reads for longer than clients wait.
+func TestANodeLeavesALeaderThatIsCutOffAndStillAnswersReads(t *testing.T) {
+	t.Parallel()
+	nats, backend := newNATS(t, size, ""), rig.NewBackend(t)
+	routes := relayRoutes(t, nats)
+	nats.Start()
+	js, balancer := nats.JetStream(), newRelay(t, nats.Servers[0].Address)
+	n := rig.Start(t, config("nats nats://"+balancer.address, backend))
+	awaitReplicas(t, js)
+	leader := slices.Index(nats.Servers, nats.Leader(js, logStream))
+	balancer.retarget(nats.Servers[leader].Address)
+	balancer.reset()
+	rig.Equal(t, "a request through the leader", acme.post(n, "/extract").Status, http.StatusOK)
+
+	balancer.retarget(nats.Servers[(leader+1)%size].Address)
+	dials := func() int { return strings.Count(n.Log(), "takes no entries through this server") }
+	before := dials()
+	cut(routes[leader], bothWays)
+	var waiting sync.WaitGroup
+	waiting.Go(func() { acme.post(n, "/extract") })
+	rig.Eventually(t, patience, "the node dials again while its reads are answered", func() bool { return dials() > before })
+	waiting.Wait()
+	rig.Eventually(t, patience, "the node serves", func() bool { return acme.post(n, "/extract").Status == http.StatusOK })
 }

@@ -106,24 +106,6 @@ func checkServer(version string, maxPayload int64) error {
 	return nil
 }
 
-// noteSilence records whether a request went unanswered, and dials again at the second in a row:
-// a server that is cut off from its peers still answers pings. That may be only an election, but
-// dialling again does no harm then, and waiting to be sure would use up the time that clients wait.
-// A single URL is dialled again too, since it may be a name or a load balancer for several servers.
-func (s *Store) noteSilence(silent bool) {
-	since := s.silentSince.Load()
-	switch {
-	case !silent || s.embedded != nil || !s.conn.IsConnected():
-		s.silentSince.Store(nil)
-	case since == nil:
-		s.silentSince.Store(new(time.Now()))
-	case time.Since(*since) > attemptWithin/2:
-		s.silentSince.Store(nil)
-		s.logger.Warn("the log does not answer through this server, so the node dials again", zap.String("server", s.conn.ConnectedServerName()))
-		_ = s.conn.ForceReconnect() // it fails only once the store is closed
-	}
-}
-
 // explain returns an error with the summary, and with the last known cause.
 func (s *Store) explain(summary string) error {
 	if trouble := s.trouble.Load(); trouble != nil {

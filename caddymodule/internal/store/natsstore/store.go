@@ -44,7 +44,8 @@ type Store struct {
 	prepared    chan struct{}             // closed once streams is set
 	trouble     atomic.Pointer[error]     // why the streams are not prepared, or the connection is down
 	interrupted atomic.Pointer[func()]    // called when the connection drops or returns
-	silentSince atomic.Pointer[time.Time] // when the log stopped answering through this server
+	silentSince atomic.Pointer[time.Time] // when the log stopped answering reads through this server
+	stalled     atomic.Pointer[stall]     // nil while the log takes entries
 }
 
 // Open starts the embedded server or begins to connect.
