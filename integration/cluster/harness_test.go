@@ -210,12 +210,14 @@ func readEvents(t *testing.T, js jetstream.JetStream, namespace string) (all []u
 	defer cancel()
 	consumer, err := js.CreateConsumer(ctx, namespace+"_usage", jetstream.ConsumerConfig{FilterSubject: namespace + ".usage.>", AckPolicy: jetstream.AckNonePolicy})
 	rig.Must(t, err)
-	messages, err := consumer.Messages()
+	messages, err := consumer.Messages(jetstream.PullExpiry(5*time.Second), jetstream.WithMessagesErrOnMissingHeartbeat(false)) // so a lost pull is sent again
 	rig.Must(t, err)
 	defer messages.Stop()
-	for range consumer.CachedInfo().NumPending {
+	for i := range consumer.CachedInfo().NumPending {
 		m, err := messages.Next(jetstream.NextContext(ctx))
-		rig.Must(t, err)
+		if err != nil {
+			t.Fatalf("after %d of %d messages of usage: %v", i, consumer.CachedInfo().NumPending, err)
+		}
 		rig.Equal(t, "content type", m.Headers().Get("Content-Type"), event.ApplicationCloudEventsBatchJSON)
 		var batch []event.Event
 		rig.Must(t, json.Unmarshal(m.Data(), &batch))
