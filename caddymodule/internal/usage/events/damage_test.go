@@ -3,14 +3,17 @@ package events_test
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore/natstest"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
@@ -311,5 +314,46 @@ func TestARestoredStreamThatFillsTheCapMayLackItsOldestEvents(t *testing.T) {
 		must(t, err)
 		must(t, s.history().Begin(t.Context()))
 		equal(t, "dropped until", s.ledger.Kept().Dropped.Until, mark.Time)
+	})
+}
+
+// laggingLog keeps new entries from its ledger while behind is set. The ledger's next write ends that.
+type laggingLog struct {
+	ledger.Log
+	behind atomic.Bool
+}
+
+func (l *laggingLog) Follow(_ func(quota.Record), _ func()) {} // so the ledger fetches every entry
+
+func (l *laggingLog) Last(ctx context.Context) (quota.Record, error) {
+	last, err := l.Log.Last(ctx)
+	if l.behind.Load() {
+		return last, context.DeadlineExceeded
+	}
+	return last, err
+}
+
+func (l *laggingLog) Send(entry []byte) {
+	l.behind.Store(false)
+	l.Log.Send(entry)
+}
+
+// A node that is still replaying the log at its start is such a publisher.
+func TestAPublisherWhoseLedgerIsBehindRecordsALostStream(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		must(t, s.history().Begin(t.Context()))
+		s.charge("acme", "")
+		log := &laggingLog{Log: s.log}
+		late := ledger.Start(ledger.Config{Log: log, Logger: zap.NewNop(), Changed: func([]quota.Page) {}, Work: func() {}})
+		t.Cleanup(late.Close)
+		natstest.Eventually(t, late.Ready)
+		log.behind.Store(true)
+		s.publish()
+		must(t, s.stream.Clear(t.Context()))
+
+		publisher := newPublisher(late, s.stream)
+		equal(t, "the events that it takes for unpublished", len(late.Unpublished()), 1)
+		natstest.Eventually(t, func() error { return publisher.Publish(t.Context()) })
+		equal(t, "losses", len(late.Kept().Losses), 1)
 	})
 }

@@ -201,6 +201,10 @@ func (p *Publisher) takeRoom(ctx context.Context, size int64) (err error) {
 func (p *Publisher) locate(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, appendWithin)
 	defer cancel()
+	// A ledger that is behind does not know all that was published, and would take a stream that has lost it for whole.
+	if err := p.Ledger.Barrier(); err != nil {
+		return err
+	}
 	history := p.history()
 	if err := history.Begin(ctx); err != nil {
 		return err
