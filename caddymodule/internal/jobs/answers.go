@@ -167,8 +167,7 @@ func mapValues(header http.Header, change func(string) string) http.Header {
 
 // Reserve has the store set room aside for answers, and reports a problem while it cannot. See [AnswerFiles].
 // A node that keeps no answers needs the store only while other nodes' answers are in it.
-func (a *Answers) Reserve(ctx context.Context, raise bool) {
-	var err error
+func (a *Answers) Reserve(ctx context.Context, raise bool) (err error) {
 	space := a.Space()
 	if _, all := a.Ledger.AnswerBytes(""); space > 0 || all > 0 {
 		err = a.Files.Reserve(ctx, space, raise)
@@ -182,6 +181,7 @@ func (a *Answers) Reserve(ctx context.Context, raise bool) {
 			Remedy: `give the NATS user the permissions for that stream and the server room for job_space, or lower job_space, or set "replay off"`,
 		})
 	}
+	return err
 }
 
 func (a *Answers) shelf() shelf { return shelf{AnswerFile{}, a.Files, a.Ledger, a.Logger} }

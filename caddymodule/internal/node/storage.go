@@ -20,6 +20,8 @@ import (
 const (
 	// measureEvery is how often the node measures its storage, and compares its limits with the store's.
 	measureEvery = 30 * time.Second
+	// tryLimitsAgainAfter replaces measureEvery while the store refuses the limits, as it does on a full disk.
+	tryLimitsAgainAfter = 5 * time.Second
 
 	limitsSubject  problem.Subject = "storage limits"
 	jobRoomSubject problem.Subject = "room for jobs"
@@ -101,7 +103,7 @@ func (n *Node) answerRollCalls(ctx context.Context) {
 func (n *Node) tendStorage(ctx context.Context) {
 	n.limitNewStore(ctx)
 	var current, tried *Settings
-	var triedAt time.Time
+	var nextTry time.Time
 	var rollCall uint64 // which changes when an operator lowers the limits
 	n.everySecond(ctx, func() {
 		previous, call := current, n.Ledger.Kept().RollCall.Number
@@ -109,7 +111,7 @@ func (n *Node) tendStorage(ctx context.Context) {
 		if current == nil || current != previous {
 			return
 		}
-		if current == tried && call == rollCall && time.Since(triedAt) < measureEvery {
+		if current == tried && call == rollCall && time.Now().Before(nextTry) {
 			return
 		}
 		err := n.raiseLimits(ctx, current)
@@ -117,8 +119,12 @@ func (n *Node) tendStorage(ctx context.Context) {
 		if err != nil && ctx.Err() == nil && (last == nil || *last == nil) {
 			n.Logger.Error("storage limits are not in force; give NATS more room, or lower retention or job_space", zap.Error(err))
 		}
-		n.Kept.Reserve(ctx, current.GivenLimits.JobBytes != 0) // after events and jobs have had their turn
-		tried, triedAt, rollCall = current, time.Now(), call
+		answersErr := n.Kept.Reserve(ctx, current.GivenLimits.JobBytes != 0) // after events and jobs have had their turn
+		pause := measureEvery
+		if err != nil || answersErr != nil {
+			pause = tryLimitsAgainAfter
+		}
+		tried, nextTry, rollCall = current, time.Now().Add(pause), call
 		n.measureStorage(ctx)
 	})
 }
