@@ -7,11 +7,15 @@ import (
 )
 
 // Announce records the revisions of directory pages, and makes every node drop its cached copies of them.
+// It returns once this node has.
 func (l *Ledger) Announce(pages []quota.PageRevision) error {
 	call := l.Submit(&quota.Announce{Stored: pages}, Options{Within: SettleWithin, Binding: true})
 	if call.Result().Outcome == quota.Unknown {
 		return ErrUnknown
 	}
+	// A result comes a moment before the pages are dropped. Both happen under the lock, so this waits for that.
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	return nil
 }
 

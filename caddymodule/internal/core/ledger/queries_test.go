@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,5 +19,22 @@ func TestTheLongestWaitGrowsBetweenEntries(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		equal(t, "the longest wait", n.Capacities()[0].LongestWait.Round(100*time.Millisecond), time.Second)
+	})
+}
+
+func TestAnAnnouncementReturnsOnlyOnceItsPagesAreDropped(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		n := s.join()
+		var dropped atomic.Bool
+		n.mu.Lock()
+		n.config.Changed = func([]quota.Page) {
+			for range 1000 { // so that a caller which is woken too early gets ahead
+				runtime.Gosched()
+			}
+			dropped.Store(true)
+		}
+		n.mu.Unlock()
+		equal(t, "the error", n.Announce([]quota.PageRevision{{Page: 1, Revision: 1}}), nil)
+		equal(t, "dropped", dropped.Load(), true)
 	})
 }
