@@ -22,8 +22,8 @@ type extractor struct {
 
 // run is one call of an extractor.
 type run struct {
-	account string
-	begun   time.Time
+	account      string
+	begun, ended time.Time
 }
 
 func newExtractor(t *testing.T, b *rig.Backend) *extractor {
@@ -31,12 +31,14 @@ func newExtractor(t *testing.T, b *rig.Backend) *extractor {
 	b.HandleFunc("/work", func(w http.ResponseWriter, r *http.Request) {
 		e.mu.Lock()
 		e.running++
-		e.peak, e.runs = max(e.peak, e.running), append(e.runs, run{r.Header.Get(accountHeader), time.Now()})
+		own := len(e.runs)
+		e.peak, e.runs = max(e.peak, e.running), append(e.runs, run{account: r.Header.Get(accountHeader), begun: time.Now()})
 		e.mu.Unlock()
 		b.Extract(w, r.WithContext(t.Context())) // whose short answer stays in a buffer until this function returns
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.running--
+		e.runs[own].ended = time.Now()
 		if r.Context().Err() != nil {
 			e.cancelled++
 		}

@@ -10,18 +10,20 @@ import (
 
 // sharedFairly checks the runs of a backend with one place. From when both accounts have had a run until one
 // has had its last, their times differ by at most a few runs, once the first's is divided by its weight.
-// Times are as they turned out, so a slow machine changes nothing.
+// Times are as they turned out. Between two runs the place is with one account and then with the
+// next, and the backend cannot see for how long. So that time is allowed as a difference too.
 func sharedFairly(t *testing.T, runs []run, first caller, weight time.Duration, second caller) {
 	t.Helper()
 	both := func(runs []run) bool {
 		return slices.ContainsFunc(runs, func(r run) bool { return r.account == first.id }) &&
 			slices.ContainsFunc(runs, func(r run) bool { return r.account == second.id })
 	}
-	var lead, widest, longest time.Duration
+	var lead, widest, longest, between time.Duration
 	compared := 0
 	for i := 0; both(runs[i:]); i++ {
-		took := runs[i+1].begun.Sub(runs[i].begun)
+		took := runs[i].ended.Sub(runs[i].begun)
 		longest = max(longest, took)
+		between += runs[i+1].begun.Sub(runs[i].ended)
 		if !both(runs[:i+1]) {
 			continue
 		}
@@ -33,8 +35,8 @@ func sharedFairly(t *testing.T, runs []run, first caller, weight time.Duration, 
 		widest = max(widest, lead.Abs())
 		compared++
 	}
-	if compared < 2 || widest > 3*longest {
-		t.Errorf("over %d runs of at most %v, one account was ahead by %v", compared, longest, widest)
+	if compared < 2 || widest > 3*longest+between {
+		t.Errorf("over %d runs of at most %v, with %v between them, one account was ahead by %v", compared, longest, between, widest)
 	}
 }
 
