@@ -20,6 +20,9 @@ type link struct {
 	Kept *quota.EventNumber `json:"k,omitzero"`
 }
 
+// isFreeUpTo reports whether the link names the event of a free request, with a number no higher than the given one.
+func (l link) isFreeUpTo(number quota.EventNumber) bool { return l.Kept != nil && l.Number <= number }
+
 // chain reads one account's events, newest first. Each names the one before it, so the chain goes straight from
 // one to the next, and what it costs does not depend on how many events other accounts have had in between.
 // Where there is no link to follow, it scans the account's shard instead: see [chain.scan].
@@ -79,11 +82,10 @@ func (c *chain) linkTo(number quota.EventNumber, kept *quota.EventNumber) link {
 	return link{Number: number, Exact: true, Kept: kept}
 }
 
-// linkAfter returns where the chain goes on after one of its events.
-func (c *chain) linkAfter(e *Event) link {
-	next := c.linkTo(e.Data.Previous, e.Data.PreviousKept)
-	next.Number = min(next.Number, e.Number()-1)
-	return next
+// moveAfter makes the chain go on after one of its events.
+func (c *chain) moveAfter(e *Event) {
+	c.next, c.reached = c.linkTo(e.Data.Previous, e.Data.PreviousKept), e.Time
+	c.next.Number = min(c.next.Number, e.Number()-1)
 }
 
 func (c *chain) done() bool {
@@ -106,16 +108,23 @@ func (c *chain) step(ctx context.Context) ([]Event, error) {
 		}
 		c.startFrom(state)
 	}
-	if passed, ok := c.stepInRecent(); ok {
-		return passed, nil
+	// A free request that the archive has left out needs no read. But those of the last round to be moved may still be on the stream.
+	if c.next.isFreeUpTo(max(c.kept.Dropped.FreeThrough, maxRound) - maxRound) {
+		c.next = c.linkTo(*c.next.Kept, nil)
+		return nil, nil
+	}
+	if e, ok := c.recent.find(c.account, c.next.Number); ok && c.mustBeStored(&e) {
+		c.moveAfter(&e)
+		return []Event{e}, nil
 	}
 	own, err := c.lookUp(ctx, c.next)
 	switch {
 	case err != nil:
 		return nil, err
 	case len(own) > 0:
+		c.recent.addRead(c.account, own)
 		return c.advancePast(own)
-	case c.next.Kept != nil && c.next.Number <= c.Ledger.Kept().Dropped.FreeThrough:
+	case c.next.isFreeUpTo(c.Ledger.Kept().Dropped.FreeThrough):
 		c.next = c.linkTo(*c.next.Kept, nil)
 	default: // it has expired or is lost, and the scan finds out which
 		c.next = link{Number: c.next.Number}
@@ -129,23 +138,14 @@ func (c *chain) startFrom(state State) {
 	c.stream, c.archive = c.streamLocator(state, c.shard), c.archiveLocator(c.kept, c.shard)
 }
 
-// stepInRecent is step without a read. ok is false if the next event is not in memory, and also if it may have
-// been dropped or lost. Then the store decides, so that a node gives the same answer before and after a restart.
-func (c *chain) stepInRecent() (passed []Event, ok bool) {
-	e, ok := c.recent.find(c.account, c.next.Number)
-	mayInclude := func(loss quota.Loss) bool { return e.Number <= loss.Through }
-	if !ok || e.At <= max(c.kept.Dropped.Until, c.expiredUntil(c.state.Retention)) || slices.ContainsFunc(c.kept.Losses, mayInclude) {
-		return nil, false
-	}
-	event, freeThrough := From(&e), c.kept.Dropped.FreeThrough
-	switch {
-	case e.Kind != quota.EventReleased || e.Number > freeThrough:
-		passed = []Event{event}
-	case e.Number+maxRound > freeThrough: // a part of its round may still be on the stream
-		return nil, false
-	}
-	c.next, c.reached = c.linkAfter(&event), event.Time
-	return passed, true
+// mustBeStored reports whether the ledger's record rules out that an event was dropped or lost. Only then
+// is it taken from memory, so that a node gives the same answer before and after a restart.
+func (c *chain) mustBeStored(e *Event) bool {
+	number := e.Number()
+	expired := quota.At(e.Time) <= max(c.kept.Dropped.Until, c.expiredUntil(c.state.Retention))
+	dropped := e.Type == Released && number <= c.kept.Dropped.FreeThrough
+	lost := slices.ContainsFunc(c.kept.Losses, func(loss quota.Loss) bool { return number <= loss.Through })
+	return !expired && !dropped && !lost
 }
 
 // stepInLedger is step among the unpublished events, whose numbers have no gaps.
@@ -154,7 +154,7 @@ func (c *chain) stepInLedger() []Event {
 	for i := min(int(c.next.Number-first), len(c.unpublished)-1); i >= 0; i-- {
 		if c.unpublished[i].Account == c.account {
 			e := From(&c.unpublished[i])
-			c.next, c.reached = c.linkAfter(&e), e.Time
+			c.moveAfter(&e)
 			return []Event{e}
 		}
 	}
@@ -242,7 +242,7 @@ func (c *chain) advancePast(own []storedEvent) (wanted []Event, err error) {
 			wanted = append(wanted, e)
 		}
 		if isOldest {
-			c.next, c.reached = c.linkAfter(&e), e.Time
+			c.moveAfter(&e)
 		}
 	}
 	return wanted, nil

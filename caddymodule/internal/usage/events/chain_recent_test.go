@@ -17,7 +17,7 @@ func TestRecentIsBoundedAndABusyAccountPushesOutNoOther(t *testing.T) {
 	}
 	has := func(account quota.AccountID, number quota.EventNumber) bool {
 		e, ok := r.find(account, number)
-		return ok && e.Number == number && e.Account == account
+		return ok && e.Number() == number && e.Subject == account
 	}
 
 	first := add("quiet")
@@ -40,12 +40,33 @@ func TestRecentIsBoundedAndABusyAccountPushesOutNoOther(t *testing.T) {
 		t.Error("in a crowd, it should keep the account that goes on and forget the one that has stopped")
 	}
 	count := 0
-	for _, half := range []map[quota.AccountID][]*quota.Event{r.newer, r.older} {
+	for _, half := range []map[quota.AccountID][]recentEvent{r.newer, r.older} {
 		for _, own := range half {
 			count += len(own)
 		}
 	}
 	if count > 2*(recentPerHalf+recentPerAccount) {
 		t.Errorf("it has %d events", count)
+	}
+}
+
+func TestRecentKeepsACopyOfWhatWasReadWhileTheAccountHasRoom(t *testing.T) {
+	var r Recent
+	const newest = 2 * recentPerAccount
+	has := func(number quota.EventNumber) bool {
+		e, ok := r.find("acme", number)
+		return ok && e.Number() == number
+	}
+	r.Add([]quota.Event{{Account: "acme", Number: newest}})
+	for number := quota.EventNumber(newest); number > 0; number-- {
+		message := appendEvent(nil, &quota.Event{Account: "acme", Number: number})
+		r.addRead("acme", []storedEvent{{number, message}})
+		clear(message)
+	}
+	r.Add([]quota.Event{{Account: "acme", Number: newest + 1}})
+	for number := range quota.EventNumber(newest + 2) {
+		if want := number > newest+1-recentPerAccount; has(number) != want {
+			t.Errorf("it has event %d: %v, want %v", number, !want, want)
+		}
 	}
 }

@@ -216,7 +216,7 @@ func TestALossAtTheStartIsFoundAfterAnUpgradeOrALowering(t *testing.T) {
 				equal(t, "alarms after the old message has expired", s.alarms(), 0)
 				must(t, s.stream.DropBefore(t.Context(), 3))
 				equal(t, "alarms after a young one is lost", s.alarms(), 1)
-				_, err := s.receipts.Find(t.Context(), events.Scope{Account: "a"}, young.String(), time.Time{})
+				_, err := s.receipts().Find(t.Context(), events.Scope{Account: "a"}, young.String(), time.Time{})
 				equal(t, "its receipt is lost", errors.As(err, new(events.LostError)), true)
 			})
 		})

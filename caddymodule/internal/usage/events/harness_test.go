@@ -53,8 +53,8 @@ type site struct {
 	ledger    *ledger.Ledger
 	publisher *events.Publisher
 	recent    *events.Recent
-	// receipts has nothing in memory, so that tests reach the store. See [site.useRecent].
-	receipts *events.Receipts
+	// receipts gives the finder for the next search. At first it has nothing in memory, so that tests reach the store.
+	receipts func() *events.Receipts
 }
 
 // onBoth runs a test on an embedded store and on three replicas.
@@ -92,7 +92,8 @@ func openSite(t testing.TB, config natsstore.Config, firstEntries ...quota.Entry
 	}
 	s.recent = new(events.Recent)
 	s.ledger = s.joinWith(s.recent.Add)
-	s.publisher, s.receipts = newPublisher(s.ledger, s.stream), s.restarted(s.stream)
+	s.publisher = newPublisher(s.ledger, s.stream)
+	s.useOnly(s.stream)
 	return s
 }
 
@@ -101,8 +102,18 @@ func (s *site) restarted(stream events.Stream) *events.Receipts {
 	return events.NewReceipts(s.ledger, stream, new(events.Recent))
 }
 
+// useOnly makes every search the first after a restart, so that it reads all that it needs from a stream.
+func (s *site) useOnly(stream events.Stream) {
+	s.receipts = func() *events.Receipts { return s.restarted(stream) }
+}
+
+// use makes all searches share one finder, as those of a node do.
+func (s *site) use(receipts *events.Receipts) {
+	s.receipts = func() *events.Receipts { return receipts }
+}
+
 // useRecent makes the site search as a node does that has seen all events being made.
-func (s *site) useRecent() { s.receipts = events.NewReceipts(s.ledger, s.stream, s.recent) }
+func (s *site) useRecent() { s.use(events.NewReceipts(s.ledger, s.stream, s.recent)) }
 
 func (s *site) join() *ledger.Ledger { return s.joinWith(nil) }
 

@@ -119,7 +119,7 @@ func TestReadersMissNothingWhileTwoNodesMoveEventsToTheArchive(t *testing.T) {
 
 		// A bundle that is gone without a record is a loss. Those that pass the retention are none.
 		must(t, s.stream.DropBundles(t.Context(), 1))
-		_, err := s.receipts.Find(t.Context(), events.Scope{Account: "acme"}, first.String(), time.Time{})
+		_, err := s.receipts().Find(t.Context(), events.Scope{Account: "acme"}, first.String(), time.Time{})
 		if !errors.As(err, new(events.LostError)) {
 			t.Errorf("the receipt in the lost bundle: %v, with %+v", err, s.ledger.Kept())
 		}
@@ -142,7 +142,7 @@ func TestPublishingGoesOnAfterTheStreamIsPurged(t *testing.T) {
 			return errors.Join(err, newPublisher(s.ledger, s.stream).Publish(t.Context()))
 		})
 		s.wantReceipt(id.String(), time.Time{}, id, events.OutcomeCharged)
-		_, err := s.receipts.Find(t.Context(), events.Scope{Account: "acme"}, old.String(), time.Time{})
+		_, err := s.receipts().Find(t.Context(), events.Scope{Account: "acme"}, old.String(), time.Time{})
 		equal(t, "the old receipt is lost", errors.As(err, new(events.LostError)), true)
 	})
 }

@@ -248,7 +248,7 @@ func (p *pager) addEnded(ctx context.Context, c *chain) error {
 		begun = begun || c.next.Number < before
 		for i := range batch {
 			if p.full() {
-				c.next, c.reached = c.linkAfter(&batch[i-1]), batch[i-1].Time
+				c.moveAfter(&batch[i-1])
 				break
 			}
 			if receipt, ok := p.receiptOf(&batch[i]); ok {

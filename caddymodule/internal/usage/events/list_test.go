@@ -20,7 +20,7 @@ var acme = events.Scope{Account: "acme"}
 
 func (s *site) page(l events.Listing) events.Page {
 	s.t.Helper()
-	page, err := s.receipts.List(s.t.Context(), l)
+	page, err := s.receipts().List(s.t.Context(), l)
 	must(s.t, err)
 	return page
 }
@@ -123,11 +123,14 @@ func TestAListingHasEveryRetainedRequestOnceWhereverItIsKept(t *testing.T) {
 	s.pass(40 * day)
 	unpublished := made{id: s.charge("acme", ""), number: s.ledger.LastEvent(), outcome: events.OutcomeCharged, request: request{key: "key1"}}
 	own = slices.Insert(own, 0, unpublished)
+	restarted := s.restarted(s.stream) // it goes on remembering what it has read, while that is moved and dropped
 	withAndWithoutRecent := func() {
 		t.Helper()
 		s.useRecent()
 		s.wantListings(own, true)
-		s.receipts = s.restarted(s.stream)
+		s.use(restarted)
+		s.wantListings(own, true)
+		s.useOnly(s.stream)
 		s.wantListings(own, true)
 	}
 	withAndWithoutRecent()
@@ -170,11 +173,11 @@ func TestAScopeHidesOtherKeysAndAnEarlierAccountFromEverySearch(t *testing.T) {
 		wantSame(t, "the new account's requests", idsOf(s.list(events.Listing{Scope: events.Scope{Account: "acme", Since: deleted}})), []quota.RequestID{ids[1], ids[0]})
 		scope := events.Scope{Account: "acme", Keys: []quota.KeyID{"mine", ""}, Since: deleted}
 		wantSame(t, "those of a client's id", idsOf(s.list(events.Listing{Scope: scope, ID: "order"})), ids[:1])
-		receipt, err := s.receipts.Find(t.Context(), scope, "order", time.Time{})
+		receipt, err := s.receipts().Find(t.Context(), scope, "order", time.Time{})
 		must(t, err)
 		equal(t, "the newest of them", receipt.Request, ids[0])
 		for _, hidden := range []quota.RequestID{earlier, straggler, ids[1]} {
-			_, err := s.receipts.Find(t.Context(), scope, hidden.String(), time.Time{})
+			_, err := s.receipts().Find(t.Context(), scope, hidden.String(), time.Time{})
 			equal(t, "a hidden request is not found", errors.Is(err, events.ErrNoReceipt), true)
 			equal(t, "nor listed", len(s.list(events.Listing{Scope: scope, ID: hidden.String()})), 0)
 		}
@@ -228,13 +231,13 @@ func TestAListingStopsAtALossUntilItIsAccepted(t *testing.T) {
 		ids = append(ids, s.charge(account, ""))
 		s.publish()
 	}
-	s.receipts = s.restarted(withHole(s.stream, 2))
+	s.useOnly(withHole(s.stream, 2))
 	wantSame(t, "the requests, if a neighbour's is lost", idsOf(s.list(events.Listing{Scope: acme})), []quota.RequestID{ids[3], ids[2], ids[0]})
 
-	s.receipts = s.restarted(withHole(s.stream, 3))
+	s.useOnly(withHole(s.stream, 3))
 	first := s.page(events.Listing{Scope: acme})
 	wantSame(t, "the requests before the loss", idsOf(first.Receipts), ids[3:])
-	_, err := s.receipts.List(t.Context(), events.Listing{Scope: acme, Token: first.Next})
+	_, err := s.receipts().List(t.Context(), events.Listing{Scope: acme, Token: first.Next})
 	equal(t, "the next page is an error", errors.As(err, new(events.LostError)), true)
 	_, err = s.history().Accept(t.Context())
 	must(t, err)
@@ -258,11 +261,11 @@ func TestALossWithinOneMessageIsNoAbsence(t *testing.T) {
 		k.Losses = []quota.Loss{{Kind: quota.LostEarlier, Through: 3, Since: times[0], Until: times[2]}}
 		return true
 	}))
-	_, err := s.receipts.Find(t.Context(), acme, ids[1].String(), time.Time{})
+	_, err := s.receipts().Find(t.Context(), acme, ids[1].String(), time.Time{})
 	equal(t, "the receipt is lost", errors.As(err, new(events.LostError)), true)
 	first := s.page(events.Listing{Scope: acme})
 	wantSame(t, "the requests before the loss", idsOf(first.Receipts), []quota.RequestID{ids[3], ids[2]})
-	_, err = s.receipts.List(t.Context(), events.Listing{Scope: acme, Token: first.Next})
+	_, err = s.receipts().List(t.Context(), events.Listing{Scope: acme, Token: first.Next})
 	equal(t, "the next page is an error", errors.As(err, new(events.LostError)), true)
 	s.wantFromEveryCursor(s.stream, numbers{1, 2, 3, 4}, true)
 }
@@ -300,7 +303,7 @@ func TestAListingChecksWhatItIsAskedFor(t *testing.T) {
 		{}, {Scope: acme, Limit: events.MaxLimit + 1}, {Scope: acme, Limit: -1}, {Scope: acme, Outcome: "paid"},
 		{Scope: acme, Token: "!"}, {Scope: acme, Token: largest.Next[1:]}, {Scope: acme, Token: token(`{"l":{"n":5,"x":true,"k":5}}`)},
 	} {
-		_, err := s.receipts.List(t.Context(), bad)
+		_, err := s.receipts().List(t.Context(), bad)
 		equal(t, fmt.Sprintf("%+v is refused", bad), errors.Is(err, events.ErrBadListing), true)
 	}
 }
@@ -319,7 +322,7 @@ func FuzzAnyPageTokenIsRefusedOrListsOnlyTheAccountsOwnRequests(f *testing.F) {
 	s.archive(s.state().Last/2, 2000)
 	s.charge(neighbour(), "unpublished")
 	f.Fuzz(func(t *testing.T, text string, withRecent bool) {
-		receipts := s.receipts
+		receipts := s.receipts()
 		if withRecent {
 			receipts = events.NewReceipts(s.ledger, s.stream, s.recent)
 		}

@@ -71,15 +71,41 @@ func TestAQuietAccountsSearchesDoNotGrowWithItsNeighbour(t *testing.T) {
 			wantReads("on the stream", quietRequests, 2*quietRequests)
 			s.useRecent()
 			wantReads("in memory", quietRequests, 0)
-			s.receipts = s.restarted(s.stream)
+			s.use(s.restarted(s.stream))
+			s.list(events.Listing{Scope: acme})
+			wantReads("once they have been read", quietRequests, 0)
+			s.useOnly(s.stream)
 			s.archive(s.state().Last, 12_000)
 			wantReads("in the archive", quietRequests/2, 5*quietRequests)
 		})
 	}
 }
 
-// BenchmarkAQuietAccountsSearches reports how many times as long each search takes beside a busy neighbour
-// on the same shard: on the stream and in the archive, on a node that has run all the while and on one that has not.
+func TestArchivedRequestsAreReadOnceAndDroppedOnesNever(t *testing.T) {
+	t.Parallel()
+	s := embedded(t)
+	s.free("acme", "")
+	charged := s.charge("acme", "")
+	s.free("acme", "")
+	s.publish()
+	s.charge("other", "") // the last message stays on the stream
+	s.publish()
+	s.archive(s.state().Last, 12_000)
+	// A whole round of other accounts' free requests has been dropped since.
+	must(t, s.history().Update(t.Context(), func(k *quota.Kept) bool {
+		k.Dropped.FreeThrough += events.MaxRound
+		return true
+	}))
+	s.use(s.restarted(s.stream))
+	for range 2 {
+		s.stream.reads.Store(0)
+		wantSame(t, "the requests", idsOf(s.list(events.Listing{Scope: acme})), []quota.RequestID{charged})
+	}
+	equal(t, "reads for the second listing", s.stream.reads.Load(), 0)
+}
+
+// BenchmarkAQuietAccountsSearches reports how many times as long each search takes beside a busy neighbour on the same shard,
+// on the stream and in the archive: on a node that has run all the while, as the first after a restart, and as a later one.
 func BenchmarkAQuietAccountsSearches(b *testing.B) {
 	const perRound = 280 // half a second's worth, at 2 million an hour
 	rounds := max(1, *neighbourCharges/perRound/quietRequests) * quietRequests
@@ -103,20 +129,30 @@ func BenchmarkAQuietAccountsSearches(b *testing.B) {
 			})
 		}
 	}
-	compareBoth := func(where string, listed int) {
-		alone.useRecent()
-		beside.useRecent()
-		compare(where, listed)
-		alone.receipts, beside.receipts = alone.restarted(alone.stream), beside.restarted(beside.stream)
-		compare(where+" after a restart", listed)
+	compareAll := func(where string, listed int) {
+		for _, node := range []struct {
+			name string
+			use  func(*site)
+		}{
+			{"", (*site).useRecent},
+			{", first after a restart", func(s *site) { s.useOnly(s.stream) }},
+			{", later after a restart", func(s *site) {
+				s.use(s.restarted(s.stream))
+				s.list(events.Listing{Scope: acme})
+			}},
+		} {
+			node.use(alone)
+			node.use(beside)
+			compare(where+node.name, listed)
+		}
 	}
-	compareBoth("stream", quietRequests)
+	compareAll("stream", quietRequests)
 	for _, s := range []*site{alone, beside} {
 		s.charge("other", "") // the last message stays on the stream
 		s.publish()
 		s.archive(s.state().Last, 512<<10)
 	}
-	compareBoth("archive", quietRequests/2)
+	compareAll("archive", quietRequests/2)
 }
 
 // timed runs a search as a node does, which first brings the ledger up to date.

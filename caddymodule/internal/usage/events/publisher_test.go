@@ -196,7 +196,7 @@ func TestPublishingGoesOnAfterEveryEventHasExpired(t *testing.T) {
 		s.publish()
 		must(t, s.store.SetLimits(t.Context(), natsstore.Limits{Retention: 100 * time.Millisecond, EventBytes: 1 << 20}))
 		natstest.Eventually(t, func() error {
-			if _, err := s.receipts.Find(t.Context(), events.Scope{Account: "acme"}, "old", time.Time{}); !errors.Is(err, events.ErrNoReceipt) {
+			if _, err := s.receipts().Find(t.Context(), events.Scope{Account: "acme"}, "old", time.Time{}); !errors.Is(err, events.ErrNoReceipt) {
 				return errors.Join(errors.New("the receipt is still there"), err)
 			}
 			return nil

@@ -40,12 +40,12 @@ func (s *site) busy(messages int, apart time.Duration) {
 func (s *site) wantDelivery(d *quota.Delivered, want string) {
 	s.t.Helper()
 	byID := s.wantReceipt(d.Request.String(), time.Time{}, d.Request, events.OutcomeCharged)
-	operators, err := s.receipts.Find(s.t.Context(), events.Scope{}, d.Request.String(), time.Time{})
+	operators, err := s.receipts().Find(s.t.Context(), events.Scope{}, d.Request.String(), time.Time{})
 	must(s.t, err)
 	receipts := []events.Receipt{byID, operators, s.wantReceipt(d.ClientID, byID.Admitted, d.Request, events.OutcomeCharged)}
 	// The search for the latest receipts shows what it has found in its time.
 	natstest.Eventually(s.t, func() error {
-		page, err := s.receipts.List(s.t.Context(), events.Listing{Scope: acme})
+		page, err := s.receipts().List(s.t.Context(), events.Listing{Scope: acme})
 		recent := page.Receipts
 		i := slices.IndexFunc(recent, func(r events.Receipt) bool { return r.Request == d.Request })
 		if err != nil || i < 0 || deliveryOf(recent[i]) != want {
@@ -121,7 +121,7 @@ func TestASearchSkipsToTheEventsThatComeLongAfterTheirRequest(t *testing.T) {
 				t.Errorf("the search for %s asked for %d messages", what, reads)
 			}
 		}
-		operators, err := s.receipts.Find(t.Context(), events.Scope{}, task.String(), time.Time{})
+		operators, err := s.receipts().Find(t.Context(), events.Scope{}, task.String(), time.Time{})
 		must(t, err)
 		equal(t, "the task's receipt, without an account", operators.Request, task)
 		s.wantDelivery(broken, `"delivered":true,"bytes_sent":900`)

@@ -18,7 +18,7 @@ import (
 // wantReceipt asks as account acme.
 func (s *site) wantReceipt(id string, at time.Time, request quota.RequestID, outcome events.Outcome) events.Receipt {
 	s.t.Helper()
-	receipt, err := s.receipts.Find(s.t.Context(), events.Scope{Account: "acme"}, id, at)
+	receipt, err := s.receipts().Find(s.t.Context(), events.Scope{Account: "acme"}, id, at)
 	if err != nil || receipt.Request != request || receipt.Outcome != outcome {
 		s.t.Errorf("receipt %.40s: got %v of %v (%v), want %v of %v", id, receipt.Outcome, receipt.Request, err, outcome, request)
 	}
@@ -27,7 +27,7 @@ func (s *site) wantReceipt(id string, at time.Time, request quota.RequestID, out
 
 func (s *site) wantNone(account quota.AccountID, id string, at time.Time) {
 	s.t.Helper()
-	if receipt, err := s.receipts.Find(s.t.Context(), events.Scope{Account: account}, id, at); !errors.Is(err, events.ErrNoReceipt) {
+	if receipt, err := s.receipts().Find(s.t.Context(), events.Scope{Account: account}, id, at); !errors.Is(err, events.ErrNoReceipt) {
 		s.t.Errorf("receipt %.40s of %s: got %+v, %v", id, account, receipt, err)
 	}
 }
@@ -51,7 +51,7 @@ func TestAReceiptIsFoundAtEveryStageByEitherID(t *testing.T) {
 				s.wantNone(neighbour(), sent, time.Time{})
 				ours := s.wantReceipt(id.String(), time.Time{}, id, outcome)
 				equal(t, "by the client's id", s.wantReceipt(sent, time.Time{}, id, outcome), ours)
-				operators, err := s.receipts.Find(t.Context(), events.Scope{}, id.String(), time.Time{})
+				operators, err := s.receipts().Find(t.Context(), events.Scope{}, id.String(), time.Time{})
 				must(t, err)
 				equal(t, "without an account", operators, ours)
 				return ours
@@ -176,12 +176,12 @@ func TestOneAccountsSlowSearchesLeaveRoomForAnothers(t *testing.T) {
 		s.charge("busy", "")
 		s.publish()
 		stream := &stallingStream{Stream: s.stream}
-		s.receipts = s.restarted(stream)
+		s.use(s.restarted(stream))
 		ctx, cancel := context.WithCancel(context.WithValue(t.Context(), stallKey{}, true))
 		var searches sync.WaitGroup
 		for range 20 {
 			searches.Go(func() {
-				_, err := s.receipts.Find(ctx, events.Scope{Account: "busy"}, "unknown", time.Time{})
+				_, err := s.receipts().Find(ctx, events.Scope{Account: "busy"}, "unknown", time.Time{})
 				equal(t, "a search that is cut short is no miss", errors.Is(err, context.Canceled), true)
 			})
 		}
