@@ -24,7 +24,8 @@ func (h History) move(ctx context.Context, state State, archive quota.Archive, s
 	}
 	if errors.Is(err, errMoved) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	err = h.Update(ctx, func(k *quota.Kept) bool {
@@ -79,10 +80,10 @@ func (h History) pack(ctx context.Context, state State, archive quota.Archive, s
 		first := b.Mark
 		b.Moved, b.Mark = m.Seq, m.Mark
 		b.Mark.Settled, b.Mark.Billable = first.Settled, first.Billable
-		decoded, stored, err := m.split()
-		for i := range stored {
-			if decoded[i].Type != Released {
-				kept = append(kept, stored[i])
+		stored, err := m.stored()
+		for _, event := range stored {
+			if typeOf(event) != Released {
+				kept = append(kept, event)
 			}
 		}
 		left -= int64(len(m.Data)) + storedOverhead/4

@@ -35,21 +35,25 @@ type Message struct {
 }
 
 // Events decodes a message's batch.
-func (m *Message) Events() ([]Event, error) {
-	var batch []Event
-	if err := json.Unmarshal(m.Data, &batch); err != nil {
-		return nil, fmt.Errorf("message %d of the usage stream is no batch of events: %w", m.Seq, err)
-	}
-	return batch, nil
-}
+func (m *Message) Events() ([]Event, error) { return decodeBatch[Event](m) }
+
+// stored returns a message's events as they are stored.
+func (m *Message) stored() ([]json.RawMessage, error) { return decodeBatch[json.RawMessage](m) }
 
 // split returns a message's events both decoded and as they are stored.
 func (m *Message) split() (decoded []Event, stored []json.RawMessage, err error) {
 	decoded, err = m.Events()
 	if err == nil {
-		err = json.Unmarshal(m.Data, &stored)
+		stored, err = m.stored()
 	}
 	return decoded, stored, err
+}
+
+func decodeBatch[E Event | json.RawMessage](m *Message) (batch []E, err error) {
+	if err := json.Unmarshal(m.Data, &batch); err != nil {
+		return nil, fmt.Errorf("message %d of the usage stream is no batch of events: %w", m.Seq, err)
+	}
+	return batch, nil
 }
 
 // Join returns events, each as it is stored, as the data of one message.
