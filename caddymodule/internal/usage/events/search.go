@@ -2,9 +2,9 @@ package events
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -60,32 +60,31 @@ func (r *Receipts) Find(ctx context.Context, scope Scope, id string, at time.Tim
 	r = r.withReadCache()
 	request, likeOurs := parseRequestID(id)
 
-	var found *Receipt
-	var err, doubt error
-	search := func(receipt *Receipt, failure error) {
-		found, err = receipt, failure
-		if errors.As(failure, new(LostError)) { // another way of searching may still find it
-			found, err, doubt = nil, nil, failure
+	failure := ErrNoReceipt
+	for _, way := range []struct {
+		applies bool
+		search  func() (*Receipt, error)
+	}{
+		{likeOurs, func() (*Receipt, error) { return r.byRequest(ctx, scope, request, usualSlack) }},
+		// A client's own id may be a UUIDv7 too, so it is tried before the wide, slow search for ours.
+		{id != "", func() (*Receipt, error) { return r.byClientID(ctx, scope, ClientID(id), at) }},
+		{likeOurs, func() (*Receipt, error) { return r.byRequest(ctx, scope, request, ClockSlack) }},
+	} {
+		if !way.applies {
+			continue
+		}
+		found, err := way.search()
+		switch {
+		case errors.As(err, new(LostError)): // another way may still find it
+			failure = err
+		case err != nil:
+			return Receipt{}, err
+		case found != nil:
+			r.noteRefund(found)
+			return *found, nil
 		}
 	}
-	if likeOurs {
-		search(r.byRequest(ctx, scope, request, usualSlack))
-	}
-	// A client's own id may be a UUIDv7 too, so it is tried before the wide, slow search for ours.
-	if err == nil && found == nil && id != "" {
-		search(r.byClientID(ctx, scope, ClientID(id), at))
-	}
-	if err == nil && found == nil && likeOurs {
-		search(r.byRequest(ctx, scope, request, ClockSlack))
-	}
-	switch {
-	case err != nil:
-		return Receipt{}, err
-	case found == nil:
-		return Receipt{}, cmp.Or(doubt, ErrNoReceipt)
-	}
-	r.noteRefund(found)
-	return *found, nil
+	return Receipt{}, failure
 }
 
 // noteRefund updates the receipt of a charge that has been refunded since.
@@ -134,17 +133,13 @@ func (r *Receipts) searchPublished(ctx context.Context, q *query, within timeRan
 func (r *Receipts) byChain(ctx context.Context, q *query, within timeRange) (finished bool, err error) {
 	wants := func(stored []byte) bool { return bytes.Contains(stored, q.text) || isDelivery(stored) }
 	c := r.newChain(q.Account, wants, later(within.from.Add(-within.slack), q.floor()))
-	// A request that was admitted later than the match has also ended later than that.
-	for allowed := 0; !c.done() && (q.found == nil || !q.unique && !c.reached.Before(q.found.Admitted)); {
-		if c.reads > shortChain && allowed == 0 && c.reached.After(within.to) {
-			cost, err := r.costByTime(ctx, within)
-			if err != nil {
+	costByTime := sync.OnceValues(func() (int, error) { return r.costByTime(ctx, within) })
+	for !c.done() && !q.isAnsweredBy(c.reached) {
+		if c.reads > shortChain && c.reached.After(within.to) {
+			cost, err := costByTime()
+			if err != nil || c.reads > shortChain+cost {
 				return false, err
 			}
-			allowed = shortChain + cost
-		}
-		if allowed != 0 && c.reads > allowed && c.reached.After(within.to) {
-			return false, nil
 		}
 		batch, err := c.step(ctx)
 		if errors.As(err, new(LostError)) || c.passedLoss {

@@ -41,6 +41,12 @@ func (q *query) shard() Shard {
 
 func (q *query) satisfied() bool { return q.found != nil }
 
+// isAnsweredBy reports whether a search that has read back to a time can stop. A
+// request that was admitted later than the match has also ended later than that.
+func (q *query) isAnsweredBy(reached time.Time) bool {
+	return q.found != nil && (q.unique || reached.Before(q.found.Admitted))
+}
+
 // newestOr returns when the newest match was admitted, or the given time if there is no match.
 func (q *query) newestOr(none time.Time) time.Time {
 	if q.found == nil {
