@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
 // sold is a January with every kind of entry, and a February that takes back one of its grants.
@@ -172,7 +173,7 @@ func (h *history) wantView(v View, entries string) string {
 
 func TestACustomerSeesOnlyWhatIsTheirs(t *testing.T) {
 	h := sold(t)
-	v := View{Account: "acme", Month: h.month("2027-01")}
+	v := View{Scope: events.Scope{Account: "acme"}, Month: h.month("2027-01")}
 	whole := h.wantView(v, "imported 3 granted 0 granted 0 granted 0 charged 6 charged 10 charged 1 refunded -10 disputed charged 8")
 	v.Keys = []quota.KeyID{"app", ""}
 	part := h.wantView(v, "charged 10 refunded -10 disputed charged 8")
@@ -204,9 +205,9 @@ func TestADeletedAccountStaysInStatementsAndOutOfItsSuccessorsView(t *testing.T)
 	h.wantStatement("2027-02", "acme,starter,1,1,0,2027-02,false,-11,0,12,10")
 	h.wantAudit(0, "agrees agrees", "")
 
-	since := h.state.Profile("acme").DeletedAt
-	h.wantView(View{Account: "acme", Month: h.month("2027-01"), Since: since}, "")
-	h.wantView(View{Account: "acme", Month: h.month("2027-02"), Since: since}, "granted 0 charged 1")
+	successor := events.Scope{Account: "acme", Since: h.state.Profile("acme").DeletedAt}
+	h.wantView(View{Scope: successor, Month: h.month("2027-01")}, "")
+	h.wantView(View{Scope: successor, Month: h.month("2027-02")}, "granted 0 charged 1")
 }
 
 func TestUsersTextStaysTextInEveryColumn(t *testing.T) {

@@ -1,11 +1,9 @@
 package billing
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
@@ -14,20 +12,12 @@ import (
 // View is the part of one account's statement that one of its clients may see.
 // Without Keys and Since it adds up to the account's lines in the operator's statement.
 type View struct {
-	Account quota.AccountID
-	Month   quota.Month
-	// Keys is nil for the whole account. Otherwise only these keys' charges and refunds are shown.
-	Keys []quota.KeyID
-	// Since hides what was admitted or done up to then. Pass the profile's DeletedAt.
-	Since quota.Instant
+	events.Scope
+	Month quota.Month
 }
 
 // errNoAccount keeps a View without an account from being read as a [Query] for all of them.
 var errNoAccount = errors.New("a customer's statement needs an account")
-
-func (v View) showsKey(id quota.KeyID) bool {
-	return v.Keys == nil || id != "" && slices.Contains(v.Keys, id)
-}
 
 // WriteCSV writes the view's [Entries], and checks that all of the account's add up, the hidden ones too. After an error, what
 // was written must not be used. The text of an [ErrIncomplete] is for the operator, since it has the whole account's figures.
@@ -37,8 +27,7 @@ func (v View) WriteCSV(ctx context.Context, w io.Writer, source *Source) error {
 	}
 	return WriteCSV(w, func(emit func(Entry) error) error {
 		return source.eachEntry(ctx, Query{Month: v.Month, Account: v.Account}, func(e *events.Event, period quota.Period) error {
-			began := cmp.Or(e.Data.Admitted, e.Time)
-			if quota.At(began) <= v.Since || !v.showsKey(e.Data.KeyID) {
+			if !v.ShowsEvent(e) {
 				return nil
 			}
 			return emit(v.entryOf(e, period))

@@ -75,7 +75,7 @@ func (q *query) take(e *Event) {
 	switch {
 	case e.Type.IsDelivery():
 		q.deliveries.note(e)
-	case e.Type.endsHold() && q.covers(e.Subject, d.KeyID, d.Admitted) && q.match(d.Request, d.ClientID, d.Admitted, e.Time):
+	case e.Type.endsHold() && q.ShowsEvent(e) && q.match(d.Request, d.ClientID, d.Admitted, e.Time):
 		q.keep(e.receipt())
 	}
 }

@@ -53,7 +53,7 @@ func (d *downloads) end(account quota.AccountID) {
 
 // SendCSV answers with the charges, refunds, imports and grants that the view shows of one period, as [Reader.Send] does.
 func (r *Reader) SendCSV(ctx context.Context, w http.ResponseWriter, v View, month quota.Month) error {
-	rows := billing.View{Account: v.Standing.Account, Month: month, Keys: v.Keys, Since: v.since()}
+	rows := billing.View{Scope: v.scope(), Month: month}
 	write := func(ctx context.Context, to io.Writer) error { return rows.WriteCSV(ctx, to, r.Billing) }
 	return r.Send(ctx, w, Download{Account: rows.Account, Name: fmt.Sprintf("usage-%v.csv", month), Write: write})
 }

@@ -57,7 +57,7 @@ type RequestPage struct {
 
 // Requests returns a page of the requests that the view shows. A bad query is an [events.ErrBadListing].
 func (r *Reader) Requests(ctx context.Context, v View, q RequestQuery) (RequestPage, error) {
-	scope := events.Scope{Account: v.Standing.Account, Keys: v.Keys, Since: v.since()}
+	scope := v.scope()
 	if q.Key != "" {
 		scope.Keys = slices.DeleteFunc([]quota.KeyID{q.Key}, func(id quota.KeyID) bool { return !v.showsKey(id) })
 	}

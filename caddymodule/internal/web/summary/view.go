@@ -3,11 +3,11 @@
 package summary
 
 import (
-	"slices"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
 // Ledger is the part of the ledger that the pages are read from.
@@ -34,7 +34,12 @@ type View struct {
 
 func (v View) isOfKey() bool { return v.Keys != nil }
 
-func (v View) showsKey(id quota.KeyID) bool { return !v.isOfKey() || slices.Contains(v.Keys, id) }
+// scope is the usage that the view shows.
+func (v View) scope() events.Scope {
+	return events.Scope{Account: v.Standing.Account, Keys: v.Keys, Since: v.since()}
+}
+
+func (v View) showsKey(id quota.KeyID) bool { return v.scope().ShowsKey(id) }
 
 // since is the time up to which nothing may be shown, because it was an earlier account's. It is 0 if there was none.
 func (v View) since() quota.Instant {
