@@ -4,11 +4,11 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook"
 )
 
 // retryOf says why a call that ended with this answer should be made again.
@@ -32,13 +32,7 @@ func retryOf(answer *backend.Answer) quota.RetryCause {
 	return 0
 }
 
-// retryAfter is the wait that a Retry-After header asks for, in seconds or as a date.
-// It is 0 if the header is absent or malformed, or asks for no wait.
+// retryAfter is the wait that a backend asks for, up to the longest that a job may be kept waiting.
 func retryAfter(header http.Header, now time.Time) time.Duration {
-	text := header.Get("Retry-After")
-	if date, err := http.ParseTime(text); err == nil && date.After(now) {
-		return min(date.Sub(now), quota.MaxBusy)
-	}
-	seconds, _ := strconv.ParseUint(text, 10, 32) // 0 if it is no number, and the largest if it is too large
-	return min(time.Duration(seconds)*time.Second, quota.MaxBusy)
+	return min(webhook.RetryAfter(header, now), quota.MaxBusy)
 }

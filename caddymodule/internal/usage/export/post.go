@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -82,7 +81,7 @@ func (x *Exporter) post(ctx context.Context, to *url.URL, header http.Header, bo
 		return a
 	}
 	a.status, a.header, a.Answered = response.StatusCode, response.Header, true
-	a.Fate, a.retryAfter = fateOf(a.status), retryAfter(a.header)
+	a.Fate, a.retryAfter = fateOf(a.status), webhook.RetryAfter(a.header, time.Now())
 	if a.Fate != quota.Arrived {
 		a.Failure = fmt.Sprintf("%s answered %d %s", to.Host, a.status, http.StatusText(a.status))
 	}
@@ -98,16 +97,4 @@ func fateOf(status int) quota.Fate {
 		return quota.NotArrived
 	}
 	return quota.MayHaveArrived
-}
-
-// retryAfter reads the Retry-After header, in either of its forms. It is 0 without one.
-func retryAfter(header http.Header) time.Duration {
-	text := header.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil {
-		return time.Duration(seconds) * time.Second
-	}
-	if at, err := http.ParseTime(text); err == nil {
-		return time.Until(at)
-	}
-	return 0
 }
