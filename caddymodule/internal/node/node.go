@@ -135,7 +135,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 	}
 	n.health = &health.Monitor{
 		Ledger: n.Ledger, Store: store, SpoolBytes: n.spoolBytes, Capacities: n.capacities, Exports: n.exporter.Statuses, Warnings: n.warnings,
-		History: n.history(),
+		History: &events.Forecaster{History: n.history()},
 	}
 	n.Metrics = metrics.New(n.reading)
 	n.Receipts = events.NewReceipts(n.Ledger, store.Usage(), recent)

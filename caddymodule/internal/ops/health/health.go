@@ -94,8 +94,8 @@ type Store interface {
 type Monitor struct {
 	Ledger *ledger.Ledger
 	Store  Store
-	// History is the published usage events.
-	History events.History
+	// History says how many days of usage events fit.
+	History *events.Forecaster
 	// SpoolBytes returns the size of the uploads and answers that the node holds.
 	SpoolBytes func() int64
 	// Capacities returns the load on each backend that has a capacity.

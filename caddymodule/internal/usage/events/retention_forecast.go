@@ -2,6 +2,7 @@ package events
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -22,30 +23,62 @@ type Forecast struct {
 	RetentionDays float64 `json:"retention_days"`
 }
 
-// Forecast reads one message. It returns nil if the stream has no cap, or no events to go by.
-func (h History) Forecast(ctx context.Context) (*Forecast, error) {
+// Forecaster makes forecasts. It is safe for concurrent use.
+type Forecaster struct {
+	History History
+
+	last atomic.Pointer[eventSize]
+}
+
+// eventSize is the average size of an event, as measured on one state of the stream.
+type eventSize struct {
+	bytes float64
+	state State
+}
+
+// Forecast returns nil if the stream has no cap, or no events to go by.
+func (c *Forecaster) Forecast(ctx context.Context) (*Forecast, error) {
+	h := c.History
 	published, now := h.Ledger.PublishedThrough(), h.Ledger.Now()
 	state, err := h.Stream.State(ctx)
-	if err != nil || state.MaxBytes == 0 || state.empty() {
+	since, known := startOfRate(h.Ledger.Kept().Milestones, now)
+	if err != nil || state.MaxBytes == 0 || state.empty() || !known || published <= since.After {
 		return nil, err
 	}
-	oldest, ok, err := h.nextReadable(ctx, state.First, state.Last)
-	since, known := startOfRate(h.Ledger.Kept().Milestones, now)
-	first := firstNumber(oldest.Data)
-	if !ok || !known || published < first || published <= since.After {
+	bytesPerEvent, err := c.bytesPerEvent(ctx, state, published)
+	if bytesPerEvent == 0 {
 		return nil, err
 	}
 	// Less than a minute is too short to go by.
 	elapsed := max(time.Duration(now-since.Time), time.Minute)
 	f := &Forecast{
 		EventsPerDay:  float64(published-since.After) / inDays(elapsed),
-		BytesPerEvent: float64(state.Bytes) / float64(published+1-first),
+		BytesPerEvent: bytesPerEvent,
 		RetentionDays: inDays(state.Retention),
 	}
 	f.DaysOfAll = float64(state.MaxBytes) / (f.EventsPerDay * f.BytesPerEvent)
 	// In the end the archive has half of the cap, and the stream the other half.
 	f.DaysOfCharges = f.DaysOfAll / 2 * (1 + archiveShrinks)
 	return f, nil
+}
+
+// bytesPerEvent returns 0 if it cannot tell. To count the stream's events it must read the oldest, for which NATS loads
+// a whole file, and the console asks every few seconds. So it keeps its answer until a sixteenth of the messages have changed.
+func (c *Forecaster) bytesPerEvent(ctx context.Context, state State, published quota.EventNumber) (float64, error) {
+	if last := c.last.Load(); last != nil && state.First >= last.state.First && state.Last >= last.state.Last {
+		dropped, added := state.First-last.state.First, state.Last-last.state.Last
+		if dropped+added < state.Messages/16 {
+			return last.bytes, nil
+		}
+	}
+	oldest, ok, err := c.History.nextReadable(ctx, state.First, state.Last)
+	first := firstNumber(oldest.Data)
+	if !ok || published < first {
+		return 0, err
+	}
+	size := &eventSize{bytes: float64(state.Bytes) / float64(published+1-first), state: state}
+	c.last.Store(size)
+	return size.bytes, nil
 }
 
 // startOfRate returns the milestone from which the present rate is
