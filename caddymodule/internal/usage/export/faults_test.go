@@ -173,7 +173,7 @@ func TestCustomersWhoseRequestsAlwaysFailHoldUpNoOther(t *testing.T) {
 }
 
 func TestRetryAfterIsHonouredUpToFiveMinutes(t *testing.T) {
-	for header, want := range map[string]time.Duration{"40": 40 * time.Second, "86400": maxRetryAfter} {
+	for header, want := range map[string]time.Duration{"40": 40 * time.Second, "86400": maxRetryAfter, "99999999999": maxRetryAfter} {
 		t.Run(header, func(t *testing.T) {
 			simulate(t, func(t *testing.T, w *world) {
 				var requests atomic.Int64

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -38,6 +39,71 @@ func TestAnotherNodeTakesOverFromOneWithAWrongKey(t *testing.T) {
 		equal(t, "billed while the first node has the export", w.stripe.Total("acme"), 0)
 		s.drain(handOverAfter)
 		equal(t, "billed", w.stripe.Total("acme"), 1)
+	})
+}
+
+// heldUp is a destination whose node stands still once, after it has begun to choose items and before it sends them.
+type heldUp struct {
+	Destination
+	pause time.Duration
+}
+
+func (h *heldUp) hindrance(export quota.ExportView, item quota.ExportItem, now quota.Instant) quota.Hindrance {
+	time.Sleep(h.pause)
+	h.pause = 0
+	return h.Destination.hindrance(export, item, now)
+}
+
+func TestANodeThatWasHeldUpPastATrysDeadlineDoesNotSendIt(t *testing.T) {
+	for pause, givenUp := range map[time.Duration]uint64{tryWithin - time.Second: 0, tryWithin: 1} {
+		t.Run(pause.String(), func(t *testing.T) {
+			simulate(t, func(t *testing.T, w *world) {
+				s := w.newStore()
+				s.start(&heldUp{w.toStripe(), pause})
+				s.customers("acme")
+				s.charge("acme", 1)
+				s.drain(pause + soon)
+				equal(t, "tries that were given up", s.export().Failures, givenUp)
+				equal(t, "requests", w.stripe.Requests(), 1)
+				equal(t, "billed", w.stripe.Total("acme"), 1)
+			})
+		})
+	}
+}
+
+// Times are compared by the monotonic clock if both have a reading of it, and == tells whether one has.
+func TestATrysDeadlineGoesByTheWallClock(t *testing.T) {
+	deadline := tryDeadline(time.Now())
+	equal(t, "the deadline without its monotonic reading", deadline.Round(0), deadline)
+}
+
+func TestAWarningEndsWithItsCauseOnANodeThatNoLongerSends(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		s := w.newStore()
+		s.start(w.toStripe()).stop()
+		s.customers("acme")
+		before := s.own.LastEvent()
+		s.charge("acme", 1)
+		s.lose(before, before+1, &quota.Loss{})
+		nodes := []*node{s.start(w.toStripe()), s.start(w.toStripe())}
+		allWarn := func(text string, want bool) {
+			t.Helper()
+			time.Sleep(time.Minute)
+			for _, n := range nodes {
+				equal(t, "it warns that it "+text, strings.Contains(n.warnings(), text), want)
+			}
+		}
+		allWarn("cannot read", true)
+		s.lose(before, before+1, &quota.Loss{Accepted: true})
+		allWarn("cannot read", false) // though only one of them has read on
+		allWarn("cannot send safely", true)
+
+		for _, n := range nodes {
+			n.Configure(nil, true)
+		}
+		time.Sleep(time.Minute)
+		s.do(quota.Done, &quota.ForgetExport{Name: StripeName})
+		allWarn("cannot send safely", false)
 	})
 }
 

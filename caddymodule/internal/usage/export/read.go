@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
@@ -40,6 +39,8 @@ type reader struct {
 	fetched []events.Entry
 	at      quota.ExportCursor // just before fetched
 	reached quota.Instant      // the time of the event before that
+
+	failure error // why the event after at could not be read, or nil
 	retryAt time.Time
 }
 
@@ -80,21 +81,16 @@ func (w *worker) read(ctx context.Context, d Destination, export quota.ExportVie
 	err := w.reader.collect(reading, export.Cursor, into)
 	cancel()
 	queue := &quota.QueueExport{Name: w.name, From: export.Cursor, To: w.reader.at, Items: into.items(), Reached: w.reader.reached}
-	subject := w.subject() + " events"
 	gap, isGap := errors.AsType[*events.GapError](err)
 	switch {
 	case err == nil || queue.To != queue.From: // an error will come again, once what was read before it is stored
 	case isGap && isFinal(gap):
 		queue.To, queue.Items = storedCursor(gap.Resume), []quota.ExportItem{gapItem(gap)}
 	default:
-		w.reader.retryAt = time.Now().Add(readAgainAfter)
-		w.Problems.Report(problem.Problem{
-			Subject: subject, Minor: true, What: "export " + string(w.name) + " cannot read the usage events: " + err.Error(),
-			Remedy: `it goes on once they can be read, or after "caddy scanmeter accept-loss" if they are lost`,
-		})
+		w.reader.failure, w.reader.retryAt = err, time.Now().Add(readAgainAfter)
 		return false
 	}
-	w.Problems.Clear(subject)
+	w.reader.failure = nil
 	if queue.To == queue.From {
 		return false
 	}

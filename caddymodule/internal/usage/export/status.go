@@ -74,42 +74,69 @@ func stateOf(e quota.ExportView) State {
 	return Running
 }
 
-func (w *worker) subject() problem.Subject { return problem.Subject("export " + w.name) }
+// topic is one of the things that an export can warn of at the same time. It ends the subject of its problem.
+type topic string
 
-// report opens the export's problem. No client is affected and no usage is lost, so it is a minor one.
-func (w *worker) report(what, remedy string) {
-	w.Problems.Report(problem.Problem{Subject: w.subject(), Minor: true, What: fmt.Sprintf("export %s %s", w.name, what), Remedy: remedy})
+const (
+	ofProgress topic = ""
+	ofEvents   topic = " events"
+	ofList     topic = " list"
+)
+
+// warning is what is wrong with an export, and its remedy. The zero value says that nothing is.
+type warning struct{ what, remedy string }
+
+// warn replaces all of the export's problems, so that none outlasts its cause.
+// No client is affected and no usage is lost, so they are minor ones.
+func (w *worker) warn(warnings map[topic]warning) {
+	name := "export " + string(w.name)
+	for _, about := range [...]topic{ofProgress, ofEvents, ofList} {
+		subject, found := problem.Subject(name+string(about)), warnings[about]
+		if found.what == "" {
+			w.Problems.Clear(subject)
+		} else {
+			w.Problems.Report(problem.Problem{Subject: subject, Minor: true, What: name + " " + found.what, Remedy: found.remedy})
+		}
+	}
 }
 
-// warn opens or clears the export's problems. own is nil if this node's configuration lacks the export.
-func (w *worker) warn(e quota.ExportView, own Destination) {
+// warnings returns what is wrong with an export. own is nil if this node's configuration lacks it.
+func (w *worker) warnings(e quota.ExportView, own Destination) map[topic]warning {
+	warnings := map[topic]warning{ofProgress: progressWarning(e, own)}
+	// If the cursor has moved, another node has read what this one could not.
+	if own != nil && w.reader.failure != nil && w.reader.at == e.Cursor {
+		warnings[ofEvents] = warning{
+			"cannot read the usage events: " + w.reader.failure.Error(),
+			`it goes on once they can be read, or after "caddy scanmeter accept-loss" if they are lost`,
+		}
+	}
+	if e.Listed > 0 {
+		warnings[ofList] = warning{
+			fmt.Sprintf("has %s that it cannot send safely", words.Count(e.Listed, "item")),
+			fmt.Sprintf(`see "caddy scanmeter export list %s", then retry or dismiss each`, e.Name),
+		}
+	}
+	return warnings
+}
+
+func progressWarning(e quota.ExportView, own Destination) warning {
 	behind := fmt.Sprintf("is %v behind", e.Lag.Round(time.Second))
 	switch {
 	case e.Paused:
-		w.report("is paused after a restore", fmt.Sprintf(`stop the nodes of the earlier store, then run "caddy scanmeter export resume %s"`, e.Name))
+		return warning{"is paused after a restore", fmt.Sprintf(`stop the nodes of the earlier store, then run "caddy scanmeter export resume %s"`, e.Name)}
 	case own != nil && own.begin().Settings != e.Settings:
-		w.report(
+		return warning{
 			fmt.Sprintf("has %q on this node, and %q on one that was configured later, so this node does not send", own.begin().Settings, e.Settings),
 			"give all nodes the same options, and reload them",
-		)
+		}
 	case own == nil && e.Owner == 0 && e.Lag >= idleLag:
-		w.report(behind+", and is not in this node's configuration", fmt.Sprintf(`configure it, or run "caddy scanmeter export forget %s"`, e.Name))
+		return warning{behind + ", and is not in this node's configuration", fmt.Sprintf(`configure it, or run "caddy scanmeter export forget %s"`, e.Name)}
 	case e.Failure != "" && e.Lag >= failingLag:
-		w.report(behind+": "+e.Failure, "it keeps trying")
+		return warning{behind + ": " + e.Failure, "it keeps trying"}
 	case stateOf(e) == Full:
-		w.report(fmt.Sprintf("%s, and waits because its list is full", behind), "retry or dismiss what is listed")
+		return warning{behind + ", and waits because its list is full", "retry or dismiss what is listed"}
 	case e.Lag >= idleLag:
-		w.report(behind, `"caddy scanmeter export status" shows whether it is catching up`)
-	default:
-		w.Problems.Clear(w.subject())
+		return warning{behind, `"caddy scanmeter export status" shows whether it is catching up`}
 	}
-	listed := w.subject() + " list"
-	if e.Listed == 0 {
-		w.Problems.Clear(listed)
-		return
-	}
-	w.Problems.Report(problem.Problem{
-		Subject: listed, Minor: true, What: fmt.Sprintf("export %s has %s that it cannot send safely", e.Name, words.Count(e.Listed, "item")),
-		Remedy: fmt.Sprintf(`see "caddy scanmeter export list %s", then retry or dismiss each`, e.Name),
-	})
+	return warning{}
 }

@@ -100,7 +100,7 @@ func (w *worker) step(ctx context.Context) bool {
 		w.begin(c)
 		return false
 	}
-	w.warn(export, c.Destination)
+	w.warn(w.warnings(export, c.Destination))
 	able := c.Destination != nil && c.begin().Settings == export.Settings
 	mine := export.Owner == w.Ledger.Incarnation()
 	switch {
@@ -122,13 +122,13 @@ func (w *worker) step(ctx context.Context) bool {
 // it, it was forgotten, or was refused because an older node was running.
 func (w *worker) begin(c configured) {
 	if c.Destination == nil {
-		w.Problems.Clear(w.subject())
+		w.warn(nil)
 		return
 	}
 	if inactive, ok := errors.AsType[*quota.InactiveError](c.begun.Err()); ok {
 		if status := w.Ledger.Status(); status.Version < inactive.Needs {
 			refusal := quota.InactiveError{Needs: inactive.Needs, Active: status.Version, Behind: status.Behind}
-			w.report("has not begun: "+refusal.Error(), "it then begins by itself")
+			w.warn(map[topic]warning{ofProgress: {"has not begun: " + refusal.Error(), "it then begins by itself"}})
 			return
 		}
 	}
@@ -201,14 +201,16 @@ func (w *worker) try(ctx context.Context, d Destination, export quota.ExportView
 		w.pace.start(item, began)
 		go func() {
 			// A node that was held up since it chose the item sends nothing: another may own the export by now.
-			// The deadline is by the wall clock, since the monotonic one stands still while a machine is suspended.
-			ctx, cancel := context.WithDeadline(ctx, began.Round(0).Add(tryWithin))
+			ctx, cancel := context.WithDeadline(ctx, tryDeadline(began))
 			defer cancel()
 			w.ended <- attempt{item, d.send(ctx, w.Exporter, item)}
 		}()
 	}
 	return true
 }
+
+// tryDeadline is by the wall clock, since the monotonic one stands still while a machine is suspended.
+func tryDeadline(began time.Time) time.Time { return began.Round(0).Add(tryWithin) }
 
 // end takes note of an attempt's outcome, and returns what the ledger is to be told.
 func (w *worker) end(a attempt) quota.ItemReport {
