@@ -2,7 +2,6 @@ package gate
 
 import (
 	"bufio"
-	"context"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -109,10 +108,7 @@ func (s site) admin(t *testing.T, route string, pairs ...string) *rig.Response {
 	}
 	body, err := json.Marshal(members)
 	rig.Must(t, err)
-	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(s.Admin(), "unix/"))
-	}}}
-	answer, err := rig.Send(client, "http://127.0.0.1", rig.Request{Path: "/scanmeter/" + route, Header: header("Content-Type", "application/json"), Body: body})
+	answer, err := s.AdminSend(rig.Request{Path: "/scanmeter/" + route, Header: header("Content-Type", "application/json"), Body: body})
 	rig.Must(t, err)
 	if answer.Status != http.StatusOK {
 		t.Fatalf("%s: %d %s", route, answer.Status, answer.Body)

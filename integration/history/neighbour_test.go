@@ -1,11 +1,9 @@
 package history
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"hash/crc32"
-	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -32,8 +30,7 @@ const ownBackend = `route {
 // quietAccount is the account "acme" on a node of its own.
 type quietAccount struct {
 	*rig.Node
-	key   string
-	admin *http.Client
+	key string
 }
 
 // neighbour returns an account whose events go to the same subject as those of acme.
@@ -57,15 +54,17 @@ func startQuiet(t testing.TB, store string, charges int) quietAccount {
 	}
 	awaitPublished(t, n)
 	rig.Equal(t, "the neighbour's charges", n.Used(busy), int64(charges/quietRequests*quietRequests))
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(n.Admin(), "unix/"))
-	}
-	return quietAccount{Node: n, key: key, admin: &http.Client{Transport: &http.Transport{DialContext: dial}}}
+	return quietAccount{Node: n, key: key}
+}
+
+func (q quietAccount) restart() {
+	q.Stop()
+	q.Start()
 }
 
 func (q quietAccount) wantReceipt(t testing.TB, id string, status int) {
 	body := fmt.Appendf(nil, `{"account": "acme", "id": %q}`, id)
-	answer, err := rig.Send(q.admin, "http://127.0.0.1", rig.Request{Path: "/scanmeter/receipt", Body: body})
+	answer, err := q.AdminSend(rig.Request{Path: "/scanmeter/receipt", Body: body})
 	rig.Must(t, err)
 	rig.Equal(t, "the receipt of "+id, answer.Status, status)
 }
@@ -89,18 +88,17 @@ var quietSearches = []struct {
 func TestAQuietAccountFindsItsRequestsBeforeAndAfterARestart(t *testing.T) {
 	t.Parallel()
 	q := startQuiet(t, "", 200)
-	for _, restart := range []bool{false, true} {
-		if restart {
-			q.Stop()
-			q.Start()
-		}
-		for _, search := range quietSearches {
-			search.run(t, q)
-		}
+	for _, search := range quietSearches {
+		search.run(t, q)
+	}
+	q.restart()
+	for _, search := range quietSearches {
+		search.run(t, q)
 	}
 }
 
 // BenchmarkAQuietAccount reports how many times as long each search takes beside a busy neighbour, as the ratio of two medians.
+// Give it -benchtime 10x, since it restarts the nodes for each first search.
 func BenchmarkAQuietAccount(b *testing.B) {
 	b.Run("embedded", func(b *testing.B) {
 		compareQuiet(b, startQuiet(b, "", 0), startQuiet(b, "", *neighbourCharges))
@@ -112,12 +110,13 @@ func BenchmarkAQuietAccount(b *testing.B) {
 }
 
 func compareQuiet(b *testing.B, alone, beside quietAccount) {
-	compare := func(when string) {
+	compare := func(when string, prepare func(quietAccount)) {
 		for _, search := range quietSearches {
 			b.Run(search.name+when, func(b *testing.B) {
 				var times [2][]float64
 				for b.Loop() {
 					for i, q := range []quietAccount{alone, beside} {
+						prepare(q)
 						begun := time.Now()
 						search.run(b, q)
 						times[i] = append(times[i], time.Since(begun).Seconds()*1000)
@@ -130,12 +129,9 @@ func compareQuiet(b *testing.B, alone, beside quietAccount) {
 			})
 		}
 	}
-	compare("")
-	for _, q := range []quietAccount{alone, beside} {
-		q.Stop()
-		q.Start()
-	}
-	compare(" after a restart")
+	compare("", func(quietAccount) {})
+	compare(", first after a restart", quietAccount.restart)
+	compare(", later after a restart", func(quietAccount) {})
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

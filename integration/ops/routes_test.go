@@ -1,9 +1,7 @@
 package ops
 
 import (
-	"context"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -14,13 +12,7 @@ import (
 
 func postAdmin(t *testing.T, n *rig.Node, route string, body io.Reader) *rig.Response {
 	t.Helper()
-	client := &http.Client{Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(n.Admin(), "unix/"))
-		},
-	}}
-	answer, err := rig.Send(client, "http://127.0.0.1", rig.Request{Path: "/scanmeter/" + route, Stream: body})
+	answer, err := n.AdminSend(rig.Request{Path: "/scanmeter/" + route, Stream: body})
 	rig.Must(t, err)
 	return answer
 }

@@ -225,13 +225,18 @@ func (n *Node) Key(account string) string {
 
 // AdminGet reads a path of the admin API.
 func (n *Node) AdminGet(path string) (*Response, error) {
+	return n.AdminSend(Request{Method: http.MethodGet, Path: path})
+}
+
+// AdminSend makes a request of the admin API, on a connection of its own.
+func (n *Node) AdminSend(r Request) (*Response, error) {
 	client := &http.Client{Timeout: 2 * time.Minute, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(n.Admin(), "unix/"))
 		},
 	}}
-	return Send(client, "http://127.0.0.1", Request{Method: http.MethodGet, Path: path})
+	return Send(client, "http://127.0.0.1", r)
 }
 
 // Metric sums the series of a metric whose labels hold all the given texts, such as plan="starter".
