@@ -107,9 +107,12 @@ func FuzzEntry(f *testing.F) {
 	})
 }
 
-// trySnapshot gives body a true checksum, and reports whether it is then a snapshot.
+// trySnapshot gives body a true checksum, and reports whether it is then a snapshot. An outline must agree on that.
 func trySnapshot(t *testing.T, body []byte) bool {
-	state, err := quota.DecodeSnapshot(binary.BigEndian.AppendUint32(slices.Clone(body), crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli))))
+	snapshot := binary.BigEndian.AppendUint32(slices.Clone(body), crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli)))
+	state, err := quota.DecodeSnapshot(snapshot)
+	_, outlineErr := quota.Reader{}.Outline(snapshot)
+	equal(t, "the outline is refused", outlineErr != nil, err != nil)
 	if err == nil {
 		exercise(t, state)
 	}

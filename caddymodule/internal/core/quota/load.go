@@ -70,6 +70,11 @@ func every[T any](list []T, accept func(T) bool) bool {
 
 func validEvent(e Event) bool { return e.Kind <= EventDeleted }
 
+func validAccount(a *AccountState) bool {
+	windows := slices.AppendSeq(a.Windows[:], maps.Values(a.KeyWindows))
+	return every(a.Books, validBook) && every(windows, validWindow) && validContract(a.Contract)
+}
+
 func validBook(b Book) bool { return slices.IsSortedFunc(b.Keys, byFamily) }
 
 func validContract(c *Contract) bool {
@@ -166,8 +171,7 @@ func (s *State) loadNode(node NodeState) error {
 }
 
 func (s *State) loadAccount(stored AccountState) error {
-	windows := slices.AppendSeq(stored.Windows[:], maps.Values(stored.KeyWindows))
-	if s.find(stored.ID) != nil || !every(stored.Books, validBook) || !every(windows, validWindow) || !validContract(stored.Contract) {
+	if s.find(stored.ID) != nil || !validAccount(&stored) {
 		return ErrDamaged
 	}
 	a := s.account(stored.ID)

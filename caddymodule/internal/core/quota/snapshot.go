@@ -206,6 +206,10 @@ func (r Reader) DecodeSnapshot(data []byte) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
+	return r.stateOf(image)
+}
+
+func (r Reader) stateOf(image *Image) (*State, error) {
 	if image.Version > Newest {
 		return nil, tooNew(image.Version)
 	}

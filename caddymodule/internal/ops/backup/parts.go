@@ -5,7 +5,6 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
@@ -44,8 +43,3 @@ var (
 func (f *folder) filesOf(of jobs.Records) []string {
 	return slices.Sorted(slices.Values(f.Required(of)))
 }
-
-// records is a backup's ledger, at the time of its last entry.
-type records struct{ *quota.State }
-
-func (r records) KeptAnswers() []quota.Purchase { return r.State.KeptAnswers(0) }

@@ -89,6 +89,13 @@ func read(source io.Reader, to sink, progress Progress) (snapshot []byte, summar
 	return r.snapshot, summary, err
 }
 
+// readLedger reads no more of a backup than its ledger. It returns the snapshot, and all that is in it but the accounts.
+func readLedger(source io.Reader) (snapshot []byte, outline *quota.Image, err error) {
+	r := newReader(discard{}, func(string) func(int, int) { return func(int, int) {} })
+	outline, err = r.open(source)
+	return r.snapshot, outline, err
+}
+
 // next opens the next member. What is read from it goes into the checksum.
 func (r *reader) next() (name string, content io.Reader, err error) {
 	header, err := r.archive.Next()
@@ -128,8 +135,8 @@ func decode[Value any](content io.Reader) (value Value, err error) {
 	return value, nil
 }
 
-// open reads the first two members: the manifest, and the ledger that it returns.
-func (r *reader) open(input io.Reader) (*quota.State, error) {
+// open reads the first two members: the manifest, and the ledger, which it returns without its accounts.
+func (r *reader) open(input io.Reader) (*quota.Image, error) {
 	unzipped, err := gzip.NewReader(input)
 	if errors.Is(err, gzip.ErrHeader) {
 		return nil, ErrForeign
@@ -165,7 +172,7 @@ func (r *reader) manifest() error {
 	return nil
 }
 
-func (r *reader) ledger() (*quota.State, error) {
+func (r *reader) ledger() (*quota.Image, error) {
 	name, content, err := r.next()
 	if err != nil {
 		return nil, err
@@ -177,21 +184,21 @@ func (r *reader) ledger() (*quota.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	state, err := format1.Reader().DecodeSnapshot(r.snapshot)
+	outline, err := format1.Reader().Outline(r.snapshot)
 	if errors.Is(err, quota.ErrNewer) {
 		return nil, ErrNewer
 	}
 	if err != nil {
 		return nil, damaged(errors.New("its ledger cannot be read"))
 	}
-	r.lastEvent = state.LastEvent()
+	r.lastEvent = outline.LastEvent
 	for _, f := range folders {
 		r.wanted[f] = map[string]bool{}
-		for _, name := range f.filesOf(records{state}) {
+		for _, name := range f.filesOf(outline) {
 			r.wanted[f][name] = true
 		}
 	}
-	return state, nil
+	return outline, nil
 }
 
 // members reads all that follows the ledger.

@@ -15,6 +15,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/format1"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
@@ -117,9 +118,13 @@ func (r *repair) checkDescriptors() error {
 	return nil
 }
 
-// ledgerOf reads no more of a backup than its ledger.
+// ledgerOf returns a backup's whole ledger.
 func ledgerOf(source io.Reader) (*quota.State, error) {
-	return newReader(discard{}, func(string) func(int, int) { return func(int, int) {} }).open(source)
+	snapshot, _, err := readLedger(source)
+	if err != nil {
+		return nil, err
+	}
+	return format1.Reader().DecodeSnapshot(snapshot)
 }
 
 // keepDeleted drops the backup's records of accounts that have been deleted, and erases their keys,

@@ -92,13 +92,13 @@ func (p Parts) Restore(ctx context.Context, verified func() io.Reader, plans pla
 
 // checkVersion fails with a [*quota.InactiveError] if a node that runs could not read the backup's ledger.
 func (p Parts) checkVersion(verified io.Reader) error {
-	then, err := ledgerOf(verified)
+	_, then, err := readLedger(verified)
 	if err != nil {
 		return err
 	}
 	status := p.Ledger.Status()
-	if then.Version() > status.Version {
-		return &quota.InactiveError{Needs: then.Version(), Active: status.Version, Behind: status.Behind}
+	if then.Version > status.Version {
+		return &quota.InactiveError{Needs: then.Version, Active: status.Version, Behind: status.Behind}
 	}
 	return nil
 }
