@@ -80,6 +80,7 @@ func writeAccounts(r *run, dir string, count int) string {
 		fmt.Fprintf(out, "customer-%07d@example.com,large,key_%043d,%d\n", i*7919%count, i, 1+i%1000)
 	}
 	rig.Must(r, out.Flush())
+	rig.Must(r, file.Sync()) // or the ledger's syncs would wait for it during the import
 	rig.Must(r, file.Close())
 	return file.Name()
 }
