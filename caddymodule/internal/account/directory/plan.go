@@ -42,8 +42,9 @@ func PlanOf(plans plan.Set, record *Account, fallback quota.PlanName) (plan.Plan
 }
 
 // changesPlan reports whether the account has any setting that its plan's terms must take on.
-func (a *Account) changesPlan() bool { return a.hasOwnLimits() || a.Notifications != nil }
+func (a *Account) changesPlan() bool { return a.HasOwnLimits() || a.Notifications != nil }
 
-func (a *Account) hasOwnLimits() bool {
+// HasOwnLimits reports whether any limit of the account replaces its plan's.
+func (a *Account) HasOwnLimits() bool {
 	return a.Rate != nil || a.Scans != nil || a.Overage != nil || a.Concurrency != nil || a.Queue != nil
 }

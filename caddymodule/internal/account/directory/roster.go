@@ -37,6 +37,10 @@ func (d *Directory) Roster(ctx context.Context) (*Roster, error) {
 	}
 	r := new(Roster)
 	return r, d.scan(ctx, numbers, d.readFresh, func(_ quota.Page, p *page) error {
+		if r.entries == nil {
+			// Pages are about equally full. Growing a long list is one copy, which Go cannot interrupt for requests.
+			r.entries = make([]rosterEntry, 0, len(p.Accounts)*len(numbers)*5/4)
+		}
 		for _, record := range p.Accounts {
 			r.Add(record)
 		}
@@ -50,7 +54,7 @@ func (r *Roster) Add(record *Account) {
 }
 
 func (r *Roster) settingsOf(record *Account) *Account {
-	if record.hasOwnLimits() {
+	if record.HasOwnLimits() {
 		own := *record
 		own.Keys, own.Families, own.Notifications = nil, nil, nil
 		return &own

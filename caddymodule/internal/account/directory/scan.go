@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
@@ -43,6 +44,7 @@ func eachPage(ctx context.Context, numbers []quota.Page, width int, do func(ctx 
 // scan reads each of the pages, and calls visit with one at a time, in no order.
 func (d *Directory) scan(ctx context.Context, numbers []quota.Page, read func(context.Context, quota.Page) (*page, error), visit func(quota.Page, *page) error) error {
 	var mu sync.Mutex
+	var pacer pace.Pacer
 	return eachPage(ctx, numbers, readWidth(), func(ctx context.Context, i int) error {
 		p, err := read(ctx, numbers[i])
 		if err != nil {
@@ -50,6 +52,7 @@ func (d *Directory) scan(ctx context.Context, numbers []quota.Page, read func(co
 		}
 		mu.Lock()
 		defer mu.Unlock()
+		pacer.Step()
 		return visit(numbers[i], p)
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
@@ -129,7 +130,18 @@ func (l *Ledger) Snapshot() (snapshot []byte, rest *quota.Image) {
 	l.mu.Lock()
 	begun := l.replica.State().BeginSnapshot()
 	l.mu.Unlock()
-	return begun.Finish(&l.mu), begun.Rest()
+	return begun.Finish(&pacedLock{Locker: &l.mu}), begun.Rest()
+}
+
+// pacedLock gives way to requests between two turns with a lock.
+type pacedLock struct {
+	quota.Locker
+	pacer pace.Pacer
+}
+
+func (p *pacedLock) Lock() {
+	p.pacer.Step()
+	p.Locker.Lock()
 }
 
 // compact stores a snapshot, reads it back, and trims the log up to the snapshot

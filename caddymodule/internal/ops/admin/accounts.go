@@ -112,6 +112,9 @@ func (s *Service) describe(id quota.AccountID, record *directory.Account) Accoun
 		return a
 	}
 	a.Created = record.Created
+	if !record.HasOwnLimits() {
+		return a
+	}
 	own := AccountChange{Rate: record.Rate, Scans: record.Scans, Overage: record.Overage, Concurrency: record.Concurrency, Queue: record.Queue}
 	for _, setting := range own.settings() {
 		if setting.value != "" {

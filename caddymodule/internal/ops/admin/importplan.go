@@ -108,8 +108,8 @@ func planImport(ctx context.Context, s *Service, source io.Reader, options Impor
 // compare looks up the file's keys and then its accounts, and plans the changes to each.
 func (p *importPlan) compare(ctx context.Context, rows []importfile.Account, progress func(done, total int)) error {
 	type place struct{ account, key int32 }
-	var hashes []directory.KeyHash
-	var places []place // of each hash
+	hashes := make([]directory.KeyHash, 0, len(rows))
+	places := make([]place, 0, len(rows)) // of each hash
 	ids := make([]quota.AccountID, len(rows))
 	for i := range rows {
 		row := &rows[i]

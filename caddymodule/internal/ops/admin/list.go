@@ -7,6 +7,8 @@ import (
 	"errors"
 	"iter"
 	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 )
 
 // List is an operation that changes nothing, and answers with a JSON array. That may be long, so neither side holds it whole.
@@ -28,7 +30,9 @@ func (l List[Request, Row]) serve(x *exchange) error {
 	// A bufio.Writer keeps its first error, and returns it from every later call.
 	out, separator := bufio.NewWriterSize(x, 64<<10), ""
 	_ = out.WriteByte('[')
+	var pacer pace.Pacer
 	for row := range rows {
+		pacer.Step()
 		encoded, err := json.Marshal(&row)
 		if err != nil {
 			return err

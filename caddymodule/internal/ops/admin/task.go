@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 )
 
 // reportEvery is the least time between two reports of one stage.
@@ -54,13 +56,15 @@ type frame[Row, Result any] struct {
 	Error    string  `json:"error,omitempty"`
 }
 
-// reporter sends a long operation's progress and rows to its client. It is safe for concurrent use.
+// reporter sends a long operation's progress and rows to its client. Each call also lets
+// the operation give way to requests. It is safe for concurrent use.
 type reporter[Row any] struct {
 	x *exchange
 
 	mu       sync.Mutex
 	stage    string
 	reported time.Time
+	pacer    pace.Pacer
 }
 
 // during returns the function that a stage calls with its progress.
@@ -68,6 +72,7 @@ func (r *reporter[Row]) during(stage string) func(done, total int) {
 	return func(done, total int) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
+		r.pacer.Step()
 		if stage == r.stage && time.Since(r.reported) < reportEvery {
 			return
 		}
@@ -81,6 +86,7 @@ func (r *reporter[Row]) during(stage string) func(done, total int) {
 func (r *reporter[Row]) row(row Row) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.pacer.Step()
 	return r.x.send(frame[Row, None]{Row: &row})
 }
 

@@ -96,8 +96,8 @@ func sample(t testing.TB, extra func(*writer) error) ([]byte, *contents) {
 	w, err := newWriter(&file, taken, state.Snapshot())
 	must(t, err)
 	must(t, errors.Join(
-		w.addBytes(jobsName+"/"+name, []byte("upload")), addRecords(w, accountsName, c.Accounts),
-		addRecords(w, keysName, []keyRecord{{hash, *c.Keys[0]}}), w.addMessage(c.Messages[0]), w.addMessage(c.Messages[1]),
+		w.addBytes(jobsName+"/"+name, []byte("upload")), w.addJSON("accounts/3", c.Accounts),
+		w.addJSON("keys/4", []keyRecord{{hash, *c.Keys[0]}}), w.addMessage(c.Messages[0]), w.addMessage(c.Messages[1]),
 	))
 	if extra != nil {
 		must(t, extra(w))

@@ -2,9 +2,7 @@ package backup
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -17,27 +15,29 @@ func (t *taking) takeDirectory(ctx context.Context) error {
 	err := t.readDirectory(ctx, func(accounts []*directory.Account, keys []*directory.Key) error {
 		t.summary.Accounts += len(accounts)
 		t.summary.Keys += len(keys)
-		for some := range slices.Chunk(keys, recordsPerMember) {
-			member, err := encodeKeys(some)
-			if err != nil {
-				return err
-			}
-			keyMembers = append(keyMembers, member)
+		members, err := encodeRecords(keyRecords(keys))
+		if err != nil {
+			return err
 		}
-		return addRecords(t.w, accountsName, accounts)
+		keyMembers = append(keyMembers, members...)
+		members, err = encodeRecords(accounts)
+		if err != nil {
+			return err
+		}
+		return t.w.addNumbered(accountsName, members...)
 	})
-	for i := 0; i < len(keyMembers) && err == nil; i++ {
-		err = t.w.addBytes(t.w.numbered(keysName), keyMembers[i])
+	if err != nil {
+		return err
 	}
-	return err
+	return t.w.addNumbered(keysName, keyMembers...)
 }
 
-func encodeKeys(keys []*directory.Key) ([]byte, error) {
+func keyRecords(keys []*directory.Key) []keyRecord {
 	records := make([]keyRecord, len(keys))
 	for i, key := range keys {
 		records[i] = keyRecord{Hash: key.Hash, Key: *key}
 	}
-	return json.Marshal(records)
+	return records
 }
 
 // readDirectory visits the records a page at a time. A partial backup gathers them

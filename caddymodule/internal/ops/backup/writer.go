@@ -13,11 +13,16 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
-// recordsPerMember keeps a member within maxRecords even if every account has all its keys.
-const recordsPerMember = 500
+const (
+	// recordsPerMember keeps a member within maxRecords even if every account has all its keys.
+	recordsPerMember = 500
+	// compressedAtOnce is in bytes.
+	compressedAtOnce = 64 << 10
+)
 
 // writer writes the members in the order of its calls.
 type writer struct {
@@ -26,6 +31,7 @@ type writer struct {
 	digest  hash.Hash
 	taken   time.Time
 	members int
+	pacer   pace.Pacer
 }
 
 func newWriter(out io.Writer, taken time.Time, snapshot []byte) (*writer, error) {
@@ -46,8 +52,22 @@ func (w *writer) add(name string, size int64, content io.Reader) error {
 	}
 	w.members++
 	digestHead(w.digest, name, size)
-	_, err := io.Copy(io.MultiWriter(w.archive, w.digest), content)
+	_, err := io.Copy(w, content)
 	return err
+}
+
+// Write adds to the present member. It goes a piece at a time, to give way to requests: a large ledger takes seconds to compress.
+func (w *writer) Write(content []byte) (written int, _ error) {
+	for piece := range slices.Chunk(content, compressedAtOnce) {
+		w.pacer.Step()
+		w.digest.Write(piece)
+		n, err := w.archive.Write(piece)
+		written += n
+		if err != nil {
+			return written, err
+		}
+	}
+	return written, nil
 }
 
 func (w *writer) addBytes(name string, content []byte) error {
@@ -62,11 +82,22 @@ func (w *writer) addJSON(name string, value any) error {
 	return w.addBytes(name, content)
 }
 
-func (w *writer) numbered(kind string) string { return fmt.Sprintf("%s/%09d", kind, w.members) }
-
-func addRecords[Record any](w *writer, kind string, records []Record) error {
+// encodeRecords returns the members that hold the records.
+func encodeRecords[Record any](records []Record) (members [][]byte, _ error) {
 	for some := range slices.Chunk(records, recordsPerMember) {
-		if err := w.addJSON(w.numbered(kind), some); err != nil {
+		member, err := json.Marshal(some)
+		if err != nil {
+			return nil, err
+		}
+		members = append(members, member)
+	}
+	return members, nil
+}
+
+// addNumbered adds members of a kind whose names are numbers.
+func (w *writer) addNumbered(kind string, members ...[]byte) error {
+	for _, content := range members {
+		if err := w.addBytes(fmt.Sprintf("%s/%09d", kind, w.members), content); err != nil {
 			return err
 		}
 	}
@@ -78,7 +109,7 @@ func (w *writer) addMessage(m events.Message) error {
 	if err != nil {
 		return err
 	}
-	return w.addBytes(w.numbered(eventsName), slices.Concat(head, []byte("\n"), m.Data))
+	return w.addNumbered(eventsName, slices.Concat(head, []byte("\n"), m.Data))
 }
 
 // finish writes the last member. A file without it does not verify.

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
@@ -117,7 +118,9 @@ func Parse(r io.Reader, rules Rules) (File, error) {
 	}
 	b := newBuilder(t.header, rules)
 	rows := 0
+	var pacer pace.Pacer
 	for {
+		pacer.Step()
 		row, err := t.next()
 		switch {
 		case errors.Is(err, io.EOF):

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +19,9 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
 )
+
+// maxRoomAhead is the most memory that is taken for a snapshot on the word of its description, which may be damaged.
+const maxRoomAhead = 1 << 30
 
 // Log returns the store as the ledger's log.
 func (s *Store) Log() ledger.Log { return log{s, objects{s, roleSnapshots}} }
@@ -202,9 +204,12 @@ func (l log) SaveSnapshot(ctx context.Context, seq uint64, snapshot []byte) erro
 
 func (l log) LoadSnapshot(ctx context.Context, seq uint64) (snapshot []byte, err error) {
 	failuresBefore := l.readFailures()
-	content, _, err := l.snapshots.Open(ctx, snapshotName(seq))
+	content, size, err := l.snapshots.Open(ctx, snapshotName(seq))
 	if err == nil {
-		snapshot, err = io.ReadAll(content)
+		// io.ReadAll would end with long copies, which Go cannot interrupt for requests.
+		buffer := bytes.NewBuffer(make([]byte, 0, min(uint64(size), maxRoomAhead)+bytes.MinRead))
+		_, err = buffer.ReadFrom(content)
+		snapshot = buffer.Bytes()
 	}
 	if err != nil && l.readFailures() != failuresBefore {
 		return nil, fmt.Errorf("NATS could not open the file of snapshot %d", seq)

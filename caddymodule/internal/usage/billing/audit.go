@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 )
@@ -72,7 +73,9 @@ func Audit(ctx context.Context, source *Source, since quota.Month) (Report, erro
 	read := counted.read
 	report := Report{LastEvent: read.last, Events: counted.events, Months: []MonthReport{}, Differences: []string{}}
 	report.checkStream(counted, source.History.Ledger.Kept())
+	var pacer pace.Pacer
 	for _, a := range counted.sorted() {
+		pacer.Step()
 		for i := range a.books {
 			report.checkBook(a, &a.books[i], read)
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
@@ -67,7 +68,9 @@ func (s *Source) recount(ctx context.Context, since quota.Month) (*recount, erro
 	r := &recount{since: since, before: s.Ledger.LastEvent(), firstMonth: s.Ledger.Now().Month()}
 	ids := s.Ledger.Accounts()
 	r.accounts = make(map[quota.AccountID]*countedAccount, len(ids))
+	var pacer pace.Pacer
 	for _, id := range ids {
+		pacer.Step()
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}

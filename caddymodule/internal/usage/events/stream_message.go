@@ -58,7 +58,11 @@ func decodeBatch[E Event | json.RawMessage](m *Message) (batch []E, err error) {
 
 // Join returns events, each as it is stored, as the data of one message.
 func Join(stored []json.RawMessage) []byte {
-	data := []byte{'['}
+	size := len("[]")
+	for _, event := range stored {
+		size += len(event) + len(",")
+	}
+	data := append(make([]byte, 0, size), '[')
 	for i, event := range stored {
 		if i > 0 {
 			data = append(data, ',')
