@@ -68,6 +68,12 @@ func wantWhole(t *testing.T, n *rig.Node, name string) {
 	rig.Equal(t, "an old receipt's scans", rig.RunJSON[struct{ Scans int }](n, "receipt", s.Charge).Scans, 3)
 	rig.Eventually(t, patience, "nothing is held", func() bool { return statusOf(n).Holds == 0 })
 	rig.Eventually(t, patience, "the newest version is active", func() bool { return statusOf(n).Version == newestVersion })
+	for _, sold := range s.Sales {
+		sold.wantKept(t, n)
+	}
+	if s.Sales != nil {
+		wantExported(t, n, s.Sales, strings.HasSuffix(name, "/backup"))
+	}
 
 	rig.Equal(t, "a new request", n.Post(busyKey, "/extract?pages=10").Status, http.StatusOK)
 	n.Run("refund", s.Charge, "--reason", "disputed")

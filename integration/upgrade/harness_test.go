@@ -1,14 +1,24 @@
 package upgrade
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"testing"
 	"time"
 
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
+
+func TestMain(m *testing.M) {
+	// The parallel tests mostly wait for leases to end.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
 
 const (
 	patience = time.Minute
@@ -16,7 +26,7 @@ const (
 	newestVersion = 4
 )
 
-// The scans never reset and the events are never dropped, so a store says the same on any later date.
+// The events are never dropped, and only the monthly plan's scans reset, so a store says the same on any later date.
 const app = `
 	plan large {
 		scans 1000000 once
@@ -25,6 +35,12 @@ const app = `
 		scans 100 once
 		concurrency 1
 		queue 5
+	}
+	plan monthly {
+		scans 10
+	}
+	plan prepaid {
+		scans 0 once
 	}
 	retention 36500d`
 

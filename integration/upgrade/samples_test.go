@@ -18,12 +18,13 @@ import (
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-// The files in testdata/format1 were written by a binary built from commit 7cf98ea, those in
-// testdata/version2 by one from 0a86576, and version3 by one from d9f0e8b. They are never rewritten:
+// The files in testdata/format1 were written by a binary built from commit 7cf98ea, those in version2
+// by one from 0a86576, version3 from d9f0e8b, and version4 from b3737b2. They are never rewritten:
 //
 //	go test ./integration/upgrade -run TestEmbeddedStoresOfFormatOne -write-samples-with /path/to/that/caddy
 //	go test ./integration/upgrade -run TestStoresOfVersionTwo -write-samples-with /path/to/that/caddy
 //	go test ./integration/upgrade -run TestStoresOfVersionThree -write-samples-with /path/to/that/caddy
+//	go test ./integration/upgrade -run TestStoresOfVersionFour -write-samples-with /path/to/that/caddy
 //
 // Each is the same history (see fill), ended in another way.
 var oldBinary = flag.String("write-samples-with", "", "first write the test's folder in testdata, which must not exist, with this binary")
@@ -46,6 +47,7 @@ type sample struct {
 	Done    int               // the jobs that had succeeded
 	Padded  int64             // further scans of busy's, which brought on snapshots
 	Granted int64             // to busy, and not used
+	Sales   []sales           `json:",omitempty"` // from version 4: those before the snapshot, and those after
 }
 
 func readSample(t *testing.T, name string) (s sample) {
@@ -91,8 +93,16 @@ func (w *writer) fill(snapshot func() (scans int64)) sample {
 	s := sample{Charge: w.Post(busyKey, "/extract?pages=3").Header.Get("X-Request-ID"), Jobs: map[string]string{}, Done: 1, Granted: 6}
 	w.Run("grant", "busy", fmt.Sprint(s.Granted), "--reason", "goodwill")
 	refunded := w.Post(busyKey, "/extract?pages=5").Header.Get("X-Request-ID")
+	sells := statusOf(w.Node).Version >= 4
+	if sells {
+		exportTo(w.t, w.Node, refuseAll)
+		s.Sales = append(s.Sales, w.sell("early"))
+	}
 	s.Padded = snapshot()
 
+	if sells {
+		s.Sales = append(s.Sales, w.sell("late"))
+	}
 	w.Run("refund", refunded, "--reason", "blurred")
 	w.Post(busyKey, "/extract?pages=4")
 	w.proceed <- struct{}{}

@@ -10,6 +10,13 @@ func TestStoresOfVersionTwoOpenWhole(t *testing.T) { wantStoresWhole(t, "version
 
 func TestStoresOfVersionThreeOpenWhole(t *testing.T) { wantStoresWhole(t, "version3") }
 
+func TestStoresOfVersionFourOpenWhole(t *testing.T) {
+	wantStoresWhole(t, "version4")
+	for _, name := range []string{"killed", "backup", "external"} {
+		rig.Equal(t, "the sales in "+name, len(readSample(t, "version4/"+name).Sales), 2)
+	}
+}
+
 // Each store's node was killed while one job and one request ran, and two jobs were queued.
 func wantStoresWhole(t *testing.T, folder string) {
 	t.Parallel()
