@@ -15,13 +15,13 @@ import (
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-// documentedPermissions is the block in the manual, changed for a domain as the manual says.
+// documentedPermissions is the block in the example nats.conf, changed for a domain as the manual says.
 func documentedPermissions(t *testing.T, domain string) string {
 	t.Helper()
-	page, err := os.ReadFile(filepath.Join(rig.Root(), "docs", "running.md"))
+	example, err := os.ReadFile(filepath.Join(rig.Root(), "docs", "deploy", "nats.conf"))
 	rig.Must(t, err)
-	block := regexp.MustCompile(`(?ms)^permissions \{.*?^\}`).FindString(string(page))
-	rig.Contains(t, "the manual's permissions", block, "publish", "subscribe")
+	block := regexp.MustCompile(`(?s)permissions \{.*?\}`).FindString(string(example))
+	rig.Contains(t, "the example's permissions", block, "publish", "subscribe")
 	if domain == "" {
 		return block
 	}
