@@ -118,13 +118,14 @@ func (r *Receipts) searchPublished(ctx context.Context, q *query, within timeRan
 		}
 		return err
 	})
-	switch {
-	case err != nil || q.found == nil || q.found.Outcome != OutcomeCharged:
-	case finished: // the chain has passed all that came after the charge
-		q.found.Delivery = q.deliveries.of(q.found.Request)
-	default:
-		q.found.Delivery, err = r.findDelivery(ctx, *q.found)
+	if err != nil || q.found == nil || q.found.Outcome != OutcomeCharged {
+		return q.found, err
 	}
+	if finished { // the chain has passed all that came after the charge
+		q.found.Delivery = q.deliveries.of(q.found.Request)
+		return q.found, nil
+	}
+	q.found.Delivery, err = r.findDelivery(ctx, *q.found)
 	return q.found, err
 }
 

@@ -101,21 +101,32 @@ func (w *worker) step(ctx context.Context) bool {
 		return false
 	}
 	w.warn(w.warnings(export, c.Destination))
-	able := c.Destination != nil && c.begin().Settings == export.Settings
-	mine := export.Owner == w.Ledger.Incarnation()
-	switch {
-	case mine && !w.pace.busy() && (!able || export.Doubtful == 0 && w.pace.stuck(time.Now())):
-		w.do(ctx, &quota.StepExport{Name: w.name, Release: true})
-		w.restUntil = time.Now().Add(handOverFor)
+	turn := w.takeTurn(ctx, c, export)
+	if !turn {
 		return false
-	case !able, !mine && export.Owner != 0, time.Now().Before(w.restUntil):
-		return false
-	case !mine && !w.pace.busy():
-		w.pace.takeOver(export, time.Now())
 	}
 	read := w.read(ctx, c.Destination, export)
 	tried := !export.Paused && (read || export.Waiting > 0) && w.try(ctx, c.Destination, export)
 	return read || tried
+}
+
+// takeTurn reports whether this node should work on the export now. If it owns the export and should not, it gives it up.
+func (w *worker) takeTurn(ctx context.Context, c configured, export quota.ExportView) bool {
+	able := c.Destination != nil && c.begin().Settings == export.Settings
+	mine := export.Owner == w.Ledger.Incarnation()
+	anothers := !mine && export.Owner != 0
+	othersMayDoBetter := !able || export.Doubtful == 0 && w.pace.stuck(time.Now())
+	switch {
+	case mine && othersMayDoBetter && !w.pace.busy():
+		w.do(ctx, &quota.StepExport{Name: w.name, Release: true})
+		w.restUntil = time.Now().Add(handOverFor)
+		return false
+	case !able || anothers || time.Now().Before(w.restUntil):
+		return false
+	case !mine && !w.pace.busy():
+		w.pace.takeOver(export, time.Now())
+	}
+	return true
 }
 
 // begin is for an export that the ledger lacks. If the configuration has
@@ -150,14 +161,19 @@ func (w *worker) do(ctx context.Context, command quota.Command) quota.Outcome {
 // firsts returns each customer's first waiting item, unless a request for that customer is under
 // way. Stripe takes one call for a customer at a time, and a correction must follow its charge.
 func (w *worker) firsts() []quota.ExportItem {
-	seen, taken := map[quota.BillingID]bool{}, map[bool]int{}
+	seen := map[quota.BillingID]bool{}
+	var tried, untried int
 	return w.Ledger.ExportItems(w.name, func(item *quota.ExportItem) bool {
 		if item.Listed != "" || seen[item.Customer] {
 			return false
 		}
 		seen[item.Customer] = true
-		taken[item.Tries > 0]++
-		return taken[item.Tries > 0] <= maxCandidates && !w.pace.sending(item.Customer)
+		count := &untried
+		if item.Tries > 0 {
+			count = &tried
+		}
+		*count++
+		return *count <= maxCandidates && !w.pace.sending(item.Customer)
 	})
 }
 
