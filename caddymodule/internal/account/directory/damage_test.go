@@ -49,9 +49,15 @@ func wantProblems(t *testing.T, board *problem.Board, want int) {
 
 func TestAPageWithLessThanWasRecordedIsAnErrorUntilItIsRepaired(t *testing.T) {
 	for name, damage := range map[string]func(s *memoryStore, slot Slot, earlier []byte){
-		"lost":        func(s *memoryStore, slot Slot, _ []byte) { delete(s.data, slot); delete(s.sequences, slot) },
-		"unreadable":  func(s *memoryStore, slot Slot, _ []byte) { s.unreadable[slot] = true },
-		"not JSON":    func(s *memoryStore, slot Slot, _ []byte) { s.data[slot] = []byte("{") },
+		"lost":       func(s *memoryStore, slot Slot, _ []byte) { delete(s.data, slot); delete(s.sequences, slot) },
+		"unreadable": func(s *memoryStore, slot Slot, _ []byte) { s.unreadable[slot] = true },
+		"not JSON":   func(s *memoryStore, slot Slot, _ []byte) { s.data[slot] = []byte("{") },
+		"a null key": func(s *memoryStore, slot Slot, _ []byte) {
+			s.data[slot] = fmt.Appendf(nil, `{"version":1,"revision":9,"keys":{"%064d":null}}`, 0)
+		},
+		"a null account": func(s *memoryStore, slot Slot, _ []byte) {
+			s.data[slot] = []byte(`{"version":1,"revision":9,"accounts":{"acme":null}}`)
+		},
 		"rolled back": func(s *memoryStore, slot Slot, earlier []byte) { s.data[slot] = earlier },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -121,6 +127,30 @@ func TestAPageThatWasNeverAnnouncedIsNotTakenForAbsent(t *testing.T) {
 
 		store.change(func() { store.sequences[slot] = 40 })
 		wantResolved(t, d, secret, ErrDamaged)
+	})
+}
+
+func TestAnUnannouncedPageThatIsLostAfterTheSurveyIsNotLeftOutOfAListingOrABackup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, record := newStore(), &Account{ID: "acme"}
+		d, slot := store.node(t), Slot(record.Page())
+		_, err := d.survey(t.Context())
+		must(t, err)
+		store.data[slot], store.sequences[slot], store.unreadable[slot] = []byte(`{"version":1,"accounts":{"acme":{"id":"acme"}}}`), 1, true
+
+		if _, err := d.Roster(t.Context()); !errors.Is(err, ErrDamaged) {
+			t.Errorf("the roster: got %v", err)
+		}
+		salvage, err := d.Salvage(t.Context())
+		must(t, err)
+		if !salvage.IsDamaged(record.Page()) {
+			t.Errorf("the damaged pages are %v", salvage.Damaged)
+		}
+		salvage.Accounts = append(salvage.Accounts, record)
+		must(t, d.Repair(t.Context(), salvage))
+		if found, err := d.Account("acme", Soon()); found == nil {
+			t.Errorf("after the repair there is no record: %v", err)
+		}
 	})
 }
 

@@ -162,7 +162,15 @@ func decodePage(data []byte, sequence Sequence, known *page) (*page, error) {
 	if err != nil {
 		return nil, err
 	}
+	for _, record := range p.Accounts {
+		if record == nil {
+			return nil, errors.New("an account in it is null")
+		}
+	}
 	for hash, key := range p.Keys {
+		if key == nil {
+			return nil, errors.New("a key in it is null")
+		}
 		key.Hash = hash
 	}
 	return p, nil

@@ -23,10 +23,9 @@ func (d *Directory) RemoveAccounts(ctx context.Context, ids []quota.AccountID, s
 	if len(ids) == 0 {
 		return nil
 	}
-	removed, recordPages := map[quota.AccountID]bool{}, map[quota.Page][]quota.AccountID{}
+	removed, byPage := map[quota.AccountID]bool{}, placesOf(ids, accountPage)
 	for _, id := range ids {
 		removed[id] = true
-		recordPages[accountPage(id)] = append(recordPages[accountPage(id)], id)
 	}
 	isDue := func(key *Key) bool { return removed[key.Account] && !key.Erased }
 	keyPages, err := d.pagesWithKey(ctx, isDue)
@@ -51,8 +50,9 @@ func (d *Directory) RemoveAccounts(ctx context.Context, ids []quota.AccountID, s
 	if err != nil {
 		return err
 	}
-	return d.change(ctx, slices.Sorted(maps.Keys(recordPages)), nil, func(number quota.Page, p *page) error {
-		for _, id := range recordPages[number] {
+	return d.change(ctx, byPage.pages(), nil, func(number quota.Page, p *page) error {
+		for _, i := range byPage[number] {
+			id := ids[i]
 			if p.Accounts[id] == nil {
 				continue
 			}
@@ -70,15 +70,12 @@ func (d *Directory) RemoveAccounts(ctx context.Context, ids []quota.AccountID, s
 
 // pagesWithKey returns the pages that hold a key that is wanted. It reads them all from the store, and
 // trusts no account's list: a key that was being created as its account was deleted is on none.
-func (d *Directory) pagesWithKey(ctx context.Context, wanted func(*Key) bool) ([]quota.Page, error) {
-	numbers, err := d.inUse(ctx, pageRange(pagesPerKind, pageCount))
-	if err != nil {
-		return nil, err
-	}
-	holds := make([]bool, pageCount)
-	err = d.scan(ctx, numbers, d.readFresh, func(number quota.Page, p *page) error {
-		holds[number] = slices.ContainsFunc(slices.Collect(maps.Values(p.Keys)), wanted)
+func (d *Directory) pagesWithKey(ctx context.Context, wanted func(*Key) bool) (numbers []quota.Page, _ error) {
+	err := d.scanInUse(ctx, pageRange(pagesPerKind, pageCount), func(number quota.Page, p *page) error {
+		if slices.ContainsFunc(slices.Collect(maps.Values(p.Keys)), wanted) {
+			numbers = append(numbers, number)
+		}
 		return nil
 	})
-	return slices.DeleteFunc(numbers, func(number quota.Page) bool { return !holds[number] }), err
+	return numbers, err
 }

@@ -31,15 +31,11 @@ type commonSettings struct {
 
 // Roster reads every account's record.
 func (d *Directory) Roster(ctx context.Context) (*Roster, error) {
-	numbers, err := d.inUse(ctx, pageRange(0, pagesPerKind))
-	if err != nil {
-		return nil, err
-	}
 	r := new(Roster)
-	return r, d.scan(ctx, numbers, d.readFresh, func(_ quota.Page, p *page) error {
+	return r, d.scanInUse(ctx, pageRange(0, pagesPerKind), func(_ quota.Page, p *page) error {
 		if r.entries == nil {
 			// Pages are about equally full. Growing a long list is one copy, which Go cannot interrupt for requests.
-			r.entries = make([]rosterEntry, 0, len(p.Accounts)*len(numbers)*5/4)
+			r.entries = make([]rosterEntry, 0, len(p.Accounts)*pagesPerKind*5/4)
 		}
 		for _, record := range p.Accounts {
 			r.Add(record)

@@ -28,36 +28,18 @@ func (k *Key) Page() quota.Page { return keyPage(k.Hash) }
 // ReadAll calls visit with the records of each page that is in use, and goes on past the damaged pages, which it returns in order.
 // All keys come before the first account: a key is listed in its account before it is stored, so no key is newer than its account's record.
 func (d *Directory) ReadAll(ctx context.Context, visit func([]*Account, []*Key) error) (damaged []quota.Page, _ error) {
-	for _, kind := range [][]quota.Page{pageRange(pagesPerKind, pageCount), pageRange(0, pagesPerKind)} {
-		numbers, err := d.inUse(ctx, kind)
-		if err != nil {
-			return nil, err
-		}
-		err = d.scan(ctx, numbers, d.readUnlessDamaged, func(number quota.Page, p *page) error {
-			if p == nil {
-				damaged = append(damaged, number)
-				return nil
-			}
-			return visit(slices.Collect(maps.Values(p.Accounts)), slices.Collect(maps.Values(p.Keys)))
-		})
-		if err != nil {
-			return nil, err
-		}
+	visitPage := func(_ quota.Page, p *page) error {
+		return visit(slices.Collect(maps.Values(p.Accounts)), slices.Collect(maps.Values(p.Keys)))
 	}
-	slices.Sort(damaged)
-	return damaged, nil
-}
-
-// readUnlessDamaged returns nil for a damaged page.
-func (d *Directory) readUnlessDamaged(ctx context.Context, number quota.Page) (*page, error) {
-	p, err := d.readOnce(ctx, number, nil)
-	if errors.Is(err, ErrUnreachable) {
-		p, err = d.cached(number, Soon())
+	ofKeys, err := d.scanPastDamage(ctx, pageRange(pagesPerKind, pageCount), visitPage)
+	if err != nil {
+		return nil, err
 	}
-	if errors.Is(err, ErrDamaged) {
-		return nil, nil
+	ofAccounts, err := d.scanPastDamage(ctx, pageRange(0, pagesPerKind), visitPage)
+	if err != nil {
+		return nil, err
 	}
-	return p, err
+	return append(ofAccounts, ofKeys...), nil
 }
 
 // Salvage gathers all that [Directory.ReadAll] finds.

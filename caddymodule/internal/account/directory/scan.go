@@ -2,6 +2,8 @@ package directory
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"runtime"
 	"slices"
@@ -62,6 +64,68 @@ func (d *Directory) readFresh(ctx context.Context, number quota.Page) (*page, er
 	ctx, cancel := context.WithTimeout(ctx, changeWithin)
 	defer cancel()
 	return d.readWithRetries(ctx, number, d.known(number, d.generations[number].Load()))
+}
+
+// inUse returns those of the pages that are stored, or should be. The others have never been written.
+func (d *Directory) inUse(ctx context.Context, numbers []quota.Page) (used []quota.Page, _ error) {
+	stored, err := d.store.List(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	for _, number := range numbers {
+		recorded, err := d.ledger.Revision(number)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+		}
+		unannounced := recorded == 0 && slices.Contains(stored, Slot(number))
+		if unannounced {
+			d.surveyed.Store(false) // or a read that fails to find the page would take it for empty
+		}
+		if recorded > 0 || unannounced {
+			used = append(used, number)
+		}
+	}
+	return used, nil
+}
+
+// scanInUse visits those of the pages that are in use, and fails at a damaged one.
+func (d *Directory) scanInUse(ctx context.Context, numbers []quota.Page, visit func(quota.Page, *page) error) error {
+	used, err := d.inUse(ctx, numbers)
+	if err != nil {
+		return err
+	}
+	return d.scan(ctx, used, d.readFresh, visit)
+}
+
+// scanPastDamage is scanInUse, but it goes on past the damaged pages, and returns them in order.
+func (d *Directory) scanPastDamage(ctx context.Context, numbers []quota.Page, visit func(quota.Page, *page) error) (damaged []quota.Page, _ error) {
+	used, err := d.inUse(ctx, numbers)
+	if err != nil {
+		return nil, err
+	}
+	err = d.scan(ctx, used, d.readUnlessDamaged, func(number quota.Page, p *page) error {
+		if p == nil || p.sequence == 0 { // the second is listed, and was not found
+			damaged = append(damaged, number)
+			return nil
+		}
+		return visit(number, p)
+	})
+	slices.Sort(damaged)
+	return damaged, err
+}
+
+// readUnlessDamaged returns nil for a damaged page, and does not wait for that to pass.
+func (d *Directory) readUnlessDamaged(ctx context.Context, number quota.Page) (*page, error) {
+	p, err := d.readOnce(ctx, number, nil)
+	if errors.Is(err, ErrUnreachable) { // one slow answer must not end a long scan
+		ctx, cancel := context.WithTimeout(ctx, LookupWithin)
+		defer cancel()
+		p, err = d.readWithRetries(ctx, number, nil)
+	}
+	if errors.Is(err, ErrDamaged) {
+		return nil, nil
+	}
+	return p, err
 }
 
 // places groups the indexes of a list by the page that each item belongs on.
