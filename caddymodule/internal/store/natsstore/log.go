@@ -42,11 +42,7 @@ func (l log) Append(ctx context.Context, entry []byte) error {
 	if _, err := l.ready(ctx); err != nil {
 		return err
 	}
-	sentOn := l.connection()
 	_, err := l.js.Publish(ctx, l.subject("log"), entry, jetstream.WithRetryAttempts(0))
-	if errors.Is(err, context.DeadlineExceeded) {
-		l.noteUnansweredAppend(sentOn)
-	}
 	switch {
 	case err == nil:
 		return nil
@@ -74,7 +70,7 @@ func (l log) Follow(stored func(quota.Record), interrupted func()) {
 		if badSeq != nil || badTime != nil {
 			return
 		}
-		l.stalled.Store(nil)
+		l.stalls[roleLog].Store(nil)
 		if err := l.confirm(seq); err == nil { // else the ledger's next look at the log is told why
 			stored(quota.Record{Seq: seq, Time: quota.At(at), Data: m.Data})
 		}

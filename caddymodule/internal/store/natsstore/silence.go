@@ -14,12 +14,6 @@ import (
 // leadsAloneFor is more than the 20 s for which a leader that is cut off may go on answering reads.
 const leadsAloneFor = 25 * time.Second
 
-// stall is a run of appends that got no answer, during which no entry has arrived.
-type stall struct {
-	since      time.Time
-	connection uint64 // that of the last of them
-}
-
 // noteSilence records whether a read went unanswered, and dials again at the second in a row.
 func (s *Store) noteSilence(silent bool) {
 	since := s.silentSince.Load()
@@ -33,17 +27,11 @@ func (s *Store) noteSilence(silent bool) {
 	}
 }
 
-// noteUnansweredAppend dials again at the second on one connection, since the server may be a leader that
+// noteUnansweredAppend dials again at the second in a row on one connection, since the server may be a leader that
 // does not know yet that it is cut off. A longer stall has another cause, which dialling would only hide.
-func (s *Store) noteUnansweredAppend(sentOn uint64) {
-	before := s.stalled.Load()
-	if before == nil {
-		s.stalled.Store(&stall{time.Now(), sentOn})
-		return
-	}
-	s.stalled.Store(&stall{before.since, sentOn})
-	isSecond := before.connection == sentOn && sentOn == s.connection()
-	if isSecond && time.Since(before.since) < leadsAloneFor && s.conn.ConnectedClusterName() != "" {
+func (s *Store) noteUnansweredAppend(before stall, sentOn uint64) {
+	sameConnection := before.connection == sentOn && sentOn == s.connection()
+	if sameConnection && time.Since(before.since) < leadsAloneFor && s.conn.ConnectedClusterName() != "" {
 		s.dialAgain("the log takes no entries")
 	}
 }

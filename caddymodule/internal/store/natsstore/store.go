@@ -37,15 +37,14 @@ type Store struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	// unanswered has, for a stream whose last write got no answer in time, the connection that it was sent on. Otherwise it has 0.
-	unanswered [roles]atomic.Uint64
+	// stalls has nil for a stream that takes writes.
+	stalls [roles]atomic.Pointer[stall]
 
 	streams     atomic.Pointer[streams]
 	prepared    chan struct{}             // closed once streams is set
 	trouble     atomic.Pointer[error]     // why the streams are not prepared, or the connection is down
 	interrupted atomic.Pointer[func()]    // called when the connection drops or returns
 	silentSince atomic.Pointer[time.Time] // when the log stopped answering reads through this server
-	stalled     atomic.Pointer[stall]     // nil while the log takes entries
 }
 
 // Open starts the embedded server or begins to connect.

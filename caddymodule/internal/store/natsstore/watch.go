@@ -146,10 +146,12 @@ func removed(info *jetstream.StreamInfo) uint64 { return info.State.LastSeq - in
 // does after one has failed. With replicas another server takes over, and Health shows the one that is behind.
 func (w *watcher) checkWrites(r role, info *jetstream.StreamInfo) {
 	subject := problem.Subject("writes to " + info.Config.Name)
-	if w.last[r] == nil || w.last[r].State.LastSeq != info.State.LastSeq || info.Config.Replicas > 1 {
-		w.unanswered[r].Store(0)
+	replicated := info.Config.Replicas > 1
+	if !replicated && (w.last[r] == nil || w.last[r].State.LastSeq != info.State.LastSeq) {
+		w.stalls[r].Store(nil)
 	}
-	if w.unanswered[r].Load() != w.connection() { // on a new connection, the server may have been restarted
+	stalled := w.stalls[r].Load()
+	if replicated || stalled == nil || stalled.connection != w.connection() { // on a new connection, the server may have been restarted
 		w.config.Problems.Clear(subject)
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -88,13 +89,28 @@ func (s *Store) roleOf(subject string) role {
 // connection numbers the present connection to NATS, from 1.
 func (s *Store) connection() uint64 { return s.conn.Stats().Reconnects + 1 }
 
+// stall is a run of writes to one stream that got no answer in time.
+type stall struct {
+	since      time.Time
+	connection uint64 // that of the last of them
+}
+
 // noteWrite records how a write ended, which was sent on the given connection.
 func (s *Store) noteWrite(r role, sentOn uint64, err error) {
-	switch {
-	case errors.Is(err, context.DeadlineExceeded):
-		s.unanswered[r].Store(sentOn)
-	case answered(err):
-		s.unanswered[r].Store(0)
+	if answered(err) {
+		s.stalls[r].Store(nil)
+	}
+	if !errors.Is(err, context.DeadlineExceeded) {
+		return
+	}
+	before := s.stalls[r].Load()
+	if before == nil {
+		s.stalls[r].Store(&stall{time.Now(), sentOn})
+		return
+	}
+	s.stalls[r].Store(&stall{before.since, sentOn})
+	if r == roleLog {
+		s.noteUnansweredAppend(*before, sentOn)
 	}
 }
 
