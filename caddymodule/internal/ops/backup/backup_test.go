@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
@@ -243,4 +244,18 @@ func FuzzVerify(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAMemberFullOfTheLargestAccountsCanBeRead(t *testing.T) {
+	account := &directory.Account{ID: quota.AccountID(strings.Repeat("a", directory.MaxAccountID)), Families: map[directory.KeyID]*directory.Family{}}
+	for range directory.MaxKeys {
+		id := directory.NewSecret().Hash().ID()
+		account.Keys = append(account.Keys, id)
+		account.Families[id] = &directory.Family{KeyLimits: directory.KeyLimits{Scans: new(quota.Scans(quota.MaxScans)), Rate: new(int64(plan.MaxRate))}}
+	}
+	members, err := encodeRecords([]*directory.Account{account})
+	must(t, err)
+	if size := recordsPerMember * len(members[0]); size > maxRecords {
+		t.Errorf("a member may have %d bytes, and %d are read", size, maxRecords)
+	}
 }

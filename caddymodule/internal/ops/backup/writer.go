@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// recordsPerMember keeps a member within maxRecords even if every account has all its keys.
-	recordsPerMember = 500
+	// recordsPerMember keeps a member within maxRecords even if every account has all its keys, each with limits.
+	recordsPerMember = 100
 	// compressedAtOnce is in bytes.
 	compressedAtOnce = 64 << 10
 )
