@@ -47,10 +47,10 @@ type KeyRotation struct {
 }
 
 func checkKeyLimits(limits directory.KeyLimits) error {
-	if limits.Rate != nil && (*limits.Rate < 1 || *limits.Rate > plan.MaxRate) {
+	if outside(limits.Rate, 1, plan.MaxRate) {
 		return invalid("rate must be from 1 to %d; to stop a key, revoke it or set its scans to 0", plan.MaxRate)
 	}
-	if limits.Scans != nil && (*limits.Scans < 0 || *limits.Scans > quota.MaxScans) {
+	if outside(limits.Scans, 0, quota.MaxScans) {
 		return invalid("scans must be from 0 to %d", quota.MaxScans)
 	}
 	return nil

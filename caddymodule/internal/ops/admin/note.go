@@ -2,20 +2,11 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
-
-// checkActive refuses a change that needs a command which some running node could not read.
-func (s *Service) checkActive(command quota.Command) error {
-	if err := s.Ledger.Allows(command); err != nil {
-		return conflict("nothing was done: %w", err)
-	}
-	return nil
-}
 
 // checkNote refuses a reason that [Service.note] could not keep. Call it before the change, and after catchUp.
 func (s *Service) checkNote(reason quota.Reason) error {
@@ -43,22 +34,3 @@ func (s *Service) note(ctx context.Context, id quota.AccountID, change quota.Cha
 	}
 	return nil
 }
-
-// orderDone is order for a command whose only good outcome is Done.
-func (s *Service) orderDone(command quota.Command, check string) error {
-	outcome, err := s.order(command, check)
-	if err == nil && outcome != quota.Done {
-		return errRefused(outcome)
-	}
-	return err
-}
-
-// errRefused words an outcome that a route has nothing more to say about.
-func errRefused(outcome quota.Outcome) error {
-	if outcome == quota.Deleted {
-		return conflict("%w", errDeleted)
-	}
-	return conflict("the ledger refused it: %s", outcome)
-}
-
-var errDeleted = errors.New(`the account was deleted; "account create" makes a new one with its id`)

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"go.uber.org/zap"
@@ -74,25 +73,6 @@ func (s *Service) catchUp() error {
 		return conflict("%w", health.ErrRestoring)
 	}
 	return nil
-}
-
-// order sends a command that cannot be taken back. If no result comes in time the
-// command may still take effect, so the error ends with check, which says how to find out.
-func (s *Service) order(command quota.Command, check string) (quota.Outcome, error) {
-	result, err := s.orderResult(command, check)
-	return result.Outcome, err
-}
-
-// orderResult is order for a caller that needs the whole result.
-func (s *Service) orderResult(command quota.Command, check string) (quota.Result, error) {
-	result, err := s.Ledger.Do(command, ledger.SettleWithin)
-	if _, ok := errors.AsType[*quota.InactiveError](err); ok {
-		return result, conflict("nothing was done: %w", err)
-	}
-	if err != nil {
-		return result, fmt.Errorf("the outcome is unknown, and it may yet take effect (%w); %s", err, check)
-	}
-	return result, nil
 }
 
 // Maintenance is the switch that makes every node refuse requests.
