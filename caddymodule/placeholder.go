@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxSecretFile is how much of a file a placeholder reads, as in Caddy.
+// maxSecretFile is the size of the largest file that a placeholder reads. Caddy would cut a larger one there.
 const maxSecretFile = 1 << 20
 
 // expand fills in placeholders such as {env.NAME} and {file.PATH}, none of which may be empty.
@@ -47,6 +47,10 @@ func readSecretFile(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxSecretFile), unicode.BOMOverride(transform.Nop)))
+	limited := &io.LimitedReader{R: file, N: maxSecretFile + 1}
+	text, err := io.ReadAll(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
+	if limited.N == 0 {
+		return "", fmt.Errorf("the file is larger than %d MiB, which is the limit", maxSecretFile>>20)
+	}
 	return strings.TrimRight(string(text), "\r\n"), err
 }

@@ -53,3 +53,17 @@ func TestAPlaceholderWithoutAValueSaysWhy(t *testing.T) {
 		}
 	}
 }
+
+func TestASecretsFileIsReadWholeOrRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "secret")
+	largest := hush + strings.Repeat("\n", maxSecretFile-len(hush))
+	for text, refused := range map[string]bool{largest: false, largest + "x": true} {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		_, err := APIToken{Token: "{file." + path + "}"}.digest()
+		if (err != nil) != refused || refused && !strings.Contains(err.Error(), "larger than 1 MiB") {
+			t.Errorf("a file of %d bytes: got %v", len(text), err)
+		}
+	}
+}
