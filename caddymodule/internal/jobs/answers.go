@@ -77,10 +77,10 @@ func (a *Answers) Keep(ctx context.Context, p *quota.Purchase, secret Secret, an
 	err := a.checkShare(ctx, p.Account, 0)
 	if err == nil {
 		// This deletes the file only if the ledger has no use for it once settle has returned.
-		defer a.shelf().drop(ctx, answerName(p))
+		defer a.shelf().drop(ctx, answerName(p.AnswerID()))
 		// The values are escaped, because JSON would spoil bytes that are not UTF-8.
 		head := Head{Status: answer.Status, Removed: answer.Removed, Header: mapValues(answer.Header, url.PathEscape)}
-		_, err = put(ctx, sealedFiles{a.Files, secret}, answerName(p), head, answer.Body.Reader())
+		_, err = put(ctx, sealedFiles{a.Files, secret}, answerName(p.AnswerID()), head, answer.Body.Reader())
 	}
 	if err == nil { // other nodes may have used the same room meanwhile
 		err = a.checkShare(ctx, p.Account, size)
@@ -131,7 +131,7 @@ func (a *Answers) checkShare(ctx context.Context, account quota.AccountID, store
 
 // Send writes the kept answer of a purchase to w. After an error, what w has got must not reach a client.
 func (a *Answers) Send(ctx context.Context, p *quota.Purchase, secret Secret, w http.ResponseWriter) error {
-	name := answerName(p)
+	name := answerName(p.AnswerID())
 	file, err := open(ctx, sealedFiles{a.Files, secret}, name)
 	if err == nil {
 		header := w.Header()
@@ -205,9 +205,8 @@ func (a *Answers) Patrol(ctx context.Context) {
 	}))
 }
 
-// answerName includes the request, because a key that has expired or was freed is used again.
-func answerName(p *quota.Purchase) string {
-	return p.Request.String() + "_" + hex.EncodeToString(p.Digest[:])
+func answerName(id quota.AnswerID) string {
+	return id.Request.String() + "_" + hex.EncodeToString(id.Digest[:])
 }
 
 // parseAnswerName gives values that no purchase has for a name that is not ours.
@@ -224,8 +223,8 @@ type AnswerFile struct{}
 
 // Required implements [Kind].
 func (AnswerFile) Required(records Records) (names []string) {
-	for _, p := range records.KeptAnswers() {
-		names = append(names, answerName(&p))
+	for _, id := range records.KeptAnswers() {
+		names = append(names, answerName(id))
 	}
 	return names
 }

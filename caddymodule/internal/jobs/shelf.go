@@ -36,7 +36,7 @@ const (
 // Records are the ledger's records that have files. The ledger has them, and so does the state in a backup.
 type Records interface {
 	Jobs() []quota.Job
-	KeptAnswers() []quota.Purchase
+	KeptAnswers() []quota.AnswerID
 }
 
 // Kind is one kind of stored file: those of jobs, or kept answers.

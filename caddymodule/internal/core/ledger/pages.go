@@ -29,20 +29,3 @@ func (l *Ledger) Revision(page quota.Page) (quota.Revision, error) {
 	}
 	return l.replica.State().Revision(page), nil
 }
-
-// RestoreRunning reports whether a live node is working on a restore.
-func (l *Ledger) RestoreRunning() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.replica.State().RestoreRunning()
-}
-
-// Jobs returns all jobs, in no order.
-func (l *Ledger) Jobs() []quota.Job {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.replica.State().Jobs()
-}
-
-// History names the log. It is 0 before the first entry.
-func (l *Ledger) History() quota.Nonce { return l.position().history }

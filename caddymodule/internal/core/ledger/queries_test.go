@@ -38,3 +38,31 @@ func TestAnAnnouncementReturnsOnlyOnceItsPagesAreDropped(t *testing.T) {
 		equal(t, "dropped", dropped.Load(), true)
 	})
 }
+
+func TestEveryKeptAnswerIsListedOnceWhileMoreAreAdded(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		n := s.join()
+		keep := func() quota.AnswerID {
+			admit := newAdmit(&quota.Terms{Included: quota.Unlimited})
+			admit.Retry = &quota.Retry{Key: quota.Digest(admit.Request), For: time.Hour}
+			n.Submit(admit, Options{})
+			n.Submit(&quota.Settle{Request: admit.Request, Cost: 1, AnswerSize: 5}, Options{})
+			return quota.AnswerID{Digest: admit.Retry.Key, Request: admit.Request}
+		}
+		var earlier []quota.AnswerID
+		for range 500 {
+			earlier = append(earlier, keep())
+		}
+		n.must(quota.Done, &quota.Announce{})
+		for range 2000 { // these are applied during the listing, or around it
+			keep()
+		}
+		listed := map[quota.AnswerID]int{}
+		for _, id := range n.KeptAnswers() {
+			listed[id]++
+		}
+		for _, id := range earlier {
+			equal(t, "times listed", listed[id], 1)
+		}
+	})
+}

@@ -225,7 +225,7 @@ func (s *State) Books(id AccountID) []Book {
 	if a == nil {
 		return nil
 	}
-	return copyEach(a.Books, Book.clone)
+	return a.cloneBooks()
 }
 
 // Refund tells whether the account's charge for a request was refunded.

@@ -18,10 +18,17 @@ const (
 type accountSet struct {
 	byID map[AccountID]*account
 	// order has them as they first appeared, which makes snapshots reproducible.
-	// It is appended to or replaced, and never changed in place, so it can be read while the state moves on.
 	order []*account
+	// lent says that somebody may be reading order while the state moves on, so it must be copied before it is changed.
+	lent bool
 	// unswept is how many at the start of order the present sweep has yet to visit. It is 0 between sweeps.
 	unswept int
+}
+
+// lend returns the accounts in order. The state will not change that list.
+func (set *accountSet) lend() []*account {
+	set.lent = true
+	return set.order
 }
 
 // find returns an account, or nil. It is the only way to get one by its id, because an
@@ -74,7 +81,7 @@ func (s *State) sweep() {
 }
 
 func (s *State) sweepAccount(a *account) {
-	s.snapshot.preserve(a)
+	s.snapshot.preserveAllButBooks(a)
 	s.expirePurchases(a)
 	before := a.stamps()
 	a.shrink(s.elapsed)
@@ -83,20 +90,24 @@ func (s *State) sweepAccount(a *account) {
 
 // forgetEmpty removes the empty accounts in order[from:to].
 func (set *accountSet) forgetEmpty(from, to int) {
-	var kept []*account
+	if set.lent {
+		set.order, set.lent = slices.Clone(set.order), false
+	}
+	end := from
 	for _, a := range set.order[from:to] {
 		if a.isEmpty() {
 			delete(set.byID, a.ID)
 		} else {
-			kept = append(kept, a)
+			set.order[end] = a
+			end++
 		}
 	}
-	set.order = slices.Concat(set.order[:from], kept, set.order[to:])
+	set.order = slices.Delete(set.order, end, to)
 }
 
 // Accounts yields the id of every account that the ledger knows now. It may be run while the state moves on.
 func (s *State) Accounts() iter.Seq[AccountID] {
-	order := s.accounts.order
+	order := s.accounts.lend()
 	return func(yield func(AccountID) bool) {
 		for _, a := range order {
 			if !yield(a.ID) {

@@ -1,7 +1,7 @@
 package quota
 
-// How many accounts a sweep visits with an entry, and a snapshot copies with one hold of the lock.
-const SweptPerEntry, AccountsPerStep = sweptPerEntry, accountsPerStep
+// How many accounts a sweep visits with an entry, and how much a snapshot copies with one hold of the lock.
+const SweptPerEntry, AccountsPerStep, PurchasesPerStep = sweptPerEntry, accountsPerStep, purchasesPerStep
 
 // CommandKinds returns a zero command for each stored number.
 func CommandKinds() map[uint8]Command {

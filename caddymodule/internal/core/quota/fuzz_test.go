@@ -44,7 +44,7 @@ func exercise(t *testing.T, state *quota.State) {
 	for _, e := range r.events(quota.EventCharged) {
 		n.batch(&quota.Refund{Request: e.Request, Charge: e.Charge()})
 	}
-	for _, job := range state.Jobs() {
+	for job := range state.Jobs() {
 		state.Job(job.ID)
 		n.batch(&quota.Cancel{Account: job.Account, Job: job.ID}, &quota.Claim{Job: job.ID}, &quota.Finish{Job: job.ID, Attempt: job.Attempt + 1, Cost: 1})
 	}

@@ -153,7 +153,7 @@ func (a *account) jobIndex(id RequestID) int {
 // dropJob undoes indexJob.
 func (s *State) dropJob(job *Job) {
 	delete(s.jobs, job.ID)
-	key := (jobKey{job.Account, job.Key})
+	key := jobKey{job.Account, job.Key}
 	if s.jobKeys[key] == job {
 		delete(s.jobKeys, key)
 	}

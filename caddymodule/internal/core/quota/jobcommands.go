@@ -77,7 +77,8 @@ func (c *Claim) apply(s *State, author *NodeState) Result {
 	s.runnable, t.Due = without(s.runnable, t), 0
 	s.redirect(t, c.Capacity)
 	result := Result{Outcome: Gone}
-	if s.seekBackend(t) {
+	hasPlace := s.seekBackend(t)
+	if hasPlace {
 		t.Owner, t.Since = author.ID, s.elapsed
 		t.Job.Attempt++
 		result = Result{Outcome: Done, Attempt: t.Job.Attempt}

@@ -2,7 +2,6 @@ package quota
 
 import (
 	"iter"
-	"maps"
 	"slices"
 	"time"
 )
@@ -147,13 +146,15 @@ func (s *State) Runnable() iter.Seq[Job] {
 	}
 }
 
-// Jobs returns all jobs, in no order.
-func (s *State) Jobs() []Job {
-	jobs := make([]Job, 0, len(s.jobs))
-	for job := range maps.Values(s.jobs) {
-		jobs = append(jobs, *job)
+// Jobs yields all jobs, in no order. The state may move on between two of them.
+func (s *State) Jobs() iter.Seq[Job] {
+	return func(yield func(Job) bool) {
+		for _, job := range s.jobs {
+			if !yield(*job) {
+				return
+			}
+		}
 	}
-	return jobs
 }
 
 // JobExpired reports whether the next entry would forget an ended job. ahead is the

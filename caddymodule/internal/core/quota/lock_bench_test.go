@@ -63,12 +63,13 @@ func BenchmarkLock(b *testing.B) {
 			b.ReportMetric(lock.longestCPU.Seconds()*1000, "cpu-ms-locked")
 		})
 	}
-	run("snapshot", func(lock *timedLock) {
+	snapshot := func(lock *timedLock) {
 		lock.Lock()
 		begun := r.state.BeginSnapshot()
 		lock.Unlock()
 		begun.Finish(lock)
-	})
+	}
+	run("snapshot", snapshot)
 	run("sweep after all were used", func(lock *timedLock) {
 		n.chargeCrowd()
 		r.pass(time.Hour)
@@ -103,6 +104,8 @@ func BenchmarkLock(b *testing.B) {
 			}
 		}
 	})
+	n.keepAnswers(quota.MaxPurchases)
+	run("snapshot beside an account with the most kept answers", snapshot)
 	run("a new export", func(lock *timedLock) {
 		n.batchUnder(lock, &quota.BeginExport{Name: "stripe", Bills: true}, &quota.ForgetExport{Name: "stripe"})
 	})

@@ -61,7 +61,7 @@ func TestADeletedAccountKeepsOnlyItsBooksAndGetsNoNewAllowance(t *testing.T) {
 	equal(t, "the running request keeps its place", r.state.KeepsPlace(running), true)
 	n.must(quota.Gone, &quota.Settle{Request: running, Cost: 1})
 	n.must(quota.Gone, job)
-	equal(t, "open work and jobs", len(r.state.BusyAccounts())+len(r.state.Jobs()), 0)
+	equal(t, "open work and jobs", len(r.state.BusyAccounts())+r.state.Totals().Jobs, 0)
 	n.admit(quota.Deleted, terms)
 	n.must(quota.Deleted, &quota.Grant{Account: acme, Terms: terms, Scans: 1})
 	n.must(quota.Deleted, &quota.SetAccount{Account: acme, Terms: terms, CycleDay: 3})

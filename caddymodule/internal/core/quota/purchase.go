@@ -3,6 +3,7 @@ package quota
 import (
 	"bytes"
 	"cmp"
+	"iter"
 	"slices"
 	"time"
 )
@@ -56,6 +57,19 @@ func (p *Purchase) clone() Purchase {
 
 func (p *Purchase) hasExpired(elapsed time.Duration) bool { return p.Ended && p.Expires <= elapsed }
 
+func (p *Purchase) keepsAnswer(elapsed time.Duration) bool {
+	return p.AnswerSize > 0 && !p.hasExpired(elapsed)
+}
+
+// AnswerID names a stored answer. It includes the request, because a key that has expired or was freed is used again.
+type AnswerID struct {
+	Digest  Digest
+	Request RequestID
+}
+
+// AnswerID names the answer that is stored for the purchase, or will be.
+func (p *Purchase) AnswerID() AnswerID { return AnswerID{Digest: p.Digest, Request: p.Request} }
+
 func byExpiry(a, b *Purchase) int {
 	return cmp.Or(cmp.Compare(a.Expires, b.Expires), bytes.Compare(a.Digest[:], b.Digest[:]))
 }
@@ -71,9 +85,18 @@ type Retry struct {
 	For time.Duration `cbor:"3,keyasint,omitzero"`
 }
 
+// findPurchase returns a purchase, or nil. A rule that changes one must get it here, so that a snapshot in progress copies it first.
+func (s *State) findPurchase(digest Digest) *Purchase {
+	p := s.purchases[digest]
+	if p != nil && s.applying {
+		s.snapshot.preservePurchase(p)
+	}
+	return p
+}
+
 // purchase finds one that has not expired, or returns nil.
 func (s *State) purchase(digest Digest) *Purchase {
-	if p := s.purchases[digest]; p != nil && !p.hasExpired(s.elapsed) {
+	if p := s.findPurchase(digest); p != nil && !p.hasExpired(s.elapsed) {
 		return p
 	}
 	return nil
@@ -84,7 +107,7 @@ func (s *State) purchaseOf(digest Digest, request RequestID) *Purchase {
 	if digest == (Digest{}) {
 		return nil
 	}
-	if p := s.purchases[digest]; p != nil && p.Request == request {
+	if p := s.findPurchase(digest); p != nil && p.Request == request {
 		return p
 	}
 	return nil
@@ -184,14 +207,16 @@ func (s *State) Purchase(digest Digest, ahead time.Duration) (Purchase, bool) {
 	return p.clone(), true
 }
 
-// KeptAnswers returns, in no order, the purchases that have a stored answer.
-func (s *State) KeptAnswers(ahead time.Duration) (kept []Purchase) {
-	for _, p := range s.purchases {
-		if p.AnswerSize > 0 && !p.hasExpired(s.elapsed+ahead) {
-			kept = append(kept, p.clone())
+// KeptAnswers yields, in no order, the names of the stored answers. The state may move on between two of them.
+func (s *State) KeptAnswers(ahead time.Duration) iter.Seq[AnswerID] {
+	until := s.elapsed + ahead
+	return func(yield func(AnswerID) bool) {
+		for _, p := range s.purchases {
+			if p.keepsAnswer(until) && !yield(p.AnswerID()) {
+				return
+			}
 		}
 	}
-	return kept
 }
 
 // AnswerBytes is the size of the stored answers of an account, and of all accounts. An expired one counts among all until it is swept.
@@ -208,16 +233,16 @@ func (s *State) AnswerBytes(id AccountID) (own, all int64) {
 	return own, s.answerBytes
 }
 
-// purchasesOf copies an account's purchases, in an order that is the same on every node.
-func (s *State) purchasesOf(a *account) (copies []Purchase) {
+// purchasesOf lists an account's purchases, in an order that is the same on every node.
+func (s *State) purchasesOf(a *account) []*Purchase {
 	if a.activity == nil {
 		return nil
 	}
-	copies = copyEach(a.purchases, (*Purchase).clone)
+	var open []*Purchase
 	for _, t := range a.open {
 		if p := s.purchaseOf(t.Purchase, t.ID); p != nil && !p.Ended {
-			copies = append(copies, p.clone())
+			open = append(open, p)
 		}
 	}
-	return copies
+	return slices.Concat(a.purchases, open)
 }

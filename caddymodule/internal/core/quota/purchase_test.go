@@ -2,6 +2,7 @@ package quota_test
 
 import (
 	"encoding/binary"
+	"slices"
 	"testing"
 	"time"
 
@@ -43,7 +44,7 @@ func TestAKeyIsUsedUpByAChargeAndOnlyForItsTime(t *testing.T) {
 	equal(t, "the repeat's receipt, with no scan left", other.must(quota.Repeat, r.keyed(terms, 1)).Job, paid.Request)
 	other.must(quota.KeyReused, r.keyed(terms, 2))
 	r.wantAnswerBytes(100)
-	equal(t, "kept answers", [2]int{len(r.state.KeptAnswers(0)), len(r.state.KeptAnswers(1))}, [2]int{1, 0})
+	equal(t, "kept answers", [2]int{len(slices.Collect(r.state.KeptAnswers(0))), len(slices.Collect(r.state.KeptAnswers(1)))}, [2]int{1, 0})
 	r.pass(1)
 	other.must(quota.Exhausted, r.keyed(terms, 2))
 	r.live(time.Minute, n)

@@ -56,7 +56,10 @@ type Image struct {
 func (s *State) Image() *Image {
 	image := s.imageWithoutAccounts()
 	for _, a := range s.accounts.order {
-		image.Accounts, image.Purchases = append(image.Accounts, a.clone()), append(image.Purchases, s.purchasesOf(a)...)
+		stored := a.cloneAllButBooks()
+		stored.Books = a.cloneBooks()
+		image.Accounts = append(image.Accounts, stored)
+		image.Purchases = append(image.Purchases, copyEach(s.purchasesOf(a), (*Purchase).clone)...)
 	}
 	return image
 }
@@ -97,9 +100,11 @@ func (n *NodeState) clone() NodeState {
 	return c
 }
 
-func (a *account) clone() AccountState {
+func (a *account) cloneBooks() []Book { return copyEach(a.Books, Book.clone) }
+
+func (a *account) cloneAllButBooks() AccountState {
 	c := a.AccountState
-	c.Books, c.Overruns = copyEach(c.Books, Book.clone), maps.Clone(c.Overruns)
+	c.Books, c.Overruns = nil, maps.Clone(c.Overruns)
 	c.Contract, c.KeyWindows = c.Contract.clone(), maps.Clone(c.KeyWindows)
 	for i, w := range c.Windows {
 		c.Windows[i] = w.clone()
@@ -154,21 +159,21 @@ func (m *Image) Jobs() []Job {
 	return jobs
 }
 
-// KeptAnswers returns the purchases that have a stored answer, as [State.KeptAnswers] does.
-func (m *Image) KeptAnswers() (kept []Purchase) {
-	for _, p := range m.Purchases {
-		if p.AnswerSize > 0 && !p.hasExpired(m.Elapsed) {
-			kept = append(kept, p)
+// KeptAnswers names the stored answers, as [State.KeptAnswers] does.
+func (m *Image) KeptAnswers() (kept []AnswerID) {
+	for i := range m.Purchases {
+		if p := &m.Purchases[i]; p.keepsAnswer(m.Elapsed) {
+			kept = append(kept, p.AnswerID())
 		}
 	}
 	return kept
 }
 
-// OldestHold is when the oldest of [State.Holds] was taken. With none open it is the time of the last entry.
+// OldestHold is as [State.OldestHold].
 func (m *Image) OldestHold() Instant {
 	oldest := m.Now
 	for i := range m.Tickets {
-		if t := &m.Tickets[i]; t.Stage != Waiting && t.Stage != Draining {
+		if t := &m.Tickets[i]; t.hasHold() {
 			oldest = min(oldest, t.Admitted)
 		}
 	}

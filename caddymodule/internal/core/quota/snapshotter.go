@@ -9,30 +9,33 @@ import (
 	"github.com/fxamacker/cbor/v2"
 )
 
-// accountsPerStep is how many accounts a [Snapshotter] copies each time that it holds the lock.
-const accountsPerStep = 32
+// A [Snapshotter] copies so many accounts, or purchases, each time that it holds the lock.
+const accountsPerStep, purchasesPerStep = 32, 256
 
-// Snapshotter makes the snapshot of one moment, a few accounts at a time, while the state
-// moves on. An account that is about to change before its turn is copied first.
+// Snapshotter makes the snapshot of one moment, a few accounts or purchases at a time, while
+// the state moves on. One that is about to change before its turn is copied first.
 type Snapshotter struct {
-	state     *State
-	number    uint32
-	image     *Image // without the accounts and their purchases
-	accounts  []*account
-	preserved map[*account]accountCopy
+	state    *State
+	number   uint32
+	image    *Image // without the accounts, and at first without their purchases
+	accounts []*account
+
+	preserved          map[*account]accountCopy
+	preservedPurchases map[*Purchase]Purchase
 }
 
-// accountCopy is what a snapshot has of one account.
+// accountCopy is what a snapshot has of one account. Its purchases, which can be very many, are only listed.
 type accountCopy struct {
 	state     AccountState
-	purchases []Purchase
+	purchases []*Purchase
 }
 
 // BeginSnapshot fixes the moment of a snapshot. Finish must follow, before the next BeginSnapshot.
 func (s *State) BeginSnapshot() *Snapshotter {
 	s.snapshots++
 	s.snapshot = &Snapshotter{
-		state: s, number: s.snapshots, image: s.imageWithoutAccounts(), accounts: s.accounts.order, preserved: map[*account]accountCopy{},
+		state: s, number: s.snapshots, image: s.imageWithoutAccounts(), accounts: s.accounts.lend(),
+		preserved: map[*account]accountCopy{}, preservedPurchases: map[*Purchase]Purchase{},
 	}
 	for _, t := range s.tickets { // the rules reach these accounts without looking them up
 		s.snapshot.preserve(t.account)
@@ -47,19 +50,38 @@ func (sn *Snapshotter) preserve(a *account) {
 	}
 }
 
-func (sn *Snapshotter) copy(a *account) accountCopy {
-	a.copiedFor = sn.number
-	return accountCopy{state: a.clone(), purchases: sn.state.purchasesOf(a)}
+// preserveAllButBooks is preserve for a change that leaves the books alone. They are most of an account, and can be copied later.
+func (sn *Snapshotter) preserveAllButBooks(a *account) {
+	if sn != nil && a.copiedFor != sn.number {
+		sn.preserved[a] = sn.copyAllButBooks(a)
+	}
 }
 
-// take returns an account as it was at the snapshot's moment.
-func (sn *Snapshotter) take(a *account) accountCopy {
-	preserved, ok := sn.preserved[a]
-	if !ok {
-		return sn.copy(a)
+// preservePurchase copies a purchase, unless that has been done. It does nothing if sn is nil.
+func (sn *Snapshotter) preservePurchase(p *Purchase) {
+	if sn == nil {
+		return
 	}
-	delete(sn.preserved, a)
-	return preserved
+	if _, done := sn.preservedPurchases[p]; !done {
+		sn.preservedPurchases[p] = p.clone()
+	}
+}
+
+// copy returns an account as it was at the snapshot's moment.
+func (sn *Snapshotter) copy(a *account) accountCopy {
+	c := sn.copyAllButBooks(a)
+	if a.copiedFor != sn.number {
+		c.state.Books, a.copiedFor = a.cloneBooks(), sn.number
+	}
+	return c
+}
+
+// copyAllButBooks returns what has been preserved of an account, or else a new copy that lacks the books.
+func (sn *Snapshotter) copyAllButBooks(a *account) accountCopy {
+	if preserved, ok := sn.preserved[a]; ok {
+		return preserved
+	}
+	return accountCopy{state: a.cloneAllButBooks(), purchases: sn.state.purchasesOf(a)}
 }
 
 // Locker is what the state's user guards it with.
@@ -71,27 +93,51 @@ type Locker interface {
 // Finish returns the same bytes as [State.Snapshot] would have at the snapshot's moment.
 // It holds the lock only briefly, time and again.
 func (sn *Snapshotter) Finish(lock Locker) []byte {
-	var encoded [][]byte // the accounts of each step
+	encoded, purchases := sn.encodeAccounts(lock)
+	sn.image.Purchases = sn.copyPurchases(purchases, lock)
+	lock.Lock()
+	sn.state.snapshot = nil
+	lock.Unlock()
+	return sn.assemble(encoded)
+}
+
+// encodeAccounts returns the accounts in pieces, and lists their purchases.
+func (sn *Snapshotter) encodeAccounts(lock Locker) (encoded [][]byte, purchases []*Purchase) {
 	copies := make([]accountCopy, 0, accountsPerStep)
 	var buffer bytes.Buffer
 	for step := range slices.Chunk(sn.accounts, accountsPerStep) {
 		copies = copies[:0]
 		lock.Lock()
 		for _, a := range step {
-			copies = append(copies, sn.take(a))
+			copies = append(copies, sn.copy(a))
+			delete(sn.preserved, a)
 		}
 		lock.Unlock()
 		buffer.Reset()
 		for i := range copies {
 			appendEncoded(&buffer, &copies[i].state)
-			sn.image.Purchases = append(sn.image.Purchases, copies[i].purchases...)
+			purchases = append(purchases, copies[i].purchases...)
 		}
 		encoded = append(encoded, bytes.Clone(buffer.Bytes()))
 	}
-	lock.Lock()
-	sn.state.snapshot = nil
-	lock.Unlock()
-	return sn.assemble(encoded)
+	return encoded, purchases
+}
+
+// copyPurchases returns purchases as they were at the snapshot's moment.
+func (sn *Snapshotter) copyPurchases(purchases []*Purchase, lock Locker) []Purchase {
+	copies := make([]Purchase, 0, len(purchases))
+	for step := range slices.Chunk(purchases, purchasesPerStep) {
+		lock.Lock()
+		for _, p := range step {
+			if preserved, ok := sn.preservedPurchases[p]; ok {
+				copies = append(copies, preserved)
+			} else {
+				copies = append(copies, p.clone())
+			}
+		}
+		lock.Unlock()
+	}
+	return copies
 }
 
 // Rest returns all of the snapshot but its accounts. Call Finish first.

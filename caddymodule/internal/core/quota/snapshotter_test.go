@@ -2,6 +2,7 @@ package quota_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"testing"
@@ -39,20 +40,60 @@ func TestASnapshotIsOfItsMomentWhateverHappensWhileItIsMade(t *testing.T) {
 // checkRest compares what a backup reads from a snapshot without its accounts with what the whole state says.
 func checkRest(t reporter, rest *quota.Image, whole *quota.State) {
 	byID := func(a, b quota.Job) int { return bytes.Compare(a.ID[:], b.ID[:]) }
-	equal(t, "jobs", slices.SortedFunc(slices.Values(rest.Jobs()), byID), slices.SortedFunc(slices.Values(whole.Jobs()), byID))
-	digests := func(purchases []quota.Purchase) map[quota.Digest]int64 {
-		sizes := map[quota.Digest]int64{}
-		for _, p := range purchases {
-			sizes[p.Digest] = p.AnswerSize
-		}
-		return sizes
-	}
-	equal(t, "kept answers", digests(rest.KeptAnswers()), digests(whole.KeptAnswers(0)))
+	equal(t, "jobs", slices.SortedFunc(slices.Values(rest.Jobs()), byID), slices.SortedFunc(whole.Jobs(), byID))
+	byRequest := func(a, b quota.AnswerID) int { return bytes.Compare(a.Request[:], b.Request[:]) }
+	equal(t, "kept answers", slices.SortedFunc(slices.Values(rest.KeptAnswers()), byRequest), slices.SortedFunc(whole.KeptAnswers(0), byRequest))
 	oldest := whole.Now()
 	for _, hold := range whole.Holds(func(quota.Hold) bool { return true }) {
 		oldest = min(oldest, hold.Admitted)
 	}
-	equal(t, "the oldest hold", rest.OldestHold(), oldest)
+	equal(t, "the oldest hold", [2]quota.Instant{rest.OldestHold(), whole.OldestHold()}, [2]quota.Instant{oldest, oldest})
+}
+
+// numberedKey returns a request with the idempotency key of that number.
+func (n *node) numberedKey(number int) *quota.Admit {
+	admit := n.keyed(monthly(quota.MaxPurchases), 1)
+	binary.BigEndian.PutUint64(admit.Retry.Key[8:], uint64(number))
+	return admit
+}
+
+// keepAnswers charges requests with the idempotency keys from 0 on.
+func (n *node) keepAnswers(count int) {
+	var commands []quota.Command
+	for i := range count {
+		admit := n.numberedKey(i)
+		commands = append(commands, admit, &quota.Settle{Request: admit.Request, Cost: 1, AnswerSize: 5})
+	}
+	n.batch(&quota.Published{Through: n.state.LastEvent()})
+	n.batch(commands...)
+	n.batch(&quota.Published{Through: n.state.LastEvent()})
+}
+
+func TestOneAccountsManyPurchasesAreCopiedAFewAtATimeWhileTheyChange(t *testing.T) {
+	r, n := oneNode(t)
+	const count = 5 * quota.PurchasesPerStep
+	n.keepAnswers(count)
+	want, holds := r.state.Snapshot(), 0
+	repeatOne := func() {
+		holds++
+		n.must(quota.Repeat, n.numberedKey(count-holds))
+	}
+	equal(t, "the snapshot is of its moment", bytes.Equal(r.state.BeginSnapshot().Finish(meanwhile(repeatOne)), want), true)
+	equal(t, "holds, with one for the account and one at the end", holds, 7)
+}
+
+func TestASweptAccountKeepsItsBooksOfTheSnapshotsMoment(t *testing.T) {
+	for _, chargedAgain := range []bool{false, true} {
+		r, n := oneNode(t)
+		n.charge(benchTerms, 1)
+		r.pass(time.Hour)
+		want, begun := r.state.Snapshot(), r.state.BeginSnapshot()
+		n.batch() // which clears its window
+		if chargedAgain {
+			n.charge(benchTerms, 1)
+		}
+		equal(t, "the snapshot is of its moment", bytes.Equal(begun.Finish(meanwhile(func() {})), want), true)
+	}
 }
 
 func TestASnapshotGivesUpTheLockAfterEveryFewAccounts(t *testing.T) {

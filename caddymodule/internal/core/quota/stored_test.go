@@ -148,6 +148,7 @@ type content struct {
 var notCompared = []string{
 	"State.effects",                                                            // last for one entry
 	"State.applying", "State.snapshot", "State.snapshots", "account.copiedFor", // last for one entry or snapshot
+	"accountSet.lent",   // says who may be reading
 	"State.reader",      // is given by whoever decodes
 	"activity.offered",  // only saves work, as TestAStateFromASnapshotGoesOnAsTheOriginalDoes shows
 	"activity.keyHolds", // likewise

@@ -57,6 +57,9 @@ type TicketState struct {
 	HoldSerial uint64 `cbor:"24,keyasint,omitzero"`
 }
 
+// hasHold reports whether the ticket has taken its hold, and has not been released.
+func (t *TicketState) hasHold() bool { return t.Stage != Waiting && t.Stage != Draining }
+
 // progress is the ticket's stage as its node sees it, to which a wait for either kind of place is Queued.
 func (t *ticket) progress() Outcome {
 	if t.Backend == BackendAwaited {
@@ -362,47 +365,4 @@ func (s *State) Progress(id RequestID) Result {
 		return Result{Outcome: Done, At: s.now, Usage: t.usage()}
 	}
 	return Result{Outcome: t.progress(), At: s.now, Usage: t.usage()}
-}
-
-// openTickets returns an account's tickets, oldest first.
-func (s *State) openTickets(id AccountID) []*ticket {
-	if a := s.find(id); a != nil && a.activity != nil {
-		return a.open
-	}
-	return nil
-}
-
-// BusyAccounts lists, in no order, the accounts that have open requests or jobs.
-func (s *State) BusyAccounts() []AccountID {
-	var ids []AccountID
-	for _, t := range s.tickets {
-		if t == t.account.open[0] {
-			ids = append(ids, t.AccountID)
-		}
-	}
-	return ids
-}
-
-// Hold describes a hold that has not ended.
-type Hold struct {
-	Request  RequestID
-	Account  AccountID
-	Owner    Incarnation
-	ClientID string
-	Admitted Instant
-	Scans    Scans
-	Month    Month
-	KeyID    KeyID
-}
-
-// Holds returns, in no order, the open holds that keep accepts.
-func (s *State) Holds(keep func(Hold) bool) []Hold {
-	var holds []Hold
-	for _, t := range s.tickets {
-		h := Hold{Request: t.ID, Account: t.account.ID, Owner: t.Owner, ClientID: t.ClientID, Admitted: t.Admitted, Scans: t.Held, Month: t.month(), KeyID: t.KeyID}
-		if t.Stage != Waiting && t.Stage != Draining && keep(h) {
-			holds = append(holds, h)
-		}
-	}
-	return holds
 }

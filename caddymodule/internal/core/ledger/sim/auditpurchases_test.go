@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
@@ -228,5 +229,5 @@ func (a *auditor) checkPurchases() {
 	}
 	_, all := a.witness.AnswerBytes("")
 	check(least <= all && all <= most, "the ledger counts %d bytes of answers, and the auditor %d to %d", all, least, most)
-	check(len(a.witness.KeptAnswers(0)) == answers, "the ledger lists other answers than the %d that are kept", answers)
+	check(len(slices.Collect(a.witness.KeptAnswers(0))) == answers, "the ledger lists other answers than the %d that are kept", answers)
 }
