@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"iter"
-	"slices"
 	"time"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
@@ -71,8 +71,8 @@ func (r *Roster) Len() int { return len(r.entries) }
 // With yields each account of the roster or of others once, by id. It sorts others in place.
 // The record is nil for an account that only others has, and is valid until the next is yielded.
 func (r *Roster) With(others []quota.AccountID) iter.Seq2[quota.AccountID, *Account] {
-	slices.SortFunc(r.entries, func(a, b rosterEntry) int { return cmp.Compare(a.id, b.id) })
-	slices.Sort(others)
+	pace.SortFunc(r.entries, func(a, b rosterEntry) int { return cmp.Compare(a.id, b.id) })
+	pace.SortFunc(others, cmp.Compare)
 	return func(yield func(quota.AccountID, *Account) bool) {
 		var record Account
 		rest := others

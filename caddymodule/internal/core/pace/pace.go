@@ -5,7 +5,10 @@
 // runtime.Gosched does not help, since the core then still has something to run. A sleep does.
 package pace
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// workFor is how long the work goes on between two pauses.
@@ -28,4 +31,18 @@ func (p *Pacer) Step() {
 		time.Sleep(pauseFor)
 		p.resumed = time.Now()
 	}
+}
+
+// SortFunc is [slices.SortFunc] for a list that may take a second to sort.
+func SortFunc[Item any](list []Item, compare func(a, b Item) int) {
+	const comparisonsPerStep = 1024 // reading the clock takes longer than a comparison
+	var pacer Pacer
+	comparisons := 0
+	slices.SortFunc(list, func(a, b Item) int {
+		comparisons++
+		if comparisons%comparisonsPerStep == 0 {
+			pacer.Step()
+		}
+		return compare(a, b)
+	})
 }

@@ -1,11 +1,13 @@
 package billing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
@@ -44,7 +46,7 @@ func (s *Source) eachBook(ctx context.Context, q Query, withKeys bool, visit fun
 	ids := []quota.AccountID{q.Account}
 	if q.Account == "" {
 		ids = s.Ledger.Accounts()
-		slices.Sort(ids)
+		pace.SortFunc(ids, cmp.Compare)
 	}
 	var rebuilt *rebuiltMonth
 	for _, id := range ids {

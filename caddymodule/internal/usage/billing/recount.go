@@ -199,7 +199,7 @@ func (b *countedBook) wrongKeys() (wrong []countedKey) {
 // sorted returns the accounts by id.
 func (r *recount) sorted() []*countedAccount {
 	accounts := slices.AppendSeq(make([]*countedAccount, 0, len(r.accounts)), maps.Values(r.accounts))
-	slices.SortFunc(accounts, func(a, b *countedAccount) int { return cmp.Compare(a.id, b.id) })
+	pace.SortFunc(accounts, func(a, b *countedAccount) int { return cmp.Compare(a.id, b.id) })
 	return accounts
 }
 
