@@ -78,7 +78,7 @@ func (a *Answers) Keep(ctx context.Context, p *quota.Purchase, secret Secret, an
 	if err == nil {
 		// This deletes the file only if the ledger has no use for it once settle has returned.
 		defer a.shelf().drop(ctx, answerName(p.AnswerID()))
-		// The values are escaped, because JSON would spoil bytes that are not UTF-8.
+		// In the format of a kept answer, every header's value is escaped.
 		head := Head{Status: answer.Status, Removed: answer.Removed, Header: mapValues(answer.Header, url.PathEscape)}
 		_, err = put(ctx, sealedFiles{a.Files, secret}, answerName(p.AnswerID()), head, answer.Body.Reader())
 	}

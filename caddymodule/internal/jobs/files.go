@@ -6,6 +6,7 @@ package jobs
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,7 +14,9 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
@@ -74,6 +77,47 @@ type Head struct {
 	Removed []string `json:"removed,omitempty"`
 }
 
+// storedHead is a Head as it is written. HTTP allows bytes that are not UTF-8, as in a file name in Latin-1, and a
+// JSON string would spoil them. So a header or URI that has any is written once more, as bytes.
+type storedHead struct {
+	Head
+	RawHeader map[string][][]byte `json:"raw_header,omitempty"`
+	RawURI    []byte              `json:"raw_uri,omitempty"`
+}
+
+func (h Head) stored() storedHead {
+	h.Version = fileVersion
+	s := storedHead{Head: h, RawHeader: map[string][][]byte{}}
+	if !utf8.ValidString(h.URI) {
+		s.RawURI = []byte(h.URI)
+	}
+	for name, values := range h.Header {
+		if utf8.ValidString(strings.Join(values, " ")) {
+			continue
+		}
+		for _, value := range values {
+			s.RawHeader[name] = append(s.RawHeader[name], []byte(value))
+		}
+	}
+	return s
+}
+
+// head returns the Head that was stored. Its Header is never nil.
+func (s storedHead) head() Head {
+	h := s.Head
+	h.URI = cmp.Or(string(s.RawURI), h.URI)
+	if h.Header == nil {
+		h.Header = http.Header{}
+	}
+	for name, values := range s.RawHeader {
+		h.Header[name] = make([]string, len(values))
+		for i, value := range values {
+			h.Header[name][i] = string(value)
+		}
+	}
+	return h
+}
+
 // File is a stored request or answer.
 type File struct {
 	Head
@@ -99,14 +143,14 @@ func FileOf(job *quota.Job) string {
 }
 
 func put(ctx context.Context, files Files, name string, head Head, body io.Reader) (int64, error) {
-	head.Version = fileVersion
-	line, err := json.Marshal(head)
+	line, err := json.Marshal(head.stored())
 	if err != nil {
 		return 0, err
 	}
 	return files.Put(ctx, name, io.MultiReader(bytes.NewReader(append(line, '\n')), body))
 }
 
+// open reads a file's head. A file that the store gives whole, and that does not start with one, is an ErrLost.
 func open(ctx context.Context, files Files, name string) (*File, error) {
 	content, size, err := files.Open(ctx, name)
 	if err != nil {
@@ -114,15 +158,19 @@ func open(ctx context.Context, files Files, name string) (*File, error) {
 	}
 	body := bufio.NewReader(content)
 	line, err := body.ReadBytes('\n')
+	if errors.Is(err, io.EOF) && int64(len(line)) == size {
+		return nil, fmt.Errorf("%s: %w", name, ErrLost)
+	}
 	if err != nil {
 		return nil, err
 	}
-	file := &File{Body: body, Size: size - int64(len(line))}
-	if err := json.Unmarshal(line, &file.Head); err != nil {
+	var stored storedHead
+	err = json.Unmarshal(line, &stored)
+	switch {
+	case stored.Version > fileVersion: // its other members may have changed their types
+		return nil, fmt.Errorf("%s: %w", name, quota.ErrNewer)
+	case err != nil || stored.Version != fileVersion:
 		return nil, fmt.Errorf("%s: %w", name, ErrLost)
 	}
-	if file.Version != fileVersion {
-		return nil, fmt.Errorf("%s: %w", name, quota.ErrNewer)
-	}
-	return file, nil
+	return &File{Head: stored.head(), Body: body, Size: size - int64(len(line))}, nil
 }

@@ -237,12 +237,16 @@ func (n *node) command(c quota.Command) {
 }
 
 func (n *node) submit(timeout time.Duration) quota.RequestID {
+	return n.submitHead(Head{Header: http.Header{}, URI: route, Timeout: timeout})
+}
+
+func (n *node) submitHead(head Head) quota.RequestID {
 	id := uuid.New()
 	n.command(&quota.Admit{
 		Request: id, Account: "acme", Terms: &quota.Terms{Plan: "open", Included: 100, Concurrency: 1}, Reserve: 1,
 		Job: &quota.Submission{Route: route, MaxKept: 10, MaxBytes: 1 << 20},
 	})
-	n.must(n.store.SaveUpload(n.t.Context(), id, Head{Header: http.Header{}, URI: route, Timeout: timeout}, strings.NewReader("scan"), 4))
+	n.must(n.store.SaveUpload(n.t.Context(), id, head, strings.NewReader("scan"), 4))
 	n.command(&quota.Accept{Job: id})
 	return id
 }
