@@ -23,10 +23,13 @@ const (
 	heldBack = 1 << 20
 )
 
-// ErrBusy means that the node is making a CSV of the same account, or MaxDownloads of others.
+// ErrBusy means that the node is making a CSV of the same account, or MaxDownloads of others. For a statement, it is making another.
 var ErrBusy = errors.New("another CSV is being made")
 
-// downloads is the set of accounts whose CSV is being made.
+// allAccounts stands for the account of a statement.
+const allAccounts quota.AccountID = ""
+
+// downloads is the set of accounts whose CSV is being made. A statement has a turn of its own, so that customers cannot keep it waiting.
 type downloads struct {
 	mu      sync.Mutex
 	running map[quota.AccountID]bool
@@ -35,7 +38,11 @@ type downloads struct {
 func (d *downloads) begin(account quota.AccountID) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.running[account] || len(d.running) >= MaxDownloads {
+	accounts := len(d.running)
+	if d.running[allAccounts] {
+		accounts--
+	}
+	if d.running[account] || account != allAccounts && accounts >= MaxDownloads {
 		return ErrBusy
 	}
 	if d.running == nil {
@@ -69,11 +76,10 @@ type Download struct {
 // Send answers with a download. If it returns an error, it has written nothing. If it fails
 // after it has begun, it breaks the connection, so that a part is never taken for the whole.
 func (r *Reader) Send(ctx context.Context, w http.ResponseWriter, d Download) error {
-	account := d.Account
-	if err := r.downloads.begin(account); err != nil {
+	if err := r.downloads.begin(d.Account); err != nil {
 		return err
 	}
-	defer r.downloads.end(account)
+	defer r.downloads.end(d.Account)
 	ctx, cancel := context.WithTimeout(ctx, DownloadWithin)
 	defer cancel()
 

@@ -27,8 +27,11 @@ func TestDownloadsAreBoundedForAnAccountAndForTheNode(t *testing.T) {
 		expect(quota.AccountID(fmt.Sprint(i)), nil)
 	}
 	expect("one too many", ErrBusy)
+	expect(allAccounts, nil)
+	expect(allAccounts, ErrBusy)
 	d.end("acme")
 	expect("acme", nil)
+	expect("one too many", ErrBusy)
 }
 
 func TestAPartOfAFileIsNeverTakenForTheWhole(t *testing.T) {
