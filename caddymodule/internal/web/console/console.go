@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -117,7 +118,8 @@ func inJSON[Answer any](read func(*Console, context.Context, call) (Answer, erro
 
 // decode reads the request's body. Its error repeats nothing of it.
 func (r call) decode(into any) error {
-	if json.NewDecoder(http.MaxBytesReader(r.w, r.Body, summary.MaxQueryBytes)).Decode(into) != nil {
+	body, err := io.ReadAll(http.MaxBytesReader(r.w, r.Body, summary.MaxQueryBytes))
+	if err != nil || json.Unmarshal(body, into) != nil {
 		return refuse(http.StatusBadRequest, "The body must be one JSON object of at most %d bytes, with valid members.", summary.MaxQueryBytes)
 	}
 	return nil
