@@ -78,10 +78,6 @@ func TestCountFiles(t *testing.T) {
 func TestCountFilesRefusesWhatCouldHideAFile(t *testing.T) {
 	png := string(pngOf(t, 2, 2))
 	png64, one := b64([]byte(png)), parts(filePart("files", png)).body
-	layered := `["` + png64 + `"]`
-	for range maxJSONLayers + 1 {
-		layered = "[" + strconv.Quote(layered) + "]"
-	}
 	for _, c := range []checkCase{
 		{"a part after the end", message{multipartType, one + one}, refusal.InvalidUpload, "after the closing"},
 		{"a part behind a lax boundary", parts(filePart("a", "x\r\n--frontier!\r\n\r\n"+png)), refusal.InvalidUpload, "starts as one"},
@@ -92,7 +88,6 @@ func TestCountFilesRefusesWhatCouldHideAFile(t *testing.T) {
 		{"a file after a semicolon", message{formType, "a=1;b=" + url.QueryEscape(png64)}, refusal.InvalidUpload, "semicolon"},
 		{"lax JSON typed as text", message{"text/plain", `[NaN,"` + png64 + `"]`}, refusal.InvalidUpload, "not valid JSON"},
 		{"deep JSON text", parts(textPart("a", strings.Repeat("[", MaxDepth+1))), refusal.InvalidUpload, "128 levels"},
-		{"too many layers of JSON text", message{jsonType, layered}, refusal.InvalidUpload, "inside JSON text"},
 		{"too many files", message{jsonType, `{"b64":[` + strings.Repeat(`"c2hvcnQ=",`, MaxFields+1) + "1]}"}, refusal.InvalidUpload, "10000 files"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -100,6 +95,20 @@ func TestCountFilesRefusesWhatCouldHideAFile(t *testing.T) {
 			expect(t, rejected, c.want, c.mention)
 		})
 	}
+}
+
+func TestJSONTextIsReadThroughFourLayers(t *testing.T) {
+	wrap := func(text string) string { return "[" + strconv.Quote(text) + "]" }
+	layered := wrap(b64(pngOf(t, 2, 2)))
+	for range 4 {
+		layered = wrap(layered)
+	}
+	sent := posted(message{jsonType, ""}.header(), "")
+	if got, rejected := documents(sent, []byte(layered)); got != 1 || rejected != nil {
+		t.Errorf("a file under four layers: got %d, %+v", got, rejected)
+	}
+	_, rejected := documents(sent, []byte(wrap(layered)))
+	expect(t, rejected, refusal.InvalidUpload, "inside JSON text")
 }
 
 func TestCountingAndRefusingMakeNoCopy(t *testing.T) {

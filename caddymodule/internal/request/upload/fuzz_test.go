@@ -8,12 +8,16 @@ import (
 	"image"
 	"io"
 	"maps"
+	"math"
 	"mime"
 	"mime/multipart"
 	"net/url"
 	"reflect"
 	"strings"
 	"testing"
+	"unicode/utf8"
+
+	"golang.org/x/image/tiff"
 )
 
 func FuzzCheck(f *testing.F) {
@@ -119,4 +123,59 @@ func backendFields(contentType, body string) (fields url.Values, readable bool) 
 		}
 	}
 	return nil, false
+}
+
+// FuzzText holds the reader that unescapes in place against the standard library.
+func FuzzText(f *testing.F) {
+	for _, seed := range []string{"a+b%20c%2", `%e9%00`, `a\n\/\u0041\\`, `\u00e9`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, raw string) {
+		form := text{[]byte(raw), formEscapes}
+		if want, err := url.QueryUnescape(raw); err == nil && (form.String() != want || !form.equals(want)) {
+			t.Errorf("in a form, %q is read as %q", raw, form)
+		}
+		var want string
+		if json.Unmarshal([]byte(`"`+raw+`"`), &want) != nil || utf8.RuneCountInString(want) != len(want) {
+			return // only ASCII is read in place
+		}
+		if got := (text{[]byte(raw), jsonEscapes}).head(make([]byte, len(raw))); string(got) != want {
+			t.Errorf("in JSON, %q is read as %q", raw, got)
+		}
+	})
+}
+
+func FuzzAPlainNameStaysInItsDirectory(f *testing.F) {
+	for _, seed := range []string{`filename="a.pdf"`, `filename="../a"`, `filename*=UTF-8''%2e%2e`, `filename*0=.; filename*1=.`, `filename="=?utf-8?B?Li4=?="`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, parameters string) {
+		disposition := `form-data; name="file"; ` + parameters
+		if check(Rules{PlainNames: true}, parts("Content-Disposition: "+disposition+"\r\n\r\nscan")) != nil || strings.ContainsAny(parameters, "\r\n") {
+			return
+		}
+		_, read, _ := mime.ParseMediaType(disposition)
+		if name := read["filename"]; strings.ContainsAny(name, `/\`) || name == "." || name == ".." {
+			t.Errorf("%s is accepted, and names %q", parameters, name)
+		}
+	})
+}
+
+func FuzzATIFFIsMeasuredAsADecoderMeasuresIt(f *testing.F) {
+	var encoded bytes.Buffer
+	if err := tiff.Encode(&encoded, image.NewGray(image.Rect(0, 0, 3, 2)), nil); err != nil {
+		f.Fatal(err)
+	}
+	f.Add(encoded.Bytes())
+	f.Fuzz(func(t *testing.T, content []byte) {
+		pages := 0
+		largest, err := largestTIFFPage(plainFile(content), &pages)
+		if err != nil || pages == 0 {
+			return
+		}
+		first, err := tiff.DecodeConfig(bytes.NewReader(content))
+		if err == nil && min(max(first.Width, first.Height), math.MaxInt32) > max(largest.Width, largest.Height) {
+			t.Errorf("measured %+v, and a decoder finds %+v", largest, first)
+		}
+	})
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
@@ -128,6 +130,40 @@ func FuzzCompressed(f *testing.F) {
 		for _, name := range codings {
 			// judge fails on an error, a missing cause or a buffer left open.
 			judge(t, r, answer(t, body, "Content-Encoding: "+string(name)), 1<<16)
+		}
+	})
+}
+
+var readableCodings = regexp.MustCompile(`^((gzip|x-gzip|deflate|zstd|identity)(;q=(1[.\d]*|0\.\d*[1-9]\d*))?(, |$))+$`)
+
+func FuzzAcceptEncodingKeepsOnlyWhatARuleCanRead(f *testing.F) {
+	for _, seed := range []string{"", "br, GZIP ; q=0.5, *", "gzip;q=0, gzip", "zstd;q=1.000,deflate;q=0.001;x"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, sent string) {
+		kept := AcceptEncoding([]string{sent})
+		if !readableCodings.MatchString(kept) || AcceptEncoding([]string{kept}) != kept {
+			t.Errorf("%q becomes %q", sent, kept)
+		}
+	})
+}
+
+func FuzzAnEscapedNameInAPathLeadsToItsMember(f *testing.F) {
+	for _, seed := range []string{"pages", "a.b|c", `a\b`, "é", "0", "@this", "#"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		if name == "" || !utf8.ValidString(name) {
+			return
+		}
+		body, _ := json.Marshal(map[string][]map[string]int{name: {{name: 1}, {name: 7, name + "x": 8}}})
+		step := gjson.Escape(name)
+		found, rest, done := follow(rawjson.Value(body), step+".1."+step)
+		if !done {
+			found = query(found, rest)
+		}
+		if found != "7" {
+			t.Errorf("%s leads to %q in %s", step, found, body)
 		}
 	})
 }

@@ -25,6 +25,8 @@ func TestATasksIDIsReadFromItsSubmission(t *testing.T) {
 		{fromJSON, `{"id": 9007199254740993}`, "", "9007199254740993"},
 		{`header("X-Task")`, "", "X-Task: 7", "7"},
 		{fromURL, "accepted", "Location: /tasks/a7", "a7"},
+		{`header("X-Task")`, "", "X-Task: " + strings.Repeat("7", 256), strings.Repeat("7", 256)},
+		{`header("X-Task")`, "", "X-Task: _.~:@=+,!$*()|-", "_.~:@=+,!$*()|-"},
 
 		{fromURL, "", "", ""},
 		{`header("X-Task")`, "", "", ""},

@@ -1,0 +1,48 @@
+package webhook
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+)
+
+func FuzzAnAcceptedSecretIsStableAndSigns(f *testing.F) {
+	for _, seed := range []string{"", "whsec_", strings.Repeat("A", 32), " whsec_" + strings.Repeat("A", 31) + "=\n", strings.Repeat("c2Vj\r\n", 11)} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		secret, err := ParseSecret(text)
+		if err != nil {
+			return
+		}
+		again, err := ParseSecret(string(secret))
+		if err != nil || again != secret || len(secret) < len("whsec_")+32 {
+			t.Errorf("%q is read as %q, and that as %q: %v", text, secret, again, err)
+		}
+		if _, err := sign(Message{ID: "id"}, time.Unix(1, 0), []Secret{secret}); err != nil {
+			t.Errorf("%q does not sign: %v", secret, err)
+		}
+	})
+}
+
+// The request is only built. Nothing is dialled.
+func FuzzAnAcceptedURLMakesARequestThatNamesNoLocalAddress(f *testing.F) {
+	for _, seed := range []string{"https://a.example/x?y=z", "http://u:p@a.example:8080", "http://127.0.0.1", "http://[::ffff:127.0.0.1]/", "http://[::1%25lo]", "http://0x7f.1", "http://a.example:/"} {
+		f.Add(seed)
+	}
+	sender, secrets := NewTrustedSender(), []Secret{NewSecret()}
+	f.Fuzz(func(t *testing.T, raw string) {
+		if (Policy{}).CheckURL(raw) != nil {
+			return
+		}
+		r, err := sender.request(t.Context(), raw, secrets, Message{ID: "id"})
+		if err != nil {
+			t.Fatalf("%q is accepted, and cannot be sent to: %v", raw, err)
+		}
+		addr, err := netip.ParseAddr(r.URL.Hostname())
+		if err == nil && (!addr.IsGlobalUnicast() || addr.IsPrivate()) {
+			t.Errorf("%q is accepted, and names %s", raw, addr)
+		}
+	})
+}
