@@ -124,7 +124,8 @@ var (
 	// digitsYetText matches e-mail addresses and UUIDs, which may start with a digit and are still read as text.
 	digitsYetText = regexp.MustCompile(`^\d.*@|^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
 	// innerFormula matches a formula after a semicolon, tab or line break, where some spreadsheets start a new cell.
-	innerFormula = regexp.MustCompile(`([;\t\r\n])([\s"]*[=+\-@])`)
+	// Of several in a row it matches the last, so that none lies between the apostrophe and the formula.
+	innerFormula = regexp.MustCompile(`([;\t\r\n])([ \f"]*[=+\-@])`)
 )
 
 // textCell puts an apostrophe before whatever a spreadsheet might run, or turn into a number or date.
