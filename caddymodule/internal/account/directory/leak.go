@@ -2,6 +2,7 @@ package directory
 
 import (
 	"net/url"
+	"regexp"
 	"strings"
 )
 
@@ -14,6 +15,15 @@ func (s Secret) AppearsIn(text string) bool {
 	if len(key) < distinctiveKey {
 		return key != "" && (text == key || strings.HasSuffix(text, "="+key))
 	}
-	unescaped, _ := url.PathUnescape(text)
-	return strings.Contains(text, key) || strings.Contains(unescaped, key)
+	return strings.Contains(text, key) || strings.Contains(text, "%") && strings.Contains(unescapeEach(text), key)
+}
+
+var percentEscape = regexp.MustCompile(`%[[:xdigit:]]{2}`)
+
+// unescapeEach is url.PathUnescape for a text that may also have a stray %, at which that would give up.
+func unescapeEach(text string) string {
+	return percentEscape.ReplaceAllStringFunc(text, func(escape string) string {
+		unescaped, _ := url.PathUnescape(escape) // it is well formed
+		return unescaped
+	})
 }
