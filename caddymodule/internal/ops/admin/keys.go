@@ -88,6 +88,9 @@ func checkKeyExpiry(expires time.Time) error {
 	if !expires.IsZero() && !expires.After(time.Now()) {
 		return invalid("the key would expire at %s, which is past", expires.UTC().Format(time.RFC3339))
 	}
+	if expires.UTC().Year() > 9999 { // which JSON cannot hold
+		return invalid("the key would expire after the year 9999 in UTC; for a key that lasts, give no expiry")
+	}
 	return nil
 }
 
