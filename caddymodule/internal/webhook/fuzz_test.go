@@ -1,6 +1,8 @@
 package webhook
 
 import (
+	"fmt"
+	"net/http"
 	"net/netip"
 	"strings"
 	"testing"
@@ -43,6 +45,23 @@ func FuzzAnAcceptedURLMakesARequestThatNamesNoLocalAddress(f *testing.F) {
 		addr, err := netip.ParseAddr(r.URL.Hostname())
 		if err == nil && (!addr.IsGlobalUnicast() || addr.IsPrivate()) {
 			t.Errorf("%q is accepted, and names %s", raw, addr)
+		}
+	})
+}
+
+func FuzzRetryAfterIsNeverNegativeAndIsWhatANumberOrADateSays(f *testing.F) {
+	for _, seed := range []string{"", "120", "-1", "1.5", "4294967296", "Fri, 01 Jan 2027 00:02:00 GMT", "Fri, 31 Dec 9999 23:59:59 GMT"} {
+		f.Add(seed, uint16(120))
+	}
+	now := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
+	read := func(text string) time.Duration { return RetryAfter(http.Header{"Retry-After": {text}}, now) }
+	f.Fuzz(func(t *testing.T, text string, seconds uint16) {
+		if wait := read(text); wait < 0 || wait > 0 && !strings.ContainsAny(text, "0123456789") {
+			t.Errorf("%q asks for %v", text, wait)
+		}
+		want := time.Duration(seconds) * time.Second
+		if asNumber, asDate := read(fmt.Sprint(seconds)), read(now.Add(want).Format(http.TimeFormat)); asNumber != want || asDate != want {
+			t.Errorf("%v is read as %v, and from a date as %v", want, asNumber, asDate)
 		}
 	})
 }
