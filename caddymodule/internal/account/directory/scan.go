@@ -7,7 +7,6 @@ import (
 	"maps"
 	"runtime"
 	"slices"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -45,15 +44,15 @@ func eachPage(ctx context.Context, numbers []quota.Page, width int, do func(ctx 
 
 // scan reads each of the pages, and calls visit with one at a time, in no order.
 func (d *Directory) scan(ctx context.Context, numbers []quota.Page, read func(context.Context, quota.Page) (*page, error), visit func(quota.Page, *page) error) error {
-	var mu sync.Mutex
-	var pacer pace.Pacer
+	turn := make(chan *pace.Pacer, 1) // whoever holds the pacer may visit
+	turn <- new(pace.Pacer)
 	return eachPage(ctx, numbers, readWidth(), func(ctx context.Context, i int) error {
 		p, err := read(ctx, numbers[i])
 		if err != nil {
 			return err
 		}
-		mu.Lock()
-		defer mu.Unlock()
+		pacer := <-turn
+		defer func() { turn <- pacer }()
 		pacer.Step()
 		return visit(numbers[i], p)
 	})

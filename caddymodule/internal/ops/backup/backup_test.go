@@ -251,7 +251,7 @@ func TestAMemberFullOfTheLargestAccountsCanBeRead(t *testing.T) {
 	for range directory.MaxKeys {
 		id := directory.NewSecret().Hash().ID()
 		account.Keys = append(account.Keys, id)
-		account.Families[id] = &directory.Family{KeyLimits: directory.KeyLimits{Scans: new(quota.Scans(quota.MaxScans)), Rate: new(int64(plan.MaxRate))}}
+		account.Families[id] = &directory.Family{KeyLimits: directory.KeyLimits{Scans: new(quota.MaxScans), Rate: new(int64(plan.MaxRate))}}
 	}
 	members, err := encodeRecords([]*directory.Account{account})
 	must(t, err)
