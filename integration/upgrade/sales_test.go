@@ -52,7 +52,7 @@ func exportTo(t *testing.T, n *rig.Node, receiver http.HandlerFunc) {
 	rig.Eventually(t, patience, "the export has begun", func() bool { return strings.Contains(n.Run("export", "status"), "cloudevents") })
 }
 
-// refuseAll leaves all usage unsent, and none in doubt.
+// refuseAll leaves all usage unsent.
 func refuseAll(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) }
 
 func (w *writer) sell(prefix string) sales {
@@ -136,6 +136,10 @@ func wantExported(t *testing.T, n *rig.Node, all []sales, restored bool) {
 	}
 	for _, s := range all {
 		rig.Eventually(t, patience, "the receiver has the scans of "+s.Prefix, func() bool {
+			// What may have arrived more than a day ago is listed for the operator, so an older sample has such items.
+			if n.Metric("scanmeter_export_listed") > 0 {
+				n.Run("export", "retry", "cloudevents", "--all")
+			}
 			return scansOf(s.subscriber()) == 12 && scansOf(s.buyer()) == 7 && scansOf(s.leaver()) == 8
 		})
 	}
