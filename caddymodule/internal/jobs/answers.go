@@ -197,7 +197,7 @@ func (a *Answers) Patrol(ctx context.Context) {
 	a.patrol.Run(ctx, a.shelf().patrolConfig(a.Problems, "kept answers", func(names []string) (what, remedy string) {
 		ids := make([]quota.RequestID, len(names))
 		for i, name := range names {
-			_, ids[i] = parseAnswerName(name)
+			ids[i] = parseAnswerName(name).Request
 		}
 		return fmt.Sprintf("the kept answer of %s cannot be read (%s)", words.Count(len(ids), "request"), words.Some(ids)),
 			`if NATS is short of open files this ends when it has them again, and otherwise run "restore --repair FILE" with a backup that has the answer, ` +
@@ -209,13 +209,13 @@ func answerName(id quota.AnswerID) string {
 	return id.Request.String() + "_" + hex.EncodeToString(id.Digest[:])
 }
 
-// parseAnswerName gives values that no purchase has for a name that is not ours.
-func parseAnswerName(name string) (key quota.Digest, request quota.RequestID) {
-	id, digits, _ := strings.Cut(name, "_")
-	request, _ = uuid.Parse(id)
+// parseAnswerName reads what answerName writes. A name that is not ours gives an id that no purchase has.
+func parseAnswerName(name string) (id quota.AnswerID) {
+	request, digits, _ := strings.Cut(name, "_")
+	id.Request, _ = uuid.Parse(request)
 	decoded, _ := hex.DecodeString(digits)
-	copy(key[:], decoded)
-	return key, request
+	copy(id.Digest[:], decoded)
+	return id
 }
 
 // AnswerFile is the [Kind] of kept answers.
@@ -231,10 +231,10 @@ func (AnswerFile) Required(records Records) (names []string) {
 
 // Need implements [Kind].
 func (AnswerFile) Need(l *ledger.Ledger, name string) Need {
-	key, request := parseAnswerName(name)
-	p, found := l.Purchase(key)
+	id := parseAnswerName(name)
+	p, found := l.Purchase(id.Digest)
 	switch {
-	case !found || p.Request != request:
+	case !found || p.Request != id.Request:
 		return Unneeded
 	case !p.Paid:
 		return Expected
@@ -246,6 +246,5 @@ func (AnswerFile) Need(l *ledger.Ledger, name string) Need {
 
 // Describe implements [Kind].
 func (AnswerFile) Describe(name string) string {
-	_, request := parseAnswerName(name)
-	return "the kept answer of request " + request.String()
+	return "the kept answer of request " + parseAnswerName(name).Request.String()
 }

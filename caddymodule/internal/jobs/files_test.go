@@ -89,10 +89,8 @@ func FuzzAFilesNameLeadsBackToItsRecord(f *testing.F) {
 	f.Add("")
 	f.Add(uuid.Max.String() + "_" + strings.Repeat("ab", 40))
 	f.Fuzz(func(t *testing.T, name string) {
-		var p quota.Purchase
-		p.Digest, p.Request = parseAnswerName(name)
-		if key, request := parseAnswerName(answerName(p.AnswerID())); key != p.Digest || request != p.Request {
-			t.Errorf("%s is read as %x of %s", answerName(p.AnswerID()), key, request)
+		if id := parseAnswerName(name); parseAnswerName(answerName(id)) != id {
+			t.Errorf("%s is taken for another answer", answerName(id))
 		}
 		if id := JobOf(name); JobOf(uploadName(id)) != id || JobOf(resultName(id, 5)) != id {
 			t.Errorf("the files of %s are taken for another job's", id)
