@@ -49,12 +49,11 @@ func (v View) periods(books []quota.Book, created time.Time) []Period {
 	byMonth := map[quota.Month]Period{present: {Plan: v.Standing.Terms.Plan}}
 	for i := range books {
 		b := &books[i]
-		end := v.period(b.Month).End
-		isEarlierAccounts := v.since() != 0 && (v.predates(end) || !end.After(created))
-		if b.Month != present && (isEarlierAccounts || v.isOfKey() && len(b.Keys) == 0) {
+		if b.Month != present && !v.showsPast(b, created) {
 			continue
 		}
 		p := byMonth[b.Month]
+		// A month may have a trial's book and a plan's. The present period names the present plan, and an earlier one prefers the plan's book.
 		if p.Plan == "" || b.Month != present && !b.Trial {
 			p.Plan = b.Plan
 		}
@@ -64,7 +63,7 @@ func (v View) periods(books []quota.Book, created time.Time) []Period {
 		if b.Trial {
 			p.TrialScans += b.Used
 		}
-		p.CarriedOver = p.CarriedOver || v.predates(v.period(b.Month).Start) && b.Used > keysPart(b, v.showsKey).Used
+		p.CarriedOver = p.CarriedOver || v.carriesOver(b)
 		byMonth[b.Month] = p
 	}
 	var periods []Period
@@ -74,6 +73,21 @@ func (v View) periods(books []quota.Book, created time.Time) []Period {
 		periods = append(periods, p)
 	}
 	return periods
+}
+
+// showsPast reports whether an earlier period's book is listed. It is not if it ended before the present
+// account of this id began, or if the view is of a key that was not charged in it.
+func (v View) showsPast(b *quota.Book, created time.Time) bool {
+	end := v.period(b.Month).End
+	if v.since() != 0 && (v.predates(end) || !end.After(created)) {
+		return false
+	}
+	return !v.isOfKey() || len(b.Keys) > 0
+}
+
+// carriesOver reports whether a book was begun by an earlier account of the same id, and has scans that no shown key accounts for.
+func (v View) carriesOver(b *quota.Book) bool {
+	return v.predates(v.period(b.Month).Start) && b.Used > keysPart(b, v.showsKey).Used
 }
 
 // KeyUsage is a period's scans by key. With Rest they add up to the period's.
