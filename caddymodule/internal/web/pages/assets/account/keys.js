@@ -3,7 +3,7 @@
 import { latestOnly } from "../common/client.js";
 import { fill, html } from "../common/dom.js";
 import { periodName, plural, shortDate, windowName } from "../common/format.js";
-import { failureNotice, foldAfter, offer, pill, select, table, theirs } from "../common/widgets.js";
+import { failureAlert, foldAfter, offer, pill, select, table, theirs } from "../common/widgets.js";
 import { SPLIT_COLUMNS, negativeNote, splitCells } from "./periods.js";
 
 /** @import { Key, KeyUsage, Overview } from "./types.js" */
@@ -56,7 +56,7 @@ export function keysCard(fetchUsage) {
     try {
       fill(rows, keyTable(period.value === overview.by_key.month ? overview.by_key : await ask(period.value), overview));
     } catch (failure) {
-      fill(rows, html("div", { role: "alert" }, failureNotice(failure)));
+      fill(rows, failureAlert(failure));
     }
     rows.ariaBusy = "false";
   }

@@ -21,6 +21,7 @@ const REASONS = new Map([
   ["upstream_timeout", "Timed out"],
   ["payload_too_large", "Upload too large"],
   ["request_timeout", "Upload too slow"],
+  ["invalid_request", "Upload could not be read"],
   ["service_unavailable", "Service unavailable"],
   ["insufficient_scans", "Cost more than was left"],
   ["client_left", "Client disconnected"],

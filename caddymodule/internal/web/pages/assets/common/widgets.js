@@ -18,6 +18,9 @@ export const notice = (tone, ...text) => html(`p.notice.${tone}`, text);
 /** Shows what a call threw. @param {unknown} failure */
 export const failureNotice = (failure) => notice("bad", failure instanceof Error ? failure.message : String(failure));
 
+/** Is failureNotice for a place that a screen reader does not watch already. @param {unknown} failure */
+export const failureAlert = (failure) => html("div", { role: "alert" }, failureNotice(failure));
+
 /** A number in large type. The style shrinks it by its length, so that it fits its card on one line. @param {Content} value */
 export function largeNumber(value) {
   const element = html("b", value);

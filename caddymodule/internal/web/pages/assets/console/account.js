@@ -7,7 +7,7 @@ import { accountView } from "../account/view.js";
 import { call, download, latestOnly } from "../common/client.js";
 import { fill, html } from "../common/dom.js";
 import { dateAndTime } from "../common/format.js";
-import { button, card, failureNotice, notice, theirs } from "../common/widgets.js";
+import { button, card, failureAlert, notice, theirs } from "../common/widgets.js";
 import { confirmChange } from "./confirm.js";
 import { statePills } from "./parts.js";
 import { filtersOf, linkTo } from "./place.js";
@@ -127,7 +127,7 @@ export function accountPage(id, at) {
     } catch (failure) {
       fill(title, html("h1", theirs(id)));
       fill(found);
-      fill(body, html("div", { role: "alert" }, failureNotice(failure)));
+      fill(body, failureAlert(failure));
     }
   }
 

@@ -3,7 +3,7 @@
 import { call, latestOnly } from "../common/client.js";
 import { $, fill, html } from "../common/dom.js";
 import { clockTime, count, plural, shortDate } from "../common/format.js";
-import { failureNotice, offer, select, tile } from "../common/widgets.js";
+import { failureAlert, offer, select, tile } from "../common/widgets.js";
 import { STATES, accountLink } from "./parts.js";
 import { filtersOf, linkTo, place } from "./place.js";
 import { accountPager, accountTable, rowMeter } from "./rows.js";
@@ -72,7 +72,7 @@ export function accountListing() {
       draw(await ask({ view: "accounts", ...wanted }));
     } catch (failure) {
       failed = true;
-      fill(rows, html("div", { role: "alert" }, failureNotice(failure)));
+      fill(rows, failureAlert(failure));
     }
     // Earlier figures must not pass for present ones.
     for (const part of [$("as-of"), $("census"), $("nearest"), pager.element]) part.hidden = failed;

@@ -3,7 +3,7 @@
 import { call, latestOnly } from "../common/client.js";
 import { $, fill, html } from "../common/dom.js";
 import { clockTime, count, plural } from "../common/format.js";
-import { card, failureNotice, foldAfter, pill, table } from "../common/widgets.js";
+import { card, failureAlert, foldAfter, pill, table } from "../common/widgets.js";
 import { accountLink } from "./parts.js";
 
 /** @import { Refusals, Refused } from "./types.js" */
@@ -63,7 +63,7 @@ export function refusalsCard() {
   const ask = latestOnly(call);
   const list = html("div");
   fill($("refusals"), html("div.heading", html("h2", "Refused"), html("span.hint", REFUSALS_SCOPE)), list);
-  return async () => fill(list, await ask({ view: "refusals" }).then(refusalsTable, failureNotice));
+  return async () => fill(list, await ask({ view: "refusals" }).then(refusalsTable, failureAlert));
 }
 
 /** One account's refusals, which its list of requests lacks. It is null if there are none. @param {Refusals} refusals */

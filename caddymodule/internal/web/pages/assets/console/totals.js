@@ -4,7 +4,7 @@ import { SPLIT_COLUMNS, splitCells } from "../account/periods.js";
 import { call, download, latestOnly } from "../common/client.js";
 import { $, fill, html } from "../common/dom.js";
 import { clockTime, monthName, plural } from "../common/format.js";
-import { button, failureNotice, notice, offer, select, table, theirs, whileBusy } from "../common/widgets.js";
+import { button, failureAlert, failureNotice, notice, offer, select, table, theirs, whileBusy } from "../common/widgets.js";
 import { sentence } from "./parts.js";
 
 /** @import { Content } from "../common/dom.js" */
@@ -63,7 +63,7 @@ export function totalsCard() {
       choice.hidden = false;
       fill(figures, totalsTable(totals));
     } catch (failure) {
-      fill(figures, html("div", { role: "alert" }, failureNotice(failure)));
+      fill(figures, failureAlert(failure));
     }
     figures.ariaBusy = "false";
   }
