@@ -138,6 +138,20 @@ func TestTheConsoleWarnsWhileAReadyNodeCannotServe(t *testing.T) {
 	})
 }
 
+func TestAProbeOfANodeThatIsNotReadyIsNoRefusalOnTheConsole(t *testing.T) {
+	t.Parallel()
+	site := basicAuth(t, "/ops", "operator") + "scanmeter_console /ops\nscanmeter"
+	n := rig.NewNode(t, rig.Config{Store: "nats nats://" + rig.Address(t), App: plans, Site: site})
+	n.Launch()
+	n.AwaitListening()
+	refusals := func() string { return get(n, as("operator"), "/ops?view=refusals").JSON("total").Raw }
+	rig.Eventually(t, time.Minute, "the console answers", func() bool { return refusals() == "0" })
+	rig.Equal(t, "the probe", n.Get("", "/readyz").Status, http.StatusServiceUnavailable)
+	rig.Equal(t, "a request without a key", n.Post("", "/extract").Status, http.StatusUnauthorized)
+	rig.Eventually(t, time.Minute, "one refusal is listed", func() bool { return refusals() != "0" })
+	rig.Equal(t, "the refusals", get(n, as("operator"), "/ops?view=refusals").JSON("kinds.#.code").Raw, `["unauthorized"]`)
+}
+
 func TestMistakesInTheConsolesBlockAreNamed(t *testing.T) {
 	t.Parallel()
 	for site, want := range map[string]string{

@@ -137,10 +137,13 @@ func (s *Set) Find(r *http.Request) *Endpoint {
 
 func reads(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
 
+// NotReady is the readiness endpoint's answer while the node cannot serve. It goes to a probe, and turns no client away.
+var NotReady = refusal.New(refusal.Unavailable, `This node cannot admit requests. Its log and "caddy scanmeter status" say why.`)
+
 func (s *Set) ready(w http.ResponseWriter, _ *Call) *refusal.Refusal {
 	w.Header().Set("Cache-Control", "no-store")
 	if s.Ready() != nil {
-		return refusal.New(refusal.Unavailable, "This node cannot admit requests. Its log and \"caddy scanmeter status\" say why.")
+		return NotReady
 	}
 	return sendData(w, struct {
 		Ready bool `json:"ready"`

@@ -13,6 +13,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
@@ -98,7 +99,7 @@ func (v *Visit) Count(m *metrics.Metrics) {
 	if report.Shadowed != "" {
 		m.Shadowed(metrics.Outcome(report.Shadowed), report.Plan)
 	}
-	if refused := cmp.Or(v.refused, v.facts.Shadowed); refused != nil && refused.Cause != refusal.ClientLeft {
+	if refused := cmp.Or(v.refused, v.facts.Shadowed); refused != nil && refused.Cause != refusal.ClientLeft && refused != endpoints.NotReady {
 		m.Refusals.Add(v.describe(refused))
 	}
 }
