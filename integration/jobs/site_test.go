@@ -71,12 +71,14 @@ func TestAJobGoesThroughTheSitesOwnHandlersAndStoresNoCredential(t *testing.T) {
 		way.header.Set("Cookie", "session=unrelated-credential")
 		way.header.Set("X-Auth-Token", "unrelated-credential")
 		way.header.Set("X-Language", "de")
+		way.header.Set("X-File", "M\xfcller.pdf")
 		jobs = append(jobs, accepted(t, anonymous.do(rig.Request{Path: u.held("/api/edits", 0) + way.query, Header: way.header, Body: []byte("a passport's page")})))
 		rig.Equal(t, "Location", jobs[i].location, "/api/edits/"+jobs[i].id)
 		got := u.awaitCalls(i + 1)[i]
 		rig.Equal(t, "URI", got.uri, u.held("/v2", 0))
 		h := got.header
 		rig.Equal(t, "headers", fmt.Sprint(h["X-Before"], h["X-Language"], h["X-Backend-Token"], h["X-Forwarded-For"]), "[once] [de] [the-operators-own] [127.0.0.1]")
+		rig.Equal(t, "a header in Latin-1", h.Get("X-File"), "M\xfcller.pdf")
 	}
 
 	basic := base64.StdEncoding.EncodeToString([]byte("ada:" + password))

@@ -115,6 +115,14 @@ func TestE2EAnOperatorGoesFromAComplaintToItsRemedy(t *testing.T) {
 		b.enter("#reason", "Blank page")
 		evaluate[bool](b, `(button => (button.click(), button.click(), true))(document.querySelector("#confirm"))`)
 		b.see("#ending", "Refunded 7 scans.")
+		rig.Equal(t, "the notice covers a faded element that lies under it", evaluate[bool](b, `(() => {
+			const faded = document.body.appendChild(document.createElement("div"));
+			Object.assign(faded.style, { position: "fixed", inset: 0, opacity: 0.5 });
+			const notice = document.getElementById("ending"), box = notice.getBoundingClientRect();
+			const top = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
+			faded.remove();
+			return notice.contains(top);
+		})()`), true)
 		b.see("#receipts", "Refunded Blank page")
 		rig.Equal(t, "orders sent", strings.Count(strings.Join(b.asked(), " "), "view=change"), 1)
 	})
