@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/google/uuid"
 
@@ -73,7 +74,7 @@ func (g *Gate) removeKeyHeaders(header http.Header) {
 // unquote returns the text of a header's value that is written in quotes, and any other value as it is.
 func unquote(value string) (text string, quoted bool) {
 	text, err := strconv.Unquote(value)
-	if err != nil || value[0] != '"' {
+	if err != nil || value[0] != '"' || !utf8.ValidString(value) { // Unquote gives all bytes that are not UTF-8 the same character
 		return value, false
 	}
 	return text, true
