@@ -134,7 +134,10 @@ func (s Secret) Check() error {
 type KeyHash [sha256.Size]byte
 
 // ID is the key's public name.
-func (h KeyHash) ID() KeyID { return KeyID(keyIDPrefix + hex.EncodeToString(h[:keyIDBytes])) }
+func (h KeyHash) ID() KeyID {
+	var room [len(keyIDPrefix) + 2*keyIDBytes]byte
+	return KeyID(hex.AppendEncode(append(room[:0], keyIDPrefix...), h[:keyIDBytes]))
+}
 
 // MarshalText writes hexadecimal.
 func (h KeyHash) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, h[:]), nil }

@@ -26,11 +26,24 @@ func KeyDecides(usage quota.Usage) bool {
 }
 
 // ForKey returns the standing as a key with limits of its own is shown it. rate is the key's, or 0.
+func (s Standing) ForKey(rate int64) Standing {
+	own := s.UsageOfKey()
+	terms := *s.Terms
+	terms.Included, terms.Overage, terms.Alerts, terms.OwnAlerts = own.Included, 0, nil, nil
+	if rate > 0 && (terms.Rate.Limit == 0 || rate < terms.Rate.Limit) {
+		terms.Rate.Limit = rate
+	}
+	s.ofKey = s.outlookOfKey()
+	s.Terms, s.Usage = &terms, own
+	return s
+}
+
+// UsageOfKey returns the usage that a key with limits of its own is shown.
 //
 // Used and Held are those of the key and its rotations, so other keys' usage is not given away.
 // The limits are what the key has used plus what it may still use, so a client that subtracts
 // finds how many scans it will really get, whether the key or the account runs out first.
-func (s Standing) ForKey(rate int64) Standing {
+func (s Standing) UsageOfKey() quota.Usage {
 	own := quota.Usage{
 		Month: s.Month, Trial: s.Trial, Bounds: s.Bounds, Used: s.Key.Used, Held: s.Key.Held,
 		Included: quota.Unlimited, Limit: quota.Unlimited, Balance: s.Credits(),
@@ -46,15 +59,7 @@ func (s Standing) ForKey(rate int64) Standing {
 	if own.Limited() {
 		own.Balance = min(own.Balance, own.Remaining())
 	}
-
-	terms := *s.Terms
-	terms.Included, terms.Overage, terms.Alerts, terms.OwnAlerts = own.Included, 0, nil, nil
-	if rate > 0 && (terms.Rate.Limit == 0 || rate < terms.Rate.Limit) {
-		terms.Rate.Limit = rate
-	}
-	s.ofKey = s.outlookOfKey()
-	s.Terms, s.Usage = &terms, own
-	return s
+	return own
 }
 
 // FamilyUsed adds up what a family of keys has used in the standing's period. books are the account's.

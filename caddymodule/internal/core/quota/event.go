@@ -87,8 +87,11 @@ func (e *Event) Charge() Charge {
 }
 
 // ID is the same on every node, and unlike that of any other event.
-func (e *Event) ID() string {
-	return e.Epoch.String() + "-" + strconv.FormatUint(uint64(e.Number), 10)
+func (e *Event) ID() string { return string(e.AppendID(nil)) }
+
+// AppendID appends the event's ID, which has only hexadecimal digits and a hyphen.
+func (e *Event) AppendID(to []byte) []byte {
+	return strconv.AppendUint(append(e.Epoch.appendHex(to), '-'), uint64(e.Number), 10)
 }
 
 // event starts an event with what all kinds have. emit completes it.

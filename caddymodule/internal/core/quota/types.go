@@ -51,8 +51,12 @@ type Incarnation uint64
 // Nonce is a random number, which a node puts in an entry so as to recognise that entry later.
 type Nonce uint64
 
-func (n Nonce) String() string {
-	return hex.EncodeToString(binary.BigEndian.AppendUint64(nil, uint64(n)))
+func (n Nonce) String() string { return string(n.appendHex(nil)) }
+
+func (n Nonce) appendHex(to []byte) []byte {
+	var bytes [8]byte
+	binary.BigEndian.PutUint64(bytes[:], uint64(n))
+	return hex.AppendEncode(to, bytes[:])
 }
 
 // Instant is a calendar time, in nanoseconds since 1970.

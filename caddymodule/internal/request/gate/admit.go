@@ -9,7 +9,6 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/verdict"
@@ -62,7 +61,7 @@ func (g *Gate) admitHead(r *Request, to route.Route, who caller, bodyLimit int64
 	}
 	refused = g.enforce(r, exhausted(result, who))
 	if refused != nil {
-		r.Visit.facts.Scans, r.Visit.facts.Exhausted = dialect.ScansOf(who.standing(result.Usage)), true
+		r.Visit.facts.Scans, r.Visit.facts.Exhausted = who.scans(result.Usage), true
 	}
 	return refused
 }

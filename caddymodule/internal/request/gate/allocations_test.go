@@ -38,7 +38,7 @@ func (l *instantLedger) Settle(_ context.Context, command quota.Settle, _ time.D
 // The figures include the test's own request and recorder, and two whole log entries, which under load many requests share.
 // If a change must raise them, see what it costs with "go run ./integration/bench throughput".
 func TestAChargedRequestAllocatesLittle(t *testing.T) {
-	const mostObjects, mostBytes = 58, 7500
+	const mostObjects, mostBytes = 57, 7500
 	g, body := startAt(t, "2027-01-10T10:00:00Z", roomy), make([]byte, 1024)
 	g.gate.Ledger = &instantLedger{Ledger: g.node.Ledger, g: g, replica: ledger.NewReplica(ledger.NewNonce, true)}
 

@@ -8,6 +8,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
 )
 
@@ -71,6 +72,15 @@ func (c caller) standing(usage quota.Usage) standing.Standing {
 		return s
 	}
 	return s.ForKey(c.keyLimits().Rate.Limit)
+}
+
+// scans returns the part of that standing which an answer's headers report.
+func (c caller) scans(usage quota.Usage) dialect.Scans {
+	s := standing.Of(c.Account, c.plan.Terms, usage)
+	if c.isRestricted() {
+		s.Usage = s.UsageOfKey()
+	}
+	return dialect.ScansOf(s)
 }
 
 // forEndpoint describes the caller to one of our own endpoints.

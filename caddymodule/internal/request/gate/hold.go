@@ -7,7 +7,6 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 )
 
@@ -99,7 +98,7 @@ func (h *hold) waitedInVain(result quota.Result) *refusal.Refusal {
 
 // show makes usage what the answer's headers report.
 func (h *hold) show(usage quota.Usage) {
-	h.r.Visit.facts.Scans = dialect.ScansOf(h.who.standing(usage))
+	h.r.Visit.facts.Scans = h.who.scans(usage)
 }
 
 // abandon ends the hold without a charge, and does not wait for the ledger. It returns nil if the hold is not open.

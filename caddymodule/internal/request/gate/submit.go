@@ -14,7 +14,6 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/words"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/jobs"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/endpoints"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/route"
@@ -146,7 +145,7 @@ func (g *Gate) unlessRepeat(r *Request, who caller, body *body, admit func() (qu
 			return false, refused
 		}
 		if earlier != nil {
-			r.Visit.facts.Scans = dialect.ScansOf(who.standing(result.Usage))
+			r.Visit.facts.Scans = who.scans(result.Usage)
 			g.sendAccepted(r, earlier)
 			return true, nil
 		}

@@ -27,8 +27,8 @@ func appendEvent(b []byte, e *quota.Event) []byte {
 		b = append(value.Time().AppendFormat(append(b, before...), time.RFC3339Nano), '"')
 	}
 
-	text(`{"specversion":"1.0","id":`, e.ID())
-	text(`,"source":"`+Source+`","type":`, string(types[e.Kind]))
+	b = e.AppendID(append(b, `{"specversion":"1.0","id":"`...))
+	text(`","source":"`+Source+`","type":`, string(types[e.Kind]))
 	text(`,"subject":`, string(e.Account))
 	instant(`,"time":"`, e.At)
 	text(`,"datacontenttype":"application/json","data":{"plan":`, string(e.Plan))
