@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp/kb"
 
@@ -104,6 +105,13 @@ func TestE2ETheOverviewAddsUpAndSaysWhoIsRefused(t *testing.T) {
 		month := evaluate[string](b, `document.querySelector("#month").value`)
 		rig.Equal(t, "the statement", b.download("#statement-by-account"), n.Run("statement", "--month", month))
 		rig.Equal(t, "the statement by key", b.download("#statement-by-key"), n.Run("statement", "--month", month, "--by", "key"))
+		present, err := time.Parse("2006-01", month)
+		rig.Must(t, err)
+		offered := evaluate[[]string](b, `Array.from(document.querySelector("#month").options, (option) => option.value)`)
+		rig.Equal(t, "the months on offer", len(offered), 13)
+		for back, choice := range offered {
+			rig.Equal(t, "a month on offer", choice, present.AddDate(0, -back, 0).Format("2006-01"))
+		}
 		b.choose("#month", evaluate[string](b, `document.querySelector("#month").options[1].text`))
 		b.see("#totals", "No period that starts in this month has any usage.")
 	})

@@ -41,7 +41,12 @@ func (s *site) pass(d time.Duration) {
 // alarms is how many problems a node that has just started reports.
 func (s *site) alarms() int {
 	s.t.Helper()
-	watcher := events.Watcher{History: s.history(), Problems: problem.NewBoard(zap.NewNop())}
+	return s.alarmsOn(s.stream)
+}
+
+func (s *site) alarmsOn(stream events.Stream) int {
+	s.t.Helper()
+	watcher := events.Watcher{History: events.History{Ledger: s.ledger, Stream: stream}, Problems: problem.NewBoard(zap.NewNop())}
 	must(s.t, watcher.Tend(s.t.Context()))
 	return len(watcher.Problems.Open())
 }

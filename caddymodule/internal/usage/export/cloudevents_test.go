@@ -13,6 +13,7 @@ import (
 	cehttp "github.com/cloudevents/sdk-go/v2/protocol/http"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
 // receiver reads batches with the CloudEvents SDK.
@@ -89,6 +90,16 @@ func TestEveryEventIsPostedOnceAndInOrderThroughAnOutage(t *testing.T) {
 		equal(t, "the largest batch", r.largest, maxRunEvents)
 		s.wantListed()
 	})
+}
+
+func TestABatchTakesNoMoreEventsOnceItHas512KiB(t *testing.T) {
+	for size, want := range map[int]int{512<<10 - 1: 3, 512 << 10: 2} {
+		batch := new(CloudEvents).collector(quota.ExportView{})
+		for i, length := range []int{100, size - 100, 100, 100} { // the first two events have the size between them
+			batch.add(&events.Entry{Cursor: events.Cursor{After: quota.EventNumber(i + 1)}, JSON: make([]byte, length)})
+		}
+		equal(t, fmt.Sprintf("the events in a batch whose first two have %d bytes", size), batch.items()[0].Events, want)
+	}
 }
 
 func TestOnlyTheEventsOfARefusedAccountAreListed(t *testing.T) {
