@@ -8,7 +8,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
-	"github.com/scanmeter/scanmeter/caddymodule/internal/request/backend"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/spool"
 )
 
@@ -24,7 +23,7 @@ func (f answerFiles) Free(ctx context.Context, size int64) (int64, error) {
 
 func TestAnAnswerIsKeptUpToAQuarterOfTheFreeRoomWithItsKibibyte(t *testing.T) {
 	const room, largest = 40_000, 40_000/4 - 1024
-	withNode(t, func(*node) backend.Func { return succeed }, func(n *node) {
+	withNode(t, always(succeed), func(n *node) {
 		for size, want := range map[int]int64{largest: room / 4, largest + 1: 0} {
 			answers := &Answers{
 				Files: answerFiles{&memory{files: map[string][]byte{}}}, Ledger: n.store.Ledger, Logger: zap.NewNop(), Space: func() int64 { return room },

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger/ledgertest"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
@@ -28,16 +29,10 @@ import (
 
 var errDown = errors.New("the store is down")
 
-// memory is a node's log and files.
+// memory is a node's store: its files, and the clock and the outages that its log shares.
 type memory struct {
-	ledger.Log // what only snapshots need is left out
-
-	mu      sync.Mutex
-	records []quota.Record
-	echoes  chan quota.Record
-	history quota.Nonce
-	skipped time.Duration // how far the log's clock is ahead
-
+	mu        sync.Mutex
+	skipped   time.Duration // how far the log's clock is ahead
 	files     map[string][]byte
 	limit     int64
 	down      bool
@@ -60,52 +55,14 @@ func (m *memory) do(f func() error) error {
 	return f()
 }
 
-func (m *memory) Send(entry []byte) { _ = m.Append(context.Background(), entry) }
-
-func (m *memory) Append(_ context.Context, entry []byte) error {
-	return m.do(func() error {
-		seq := len(m.records) + 1
-		m.records = append(m.records, quota.Record{Seq: uint64(seq), Time: quota.At(time.Now().Add(m.skipped + time.Duration(seq))), Data: entry})
-		m.echoes <- m.records[seq-1]
-		return nil
-	})
+func (m *memory) isDown() (down bool) {
+	m.change(func() { down = m.down })
+	return down
 }
 
-func (m *memory) Follow(stored func(quota.Record), _ func()) {
-	go func() {
-		for record := range m.echoes {
-			stored(record)
-		}
-	}()
-}
-
-func (m *memory) Last(ctx context.Context) (quota.Record, error) {
-	var last int
-	m.change(func() { last = len(m.records) })
-	return m.Read(ctx, uint64(last))
-}
-
-func (m *memory) Read(_ context.Context, seq uint64) (record quota.Record, err error) {
-	err = m.do(func() error {
-		if seq == 0 || seq > uint64(len(m.records)) {
-			return ledger.ErrMissing
-		}
-		record = m.records[seq-1]
-		return nil
-	})
-	return record, err
-}
-
-func (m *memory) Snapshots(context.Context) ([]uint64, error) { return nil, nil }
-
-func (m *memory) History(context.Context) (history quota.Nonce, _ error) {
-	m.change(func() { history = m.history })
-	return history, nil
-}
-
-func (m *memory) ClaimHistory(_ context.Context, history quota.Nonce) error {
-	m.change(func() { m.history = history })
-	return nil
+func (m *memory) now() (now time.Time) {
+	m.change(func() { now = time.Now().Add(m.skipped) })
+	return now
 }
 
 // Put adds to what a name holds, as chunks do.
@@ -160,6 +117,7 @@ func (m *memory) Space(context.Context) (used, limit int64, err error) {
 type node struct {
 	*memory
 	t        *testing.T
+	log      ledger.Log
 	store    *Store
 	calls    atomic.Int64
 	capacity atomic.Pointer[quota.Capacity] // the route's
@@ -185,11 +143,12 @@ func withNode(t *testing.T, serve func(*node) backend.Func, test func(*node)) {
 // withNodeJoining is withNode on a log that other nodes have begun with the given entries.
 func withNodeJoining(t *testing.T, earlier []quota.Entry, serve func(*node) backend.Func, test func(*node)) {
 	synctest.Test(t, func(t *testing.T) {
-		n := &node{t: t, memory: &memory{echoes: make(chan quota.Record, 1024), files: map[string][]byte{}}}
+		n := &node{t: t, memory: &memory{files: map[string][]byte{}}}
+		n.log = ledgertest.NewMemoryLog(t, n.now).Connect(n.isDown)
 		for _, entry := range earlier {
-			n.Send(entry.Encode())
+			n.log.Send(entry.Encode())
 		}
-		l := ledger.Start(ledger.Config{Log: n.memory, Logger: zap.NewNop(), Changed: func([]quota.Page) {}, Work: func() {}})
+		l := ledgertest.Start(t, ledger.Config{Log: n.log})
 		n.store = &Store{Files: n.memory, Ledger: l, Logger: zap.NewNop(), Problems: problem.NewBoard(zap.NewNop())}
 		space := spool.NewSpace(t.TempDir(), 1<<30)
 		caller := backend.NewCaller(backend.Config{MaxResponse: 1 << 20}, space, metrics.New(nil).Backend(0), zap.NewNop())
@@ -213,11 +172,7 @@ func withNodeJoining(t *testing.T, earlier []quota.Entry, serve func(*node) back
 		running.Go(func() { n.store.Run(ctx) })
 		running.Go(func() { n.store.Patrol(ctx) })
 		n.stop = func() { cancel(); running.Wait() }
-		defer func() {
-			n.stop()
-			l.Close()
-			close(n.echoes)
-		}()
+		defer n.stop()
 		time.Sleep(time.Second)
 		test(n)
 	})

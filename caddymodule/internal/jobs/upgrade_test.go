@@ -13,7 +13,7 @@ var olderNode = []quota.Entry{{Open: 1, Reads: 2}}
 // waitBesideOlderNode lets time pass, during which that node writes often enough to count as alive.
 func (n *node) waitBesideOlderNode(seconds uint64) {
 	for batch := range seconds {
-		n.Send(quota.Entry{Incarnation: 1, Batch: batch + 1}.Encode())
+		n.log.Send(quota.Entry{Incarnation: 1, Batch: batch + 1}.Encode())
 		time.Sleep(time.Second)
 	}
 }

@@ -67,8 +67,7 @@ func startImportRig(t *testing.T, month string, others ...quota.Entry) *importRi
 	for _, entry := range others {
 		r.must(r.log.Append(t.Context(), entry.Encode()))
 	}
-	l := ledger.Start(ledger.Config{Log: r.log, Logger: zap.NewNop(), Sole: len(others) == 0, Changed: func([]quota.Page) {}, Work: func() {}})
-	t.Cleanup(l.Close)
+	l := ledgertest.Start(t, ledger.Config{Log: r.log, Sole: len(others) == 0})
 	r.service = &Service{Ledger: l, Store: store, Spool: &spool.Folder{Path: t.TempDir()}, Plans: standing.Plans{Set: plan.Set{
 		"starter": {Terms: &quota.Terms{Plan: "starter", Included: 100}},
 		"trial":   {Terms: &quota.Terms{Plan: "trial", Included: 100, Once: true}},

@@ -60,14 +60,12 @@ func startAt(t testing.TB, now string, terms quota.Terms) *timedGate {
 	g.log = ledgertest.NewClockedLog(store.Log())
 	g.log.StopAt(g.parse(now))
 	g.node = &node.Node{
-		Ledger:  ledger.Start(ledger.Config{Log: g.log, Logger: logger, Sole: true, Changed: func([]quota.Page) {}, Work: func() {}}),
+		Ledger:  ledgertest.Start(t, ledger.Config{Log: g.log, Sole: true}),
 		Uploads: spool.NewSpace("", 1<<20), Answers: spool.NewSpace("", 1<<20), Metrics: metrics.New(nil),
 	}
-	t.Cleanup(g.node.Ledger.Close)
 	g.node.Directory, err = directory.New(store.Directory(), g.node.Ledger)
 	g.must(err)
 	t.Cleanup(g.node.Directory.Close)
-	g.must(g.node.AwaitReady(time.Minute))
 
 	handler := node.GateSettings{
 		Gate:      gate.Config{Logger: logger, Asserted: true, DefaultPlan: "p", Routes: new(route.Table), Timeout: time.Minute, MaxRequest: 1 << 20},

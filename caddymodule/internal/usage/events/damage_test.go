@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger/ledgertest"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
@@ -349,9 +350,7 @@ func TestAPublisherWhoseLedgerIsBehindRecordsALostStream(t *testing.T) {
 		must(t, s.history().Begin(t.Context()))
 		s.charge("acme", "")
 		log := &laggingLog{Log: s.log}
-		late := ledger.Start(ledger.Config{Log: log, Logger: zap.NewNop(), Changed: func([]quota.Page) {}, Work: func() {}})
-		t.Cleanup(late.Close)
-		natstest.Eventually(t, late.Ready)
+		late := ledgertest.Start(t, ledger.Config{Log: log})
 		log.behind.Store(true)
 		s.publish()
 		must(t, s.stream.Clear(t.Context()))

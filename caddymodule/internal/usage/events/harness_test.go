@@ -118,10 +118,7 @@ func (s *site) useRecent() { s.use(events.NewReceipts(s.ledger, s.stream, s.rece
 func (s *site) join() *ledger.Ledger { return s.joinWith(nil) }
 
 func (s *site) joinWith(newEvents func([]quota.Event)) *ledger.Ledger {
-	l := ledger.Start(ledger.Config{Log: s.log, Logger: zap.NewNop(), Changed: func([]quota.Page) {}, Work: func() {}, NewEvents: newEvents})
-	s.t.Cleanup(l.Close)
-	natstest.Eventually(s.t, l.Ready)
-	return l
+	return ledgertest.Start(s.t, ledger.Config{Log: s.log, NewEvents: newEvents})
 }
 
 func newPublisher(l *ledger.Ledger, stream events.Stream) *events.Publisher {

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger/ledgertest"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
@@ -86,10 +87,8 @@ func (w *world) dial(context.Context, string, string) (net.Conn, error) {
 // store is a log, and the events that were published from it.
 type store struct {
 	*world
+	log       *ledgertest.MemoryLog
 	mu        sync.Mutex
-	records   []quota.Record
-	links     []*link
-	history   quota.Nonce
 	published []quota.Event
 	gap       *events.GapError // of the events that cannot be read
 	// own is a node without an export, which charges and publishes.
@@ -97,91 +96,15 @@ type store struct {
 }
 
 func (w *world) newStore() *store {
-	s := &store{world: w}
+	s := &store{world: w, log: ledgertest.NewMemoryLog(w.t, w.now)}
 	s.own, _ = s.join()
 	return s
 }
 
-// link is one node's connection to the log.
-type link struct {
-	ledger.Log // what only snapshots need is left out
-	*store
-	echoes chan quota.Record
-	cut    atomic.Bool
-}
-
-func (s *store) join() (*ledger.Ledger, *link) {
-	l := &link{store: s, echoes: make(chan quota.Record, 1000)}
-	s.mu.Lock()
-	s.links = append(s.links, l)
-	s.mu.Unlock()
-	joined := ledger.Start(ledger.Config{Log: l, Logger: zap.NewNop(), SnapshotEvery: 1 << 50, Changed: func([]quota.Page) {}, Work: func() {}})
-	s.t.Cleanup(joined.Close)
-	s.await("the node has joined", time.Minute, func() bool { return joined.Ready() == nil })
-	return joined, l
-}
-
-func (l *link) Send(entry []byte) { _ = l.Append(context.Background(), entry) }
-
-func (l *link) Append(_ context.Context, entry []byte) error {
-	if l.cut.Load() {
-		return errors.New("cut off")
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	record := quota.Record{Seq: uint64(len(l.records) + 1), Time: quota.At(l.now()) + quota.Instant(len(l.records)), Data: entry}
-	l.records = append(l.records, record)
-	for _, other := range l.links {
-		select {
-		case other.echoes <- record:
-		default: // it reads what it has missed
-		}
-	}
-	return nil
-}
-
-func (l *link) Follow(stored func(quota.Record), _ func()) {
-	go func() {
-		for {
-			select {
-			case record := <-l.echoes:
-				stored(record)
-			case <-l.closed:
-				return
-			}
-		}
-	}()
-}
-
-func (l *link) Last(ctx context.Context) (quota.Record, error) {
-	l.mu.Lock()
-	last := len(l.records)
-	l.mu.Unlock()
-	return l.Read(ctx, uint64(last))
-}
-
-func (l *link) Read(_ context.Context, seq uint64) (quota.Record, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if seq == 0 || seq > uint64(len(l.records)) {
-		return quota.Record{}, ledger.ErrMissing
-	}
-	return l.records[seq-1], nil
-}
-
-func (l *link) Snapshots(context.Context) ([]uint64, error) { return nil, nil }
-
-func (l *link) History(context.Context) (quota.Nonce, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.history, nil
-}
-
-func (l *link) ClaimHistory(_ context.Context, history quota.Nonce) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.history = history
-	return nil
+// join starts a ledger, and returns it with the switch that cuts it off from the log.
+func (s *store) join() (*ledger.Ledger, *atomic.Bool) {
+	cutOff := new(atomic.Bool)
+	return ledgertest.Start(s.t, ledger.Config{Log: s.log.Connect(cutOff.Load), SnapshotEvery: 1 << 50}), cutOff
 }
 
 // feed reads a store's published events.
@@ -224,8 +147,8 @@ func (s *store) lose(after, through quota.EventNumber, loss *quota.Loss) {
 // node is a ledger with an exporter.
 type node struct {
 	*Exporter
-	link *link
-	stop func()
+	cutOff *atomic.Bool
+	stop   func()
 }
 
 // The host is never looked up, since the transport dials in memory.
@@ -244,8 +167,8 @@ func (w *world) toStripe(change ...func(*StripeOptions)) Destination {
 func onlyOverage(o *StripeOptions) { o.OnlyOverage = true }
 
 func (s *store) start(destinations ...Destination) *node {
-	joined, link := s.join()
-	n := &node{link: link, Exporter: &Exporter{
+	joined, cutOff := s.join()
+	n := &node{cutOff: cutOff, Exporter: &Exporter{
 		Ledger: joined, Transport: &http.Transport{DialContext: s.dial}, Problems: problem.NewBoard(zap.NewNop()),
 		Feed: func(cursor events.Cursor) Feed { return &feed{s, cursor} },
 	}}
@@ -264,7 +187,7 @@ func (s *store) start(destinations ...Destination) *node {
 
 // crash ends a node, which tells the ledger nothing more.
 func (n *node) crash() {
-	n.link.cut.Store(true)
+	n.cutOff.Store(true)
 	n.stop()
 }
 

@@ -3,7 +3,6 @@ package console
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/inflight"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger/ledgertest"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/plan"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
@@ -29,11 +29,7 @@ func TestNoChangeIsMadeWhileTheLedgerCouldNotRecordItsAuthor(t *testing.T) {
 	t.Cleanup(store.Close)
 	older := quota.Entry{Open: 1, Reads: 3, Node: "old"}
 	must(store.Log().Append(t.Context(), older.Encode()))
-	l := ledger.Start(ledger.Config{Log: store.Log(), Logger: zap.NewNop(), Changed: func([]quota.Page) {}, Work: func() {}})
-	t.Cleanup(l.Close)
-	for deadline := time.Now().Add(time.Minute); l.Ready() != nil && time.Now().Before(deadline); {
-		time.Sleep(10 * time.Millisecond)
-	}
+	l := ledgertest.Start(t, ledger.Config{Log: store.Log()})
 	service := &admin.Service{Ledger: l, Store: store, Plans: standing.Plans{Set: plan.Set{"starter": {Terms: &quota.Terms{Plan: "starter"}}}}}
 	service.Directory, err = directory.New(store.Directory(), l)
 	must(err)

@@ -1,4 +1,4 @@
-// Package ledgertest lets tests decide what time it is for a ledger.
+// Package ledgertest starts ledgers for the tests of other packages, on logs whose clocks the test controls.
 package ledgertest
 
 import (
