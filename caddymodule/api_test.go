@@ -48,7 +48,7 @@ func TestABadAPIDirectiveNamesItsLineAndNoToken(t *testing.T) {
 	}
 	for site, cause := range faults {
 		expectFault(t, apiCaddyfile(site), cause)
-		_, err := adaptCaddyfile(strings.ReplaceAll(apiCaddyfile(site), ";", "\n"))
+		_, err := adaptLines(apiCaddyfile(site))
 		if strings.Contains(fmt.Sprint(err), "hushhush") {
 			t.Errorf("%s: the error holds the token: %v", site, err)
 		}
@@ -56,12 +56,11 @@ func TestABadAPIDirectiveNamesItsLineAndNoToken(t *testing.T) {
 }
 
 func TestAnAdaptedAPIHoldsNoToken(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	t.Setenv("API_A", hush+"a")
 	t.Setenv("API_B", hush+"b")
 	longest := "token " + strings.Repeat("n", 30) + " read " + strings.Repeat(hush, 16)
 	site := "scanmeter_api {;token a write {env.API_A};token b write {$API_B};token c read HUSH;" + longest + ";}"
-	adapted, err := adaptCaddyfile(strings.ReplaceAll(apiCaddyfile(site), ";", "\n"))
+	adapted, err := adaptLines(apiCaddyfile(site))
 	if err == nil {
 		err = validateJSON(adapted)
 	}
@@ -71,7 +70,6 @@ func TestAnAdaptedAPIHoldsNoToken(t *testing.T) {
 }
 
 func TestAnAPIWithABadTokenDoesNotLoad(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	t.Setenv("API_BLANK", " \n")
 	t.Setenv("API_SHORT", hush[:31]+"\n")
 	t.Setenv("API_GOOD", hush)

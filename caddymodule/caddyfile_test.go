@@ -17,9 +17,20 @@ import (
 
 var rewriteFixtures = flag.Bool("rewrite-fixtures", false, "write testdata/adapt/*.json anew")
 
+func TestMain(m *testing.M) {
+	// Under Kubernetes the default store is refused, and most configurations here name no other.
+	_ = os.Unsetenv("KUBERNETES_SERVICE_HOST")
+	m.Run()
+}
+
 func adaptCaddyfile(text string) ([]byte, error) {
 	adapted, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(text), map[string]any{"filename": "site.caddyfile"})
 	return adapted, err
+}
+
+// adaptLines adapts a Caddyfile in which a semicolon stands for a line break.
+func adaptLines(text string) ([]byte, error) {
+	return adaptCaddyfile(strings.ReplaceAll(text, ";", "\n"))
 }
 
 // validateJSON does what "caddy validate" does.
@@ -32,7 +43,6 @@ func validateJSON(text []byte) error {
 }
 
 func TestCaddyfilesAdaptToTheirJSON(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	t.Setenv("WEBHOOK_SECRET", "whsec_"+strings.Repeat("c2Vj", 11))
 	t.Setenv("NATS_PASSWORD", "secret")
 	paths, _ := filepath.Glob("testdata/adapt/*.caddyfile")
@@ -205,14 +215,13 @@ func expectFault(t *testing.T, text, cause string) {
 	t.Helper()
 	before, _, _ := strings.Cut(text, "#!")
 	where := fmt.Sprint("site.caddyfile:", strings.Count(before, ";")+1)
-	_, err := adaptCaddyfile(strings.ReplaceAll(text, ";", "\n"))
+	_, err := adaptLines(text)
 	if err == nil || !strings.Contains(err.Error(), cause) || !strings.HasSuffix(err.Error(), where) {
 		t.Errorf("%s\n got %v\nwant %q at %s", text, err, cause, where)
 	}
 }
 
 func TestBadJSONNamesItsCause(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	const plans = `"plans": {"a": {}}`
 	for _, c := range []struct{ app, handler, cause string }{
 		{``, ``, "no plan is defined"},
@@ -255,7 +264,6 @@ func TestBadJSONNamesItsCause(t *testing.T) {
 }
 
 func TestASecondPriceByMatcherDoesNotLoad(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	const dear = "scanmeter /v1/tables {;cost 3;};"
 	for site, refused := range map[string]bool{
 		dear + "scanmeter":                                                         true,
@@ -272,7 +280,7 @@ func TestASecondPriceByMatcherDoesNotLoad(t *testing.T) {
 		"scanmeter;handle /other/* {;scanmeter {;cost 3;};respond 200;}": false,
 	} {
 		for _, address := range []string{":8080", "http://api.example"} {
-			adapted, err := adaptCaddyfile(strings.ReplaceAll("{;scanmeter {;plan a;};};"+address+" {;"+site+";respond 200;}", ";", "\n"))
+			adapted, err := adaptLines("{;scanmeter {;plan a;};};" + address + " {;" + site + ";respond 200;}")
 			if err == nil {
 				err = validateJSON(adapted)
 			}

@@ -15,8 +15,7 @@ import (
 // adaptSites adapts some sites, in which a semicolon stands for a line break.
 func adaptSites(t *testing.T, sites string) []byte {
 	t.Helper()
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
-	adapted, err := adaptCaddyfile(strings.ReplaceAll("{;auto_https off;log {;level ERROR;};scanmeter {;plan a;};};"+sites, ";", "\n"))
+	adapted, err := adaptLines("{;auto_https off;log {;level ERROR;};scanmeter {;plan a;};};" + sites)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -77,7 +76,6 @@ func TestAnUnnamedCapacityIsNamedAfterItsSite(t *testing.T) {
 }
 
 func TestHandlersInJSONHaveTheirOwnCapacities(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	const config = `{"logging": {"logs": {"default": {"level": "ERROR"}}}, "apps": {"scanmeter": {"plans": {"a": {}}}, "http": {"servers": {
 		"b": {"listen": [":8080"], "routes": [{"handle": [{"handler": "scanmeter", "capacity": {"places": 3}}]}]},
 		"a": {"listen": [":8081"], "routes": [

@@ -7,14 +7,12 @@ import (
 )
 
 func TestABadExportNamesItsCauseAndNoSecret(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	check := func(err error, input, want string) {
 		t.Helper()
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "s3cret") {
 			t.Errorf("%s: got %v, want %q", input, err, want)
 		}
 	}
-	// A semicolon stands for a line break.
 	for lines, want := range map[string]string{
 		"export":                           "an argument is missing",
 		"export paddle":                    `write "export stripe" with a block`,
@@ -29,7 +27,7 @@ func TestABadExportNamesItsCauseAndNoSecret(t *testing.T) {
 		"export cloudevents http://a;export cloudevents http://b":            "only one export cloudevents",
 		"export cloudevents http://a {;header Authorization Bearer s3cret;}": `write "header NAME VALUE"`,
 	} {
-		_, err := adaptCaddyfile(strings.ReplaceAll("{;scanmeter {;plan a;"+lines+";};}", ";", "\n"))
+		_, err := adaptLines("{;scanmeter {;plan a;" + lines + ";};}")
 		check(err, lines, want)
 	}
 	for export, want := range map[string]string{

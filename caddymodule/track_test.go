@@ -11,9 +11,8 @@ import (
 const trackFrame = "{;scanmeter {;plan a;};};:8080 {;scanmeter {;%s;};}"
 
 func TestATrackBlockAdaptsToItsJSON(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	const block = "track POST /a /b {;id `json(\"id\")`;status /s/{id};result /r/{id} /r?t={id};failed false;pending true;expire 2s;cost 3;reserve 2;}"
-	adapted, err := adaptCaddyfile(strings.ReplaceAll(fmt.Sprintf(trackFrame, block), ";", "\n"))
+	adapted, err := adaptLines(fmt.Sprintf(trackFrame, block))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -69,7 +68,6 @@ func TestATrackBlockSharesAPathOnlyWithThePresetsThatItReplaces(t *testing.T) {
 }
 
 func TestABadTrackInJSONNamesItsCause(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	const routes, id, result = `"routes": {"paths": ["/a"]}`, `"id": "json('id')"`, `"result": ["/r/{id}"]`
 	object := func(members ...string) string { return "{" + strings.Join(members, ", ") + "}" }
 	for tracks, cause := range map[string]string{

@@ -94,7 +94,7 @@ func TestAResultThatCannotBeStoredFailsItsJobAfterOneCall(t *testing.T) {
 	}
 }
 
-func TestEveryWayOfFailingIsBoundedAndLeavesNoFile(t *testing.T) {
+func TestATimeOutOrAPanicFailsAJobAtItsFirstAttemptAndLeavesNoFile(t *testing.T) {
 	for name, c := range map[string]struct {
 		serve          backend.Func
 		timeout, after time.Duration
@@ -145,7 +145,8 @@ func TestAStoppingNodeHandsOverWhatDidNotEndByItself(t *testing.T) {
 				id := n.submit(time.Hour)
 				time.Sleep(2 * time.Second)
 				begun := time.Now()
-				if n.stop(); time.Since(begun) > c.takes {
+				n.stop()
+				if time.Since(begun) > c.takes {
 					n.t.Errorf("stopping took %v", time.Since(begun))
 				}
 				n.expect(0, id, c.status, "", 1)

@@ -118,21 +118,23 @@ func TestConcurrentChangesOnSeveralNodesAllLast(t *testing.T) {
 }
 
 func TestFloodOfUnknownKeysReadsEachPageOnce(t *testing.T) {
-	store := newStore()
-	d := store.node(t)
-	for _, malformed := range []Secret{"", "two words", "schlüssel", Secret(strings.Repeat("k", MaxKey+1))} {
-		if _, err := resolve(d, malformed); !errors.Is(err, ErrUnauthorized) || store.reads.Load() != 0 {
-			t.Fatalf("%.20q: %v after %d reads", malformed, err, store.reads.Load())
+	synctest.Test(t, func(t *testing.T) { // so that no cached page expires, however slow the machine is
+		store := newStore()
+		d := store.node(t)
+		for _, malformed := range []Secret{"", "two words", "schlüssel", Secret(strings.Repeat("k", MaxKey+1))} {
+			if _, err := resolve(d, malformed); !errors.Is(err, ErrUnauthorized) || store.reads.Load() != 0 {
+				t.Fatalf("%.20q: %v after %d reads", malformed, err, store.reads.Load())
+			}
 		}
-	}
-	for i := range 100_000 {
-		if _, err := resolve(d, Secret(fmt.Sprint("guess-", i))); !errors.Is(err, ErrUnauthorized) {
-			t.Fatal(err)
+		for i := range 100_000 {
+			if _, err := resolve(d, Secret(fmt.Sprint("guess-", i))); !errors.Is(err, ErrUnauthorized) {
+				t.Fatal(err)
+			}
 		}
-	}
-	if reads, writes := store.reads.Load(), store.writes.Load(); reads > pagesPerKind || writes != 0 {
-		t.Errorf("%d reads and %d writes; want at most %d and none", reads, writes, pagesPerKind)
-	}
+		if reads, writes := store.reads.Load(), store.writes.Load(); reads > pagesPerKind || writes != 0 {
+			t.Errorf("%d reads and %d writes; want at most %d and none", reads, writes, pagesPerKind)
+		}
+	})
 }
 
 func TestLookUpsShareOneReadAndItsFailureIsNotCached(t *testing.T) {

@@ -239,7 +239,8 @@ func (n *node) reconnect() { n.link.change(func() { n.link.down = false }) }
 func eventually(t *testing.T, holds func() bool, otherwise func() string) {
 	t.Helper()
 	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(stepEvery) {
-		if synctest.Wait(); holds() {
+		synctest.Wait()
+		if holds() {
 			return
 		}
 		if time.Now().After(deadline) {

@@ -24,7 +24,8 @@ func TestCallersOnThreeNodesAreChargedExactlyTheLimit(t *testing.T) {
 				if call.Result().Outcome != quota.Admitted {
 					return
 				}
-				if time.Sleep(time.Second); i%4 == 0 {
+				time.Sleep(time.Second)
+				if i%4 == 0 {
 					n.Submit(&quota.Release{Request: admit.Request, Reason: quota.ReasonNotSuccess}, Options{})
 				} else if result, _ := n.Do(&quota.Settle{Request: admit.Request, Cost: 1}, SettleWithin); result.Outcome == quota.Charged {
 					delivered <- struct{}{}
@@ -72,7 +73,8 @@ func TestAnOutageLosesNoChargeAndDoublesNone(t *testing.T) {
 					s.change(func() { fault(n.link, false) })
 					var delivered quota.Scans
 					for _, call := range calls {
-						if equal(t, "a success in flight", call.Result().Outcome, want); want == quota.Charged {
+						equal(t, "a success in flight", call.Result().Outcome, want)
+						if want == quota.Charged {
 							delivered++
 						}
 					}

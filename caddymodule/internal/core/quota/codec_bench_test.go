@@ -66,10 +66,10 @@ func (n *node) chargeCrowd() {
 // BenchmarkSnapshot has 100,000 accounts that were each charged in 15 months.
 func BenchmarkSnapshot(b *testing.B) {
 	r, _ := crowdedRig(b)
-	var snapshot []byte
+	snapshot := r.state.Snapshot()
 	b.Run("encode", func(b *testing.B) {
 		for b.Loop() {
-			snapshot = r.state.BeginSnapshot().Finish(meanwhile(func() {}))
+			r.state.BeginSnapshot().Finish(meanwhile(func() {}))
 		}
 		b.ReportMetric(float64(len(snapshot)), "bytes")
 	})

@@ -110,23 +110,27 @@ func TestARepeatedGrantDoesNothingAndAChangedOneIsRefused(t *testing.T) {
 
 func TestAHoldSurvivesTheEndOfItsGrant(t *testing.T) {
 	terms := withOverage(0, 9)
-	for name, end := range map[string]func(*node){
-		"expiry":     func(n *node) { n.grant(terms, "g", 5, n.clock.Add(time.Second)) },
-		"revocation": func(n *node) { n.grant(terms, "g", 5, quota.Never) },
-		"period's":   func(n *node) { n.grant(terms, "g", 5, 0) },
+	for name, c := range map[string]struct {
+		expires    quota.Instant
+		revocation quota.Outcome
+	}{
+		"expiry":     {instant("2027-01-15T12:00:01Z"), quota.Conflict},
+		"revocation": {quota.Never, quota.Done},
+		"period's":   {0, quota.Done},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, n := oneNode(t)
-			end(n)
+			n.grant(terms, "g", 5, c.expires)
 			held := n.admit(quota.Admitted, terms)
 			r.pass(time.Second)
-			n.batch(&quota.Revoke{Account: acme, Terms: terms, Grant: "g"})
+			n.revoke(c.revocation, terms, "g")
 			equal(t, "credits", r.usage(terms).Credits(), 0)
 			n.charge(terms, 1)
 			r.wantPaid(terms, 0, 0, 1)
 			n.must(quota.Charged, &quota.Settle{Request: held, Cost: 1})
 			r.wantPaid(terms, 0, 1, 1)
-			if grant, book := r.state.Grants(acme, r.clock)[0], r.state.Books(acme)[0]; grant.Revoked != 0 {
+			if c.revocation == quota.Done {
+				grant, book := r.state.Grants(acme, r.clock)[0], r.state.Books(acme)[0]
 				equal(t, "used, taken back and granted", []quota.Scans{grant.Used, grant.TakenBack, book.Granted + book.Bought}, []quota.Scans{1, 4, 1})
 			}
 		})

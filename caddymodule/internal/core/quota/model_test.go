@@ -375,13 +375,15 @@ type answer struct {
 func (m *model) admit(node int, c *quota.Admit) answer {
 	var refusals []quota.Outcome
 	if m.maintenance && c.Lane != quota.Counted {
-		if refusals = append(refusals, quota.Maintenance); !c.Shadow {
+		refusals = append(refusals, quota.Maintenance)
+		if !c.Shadow {
 			return answer{Outcome: quota.Maintenance}
 		}
 	}
 	window, full := m.window(c)
 	if full {
-		if refusals = append(refusals, quota.RateLimited); !c.Shadow {
+		refusals = append(refusals, quota.RateLimited)
+		if !c.Shadow {
 			return answer{Outcome: quota.RateLimited, Window: window}
 		}
 	}
@@ -390,7 +392,8 @@ func (m *model) admit(node int, c *quota.Admit) answer {
 	}
 	outcome := quota.Admitted
 	if c.Reserve > 0 {
-		if outcome = m.verdict(c); c.Shadow {
+		outcome = m.verdict(c)
+		if c.Shadow {
 			if outcome == quota.Exhausted || outcome == quota.QueueFull {
 				refusals = append(refusals, outcome)
 			}

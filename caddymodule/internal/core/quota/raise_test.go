@@ -202,17 +202,17 @@ func TestSuspensionCancelsJobsAtEveryStageAndNoRequest(t *testing.T) {
 	r, n := oneNode(t)
 	terms := &quota.Terms{Included: 10, Concurrency: 3, Queue: 5}
 	request := n.admit(quota.Admitted, terms)
-	running, unclaimed, settling, queued := n.claim(n.submit(terms)), n.submit(terms), n.submit(terms), n.submit(terms)
-	running.Cost, running.Wait = 9, true
+	settling, unclaimed, next, queued := n.claim(n.submit(terms)), n.submit(terms), n.submit(terms), n.submit(terms)
+	settling.Cost, settling.Wait = 9, true
 	storing := n.submission(terms, 0)
 	n.must(quota.Queued, storing)
-	n.must(quota.Settling, running)
-	running, settling = n.claim(settling), running.Job
+	n.must(quota.Settling, settling)
+	running := n.claim(next) // it has got the place that the settling job gave up
 	waiting := n.submission(terms, 0)
 	n.must(quota.Waiting, waiting)
 
 	n.must(quota.Done, &quota.CancelJobs{Account: acme})
-	for _, id := range []quota.RequestID{running.Job, unclaimed, settling, queued} {
+	for _, id := range []quota.RequestID{running.Job, unclaimed, settling.Job, queued} {
 		equal(t, "it has a result", r.wantJob(id, quota.JobCancelled).HasResult, false)
 	}
 	n.must(quota.Gone, running)

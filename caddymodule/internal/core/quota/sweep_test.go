@@ -39,8 +39,7 @@ func TestASweepVisitsAFewAccountsWithEachEntry(t *testing.T) {
 
 func TestBeforeVersion4ASweepVisitsAllAccountsAtOnce(t *testing.T) {
 	r := newRig(t, "2027-01-15T12:00:00Z")
-	r.append(quota.Entry{Open: 1, Reads: 3}.Encode())
-	n := &node{rig: r, nonce: 1, id: 1}
+	n := r.openReading(3, "old")
 	n.takeSlots(quota.SweptPerEntry + 1)
 	equal(t, "accounts before", r.state.Totals().Accounts, quota.SweptPerEntry+1)
 	n.batch()

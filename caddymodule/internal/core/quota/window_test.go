@@ -61,18 +61,18 @@ func TestAStepOfTheClockFreezesNoWindowAndLosesNoUsage(t *testing.T) {
 }
 
 func TestStateFollowsTheRequestsMadeAndNotTheLimit(t *testing.T) {
-	size := func(limit int64) (busy, idle int) {
+	size := func(limit int64) (busyBytes, idleAccounts int) {
 		r, n := oneNode(t)
 		for i := range 1000 {
 			n.must(quota.Admitted, &quota.Admit{Account: quota.AccountID(strconv.Itoa(i)), Terms: perMinute(limit)})
 		}
 		n.batch()
-		busy = len(r.state.Snapshot())
+		busyBytes = len(r.state.Snapshot())
 		r.pass(2 * time.Minute)
 		for range 1000/quota.SweptPerEntry + 1 {
 			n.batch()
 		}
-		return busy, r.state.Totals().Accounts
+		return busyBytes, r.state.Totals().Accounts
 	}
 	small, _ := size(1)
 	large, accounts := size(1_000_000)

@@ -7,21 +7,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
-
-// advanceTo moves the log's clock to the start of a day, and has the ledger follow.
-func (r *importRig) advanceTo(date string) {
-	r.Helper()
-	day, err := time.Parse(time.DateOnly, date)
-	r.must(err)
-	r.log.StopAt(day)
-	r.must(r.service.barrier())
-}
 
 func period(name, start, end string) string {
 	return fmt.Sprintf(`"period":%q,"period_start":"%sT00:00:00Z","period_end":"%sT00:00:00Z"`, name, start, end)
@@ -29,7 +19,7 @@ func period(name, start, end string) string {
 
 func TestAChangeOfCycleDayLengthensThePresentPeriod(t *testing.T) {
 	t.Parallel()
-	r := startImportRig(t, "2027-02")
+	r := startRig(t, "2027-02")
 	r.post("account/create", `{"account":"late","plan":"starter","cycle_day":31}`, period("2027-01", "2027-01-31", "2027-02-28"))
 	r.post("account/create", `{"account":"acme","plan":"starter"}`, `"cycle_day":1`, period("2027-02", "2027-02-01", "2027-03-01"))
 	r.post("account/set", `{"account":"acme","cycle_day":15}`, `"cycle_day":15`, period("2027-02", "2027-02-01", "2027-03-15"))
@@ -40,7 +30,7 @@ func TestAChangeOfCycleDayLengthensThePresentPeriod(t *testing.T) {
 
 func TestAnAccountWithoutBillingLeavesNothingInTheLedger(t *testing.T) {
 	t.Parallel()
-	r := startImportRig(t, "2027-02")
+	r := startRig(t, "2027-02")
 	r.post("account/create", `{"account":"acme","plan":"starter","overage":5}`, `"overage":5`)
 	r.post("account/set", `{"account":"acme","suspended":true}`, `"suspended":true`)
 	r.post("import", "account,plan,cycle_day,billing_id\nother,starter,1,\n", `"new_accounts":1`, `"billing_changes":0`)
@@ -51,7 +41,7 @@ func TestAnAccountWithoutBillingLeavesNothingInTheLedger(t *testing.T) {
 
 func TestOnlyTheFirstCreationOfAnIDChangesAnything(t *testing.T) {
 	t.Parallel()
-	r := startImportRig(t, "2027-02")
+	r := startRig(t, "2027-02")
 	errs := make([]error, 20)
 	var creations sync.WaitGroup
 	for i := range errs {
@@ -73,7 +63,7 @@ func TestOnlyTheFirstCreationOfAnIDChangesAnything(t *testing.T) {
 func TestAnImportsUsageGoesToEachAccountsOwnPeriod(t *testing.T) {
 	t.Parallel()
 	const file = "account,plan,used,cycle_day,billing_id\nearly,starter,1,5,cus_E\nlate,starter,2,20,\nplain,starter,3,,\nold,starter,4,20,\n"
-	r := startImportRig(t, "2027-02")
+	r := startRig(t, "2027-02")
 	r.advanceTo("2027-02-10")
 	r.post("account/create", `{"account":"old","plan":"starter","billing_id":"cus_O"}`, "cus_O")
 	events := r.service.Ledger.LastEvent()
@@ -99,7 +89,7 @@ func TestAGrantWithALifetimeIsRepeatedAndExpires(t *testing.T) {
 	t.Parallel()
 	const order = `{"account":"acme","scans":500,"reason":"pack","id":"A-17","expires_in_seconds":%d}`
 	const day = 24 * 60 * 60
-	r := startImportRig(t, "2027-02")
+	r := startRig(t, "2027-02")
 	r.post("account/create", `{"account":"acme","plan":"starter"}`, `"credits":0`)
 	r.post("grant", fmt.Sprintf(order, 40*day), `"credits":500`, `"repeated":false`)
 	r.post("grant", `{"account":"acme","scans":7,"reason":"goodwill","id":"B"}`, `"credits":507`, `"prepaid":false,"expires":"2027-03-01T00:00:00Z"`)
@@ -121,7 +111,7 @@ func TestAGrantWithALifetimeIsRepeatedAndExpires(t *testing.T) {
 
 func TestADeletionThatWasCutShortIsFinishedByWhateverComesNext(t *testing.T) {
 	t.Parallel()
-	r := startImportRig(t, "2027-02")
+	r := startRig(t, "2027-02")
 	errCrash := errors.New("the node has died")
 	nextSteps := map[string]func(id, file string){
 		"delete": func(id, _ string) {
@@ -173,7 +163,7 @@ func TestADeletionThatWasCutShortIsFinishedByWhateverComesNext(t *testing.T) {
 
 func TestWhoChangedAnAccountAndWhyIsInItsEvents(t *testing.T) {
 	t.Parallel()
-	r := startImportRig(t, "2027-02")
+	r := startRig(t, "2027-02")
 	ctx := WithActor(t.Context(), "ann")
 	r.post("account/create", `{"account":"acme","plan":"starter"}`, "starter")
 	r.post("account/set", `{"account":"acme","suspended":true,"reason":"unpaid"}`, `"suspended":true`)
@@ -200,7 +190,7 @@ func TestWhoChangedAnAccountAndWhyIsInItsEvents(t *testing.T) {
 func TestWhatAnOlderNodeCannotReadIsRefusedWhileItRuns(t *testing.T) {
 	t.Parallel()
 	const refusal = "nothing was done: this needs version 4 of the ledger, and version 3 is active; upgrade or stop node old"
-	r := startImportRig(t, "2027-02", quota.Entry{Open: 1, Reads: 3, Node: "old"})
+	r := startRig(t, "2027-02", quota.Entry{Open: 1, Reads: 3, Node: "old"})
 	r.post("account/create", `{"account":"acme","plan":"starter"}`, `"plan":"starter"`)
 	for _, member := range []string{`"overage":1`, `"concurrency":1`, `"queue":0`, `"cycle_day":2`, `"billing_id":"cus_A"`, `"reason":"r"`} {
 		r.post("account/set", `{"account":"acme","rate":1,`+member+`}`, refusal)
@@ -226,7 +216,7 @@ func TestWhatAnOlderNodeCannotReadIsRefusedWhileItRuns(t *testing.T) {
 
 func TestANewAccountInheritsNothingOfACreationThatWasCutShort(t *testing.T) {
 	t.Parallel()
-	r := startImportRig(t, "2027-02")
+	r := startRig(t, "2027-02")
 	for _, id := range []quota.AccountID{"created", "imported"} {
 		r.must(r.service.orderDone(&quota.SetAccount{Account: id, Terms: &quota.Terms{}, Create: true, CycleDay: 15, BillingID: new(quota.BillingID("cus_A"))}, ""))
 	}

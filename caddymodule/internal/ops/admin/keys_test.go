@@ -12,7 +12,7 @@ import (
 func TestKeysGetNoLimitsOrSuccessorsWhileAnOlderNodeRuns(t *testing.T) {
 	t.Parallel()
 	const refusal = "nothing was done: this needs version 4 of the ledger, and version 3 is active; upgrade or stop node old"
-	r := startImportRig(t, "2027-02", quota.Entry{Open: 1, Reads: 3, Node: "old"})
+	r := startRig(t, "2027-02", quota.Entry{Open: 1, Reads: 3, Node: "old"})
 	r.post("account/create", `{"account":"acme","plan":"starter"}`, "starter")
 	key, err := CreateKey.Run(r.service, t.Context(), NewKey{Account: "acme"})
 	r.must(err)
@@ -33,7 +33,7 @@ func TestKeysGetNoLimitsOrSuccessorsWhileAnOlderNodeRuns(t *testing.T) {
 
 func TestWhoChangedAKeyAndWhyIsInItsAccountsEvents(t *testing.T) {
 	t.Parallel()
-	r := startImportRig(t, "2027-02")
+	r := startRig(t, "2027-02")
 	byAnn := WithActor(t.Context(), "ann")
 	r.post("account/create", `{"account":"acme","plan":"starter"}`, "starter")
 	first, err := CreateKey.Run(r.service, t.Context(), NewKey{Account: "acme"})

@@ -102,6 +102,7 @@ func TestAStartingNodeWaitsForTheBucketOfAnswersToTakeWrites(t *testing.T) {
 	_, err := other.js.UpdateStream(t.Context(), deaf)
 	must(t, err)
 
+	// A node that does not wait is prepared within this time, without the bucket, and then refuses the answer below.
 	s := open(t, config)
 	select {
 	case <-s.prepared:

@@ -44,6 +44,9 @@ func TestAnEntryIsReadExactlyAsItWasEchoed(t *testing.T) {
 		large := bytes.Repeat([]byte{0xff}, leastPayload-4<<10)
 		log.Send(large)
 		echo := <-echoes
+		for string(echo.Data) == "first" { // an echo that came too late for the loop above
+			echo = <-echoes
+		}
 		last, err := log.Last(ctx)
 		must(t, err)
 		equal(t, "the last entry is the echo", last.Seq == echo.Seq && last.Time == echo.Time && bytes.Equal(last.Data, large) && bytes.Equal(echo.Data, large), true)

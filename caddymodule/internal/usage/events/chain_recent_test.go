@@ -22,7 +22,8 @@ func TestRecentIsBoundedAndABusyAccountPushesOutNoOther(t *testing.T) {
 
 	first := add("quiet")
 	for i := range 3 * recentPerHalf {
-		if add("busy"); i > DefaultLimit && !has("busy", last-DefaultLimit) {
+		add("busy")
+		if i > DefaultLimit && !has("busy", last-DefaultLimit) {
 			t.Fatalf("after %d events, the busy account lacks a part of its first page", i)
 		}
 	}

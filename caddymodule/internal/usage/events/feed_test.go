@@ -272,6 +272,8 @@ func TestAFeedWaitsForTheRestOfTheLargestRound(t *testing.T) {
 	for feed := s.history().FeedFromOldest(); feed.Cursor().After < 1000; {
 		entries, err := feed.Next(t.Context())
 		must(t, err)
-		equal(t, "it gives from 1 to 1,000 events at once", len(entries) >= 1 && len(entries) <= 1000, true)
+		if len(entries) < 1 || len(entries) > 1000 {
+			t.Fatalf("it gives %d events at once, want 1 to 1,000", len(entries))
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package events_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -18,8 +19,10 @@ import (
 
 var acme = events.Scope{Account: "acme"}
 
+// page returns one page. Unless the listing sets a time, it has so much that a slow machine cannot cut it short.
 func (s *site) page(l events.Listing) events.Page {
 	s.t.Helper()
+	l.Within = cmp.Or(l.Within, time.Minute)
 	page, err := s.receipts().List(s.t.Context(), l)
 	must(s.t, err)
 	return page
@@ -291,9 +294,8 @@ func TestAListingChecksWhatItIsAskedFor(t *testing.T) {
 	s.serve(slices.Repeat([]request{{account: "acme"}}, events.MaxLimit+1)...)
 	s.charge(neighbour(), "")
 	s.publish()
-	const patient = time.Minute
-	equal(t, "the usual page", len(s.page(events.Listing{Scope: acme, Within: patient}).Receipts), events.DefaultLimit)
-	largest := s.page(events.Listing{Scope: acme, Limit: events.MaxLimit, Within: patient})
+	equal(t, "the usual page", len(s.page(events.Listing{Scope: acme}).Receipts), events.DefaultLimit)
+	largest := s.page(events.Listing{Scope: acme, Limit: events.MaxLimit})
 	equal(t, "the largest page", len(largest.Receipts), events.MaxLimit)
 	equal(t, "what a token shows to another account", len(s.list(events.Listing{Scope: events.Scope{Account: neighbour()}, Token: largest.Next})), 0)
 

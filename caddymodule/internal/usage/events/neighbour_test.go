@@ -47,7 +47,7 @@ func (s *site) quietSearches(first quota.RequestID, listed int) []search {
 		{"unknown own id", func() { s.wantNone("acme", "unknown", time.Time{}) }},
 		{"our id", func() { s.wantReceipt(first.String(), time.Time{}, first, events.OutcomeCharged) }},
 		{"unknown id like ours", func() { s.wantNone("acme", unknown, time.Time{}) }},
-		{"page", func() { equal(s.t, "requests", len(s.list(events.Listing{Scope: acme, Within: time.Minute})), listed) }},
+		{"page", func() { equal(s.t, "requests", len(s.list(events.Listing{Scope: acme})), listed) }},
 	}
 }
 

@@ -92,7 +92,8 @@ func (s *site) wantEachOnce() (messages int) {
 		messages++
 		batch, err := m.Events()
 		for _, e := range batch {
-			if used[e.Subject] += e.Data.Scans; seen[e.Number()] || used[e.Subject] != e.Data.Used || events.ShardOf(e.Subject) != m.Shard {
+			used[e.Subject] += e.Data.Scans
+			if seen[e.Number()] || used[e.Subject] != e.Data.Used || events.ShardOf(e.Subject) != m.Shard {
 				return fmt.Errorf("event %s in message %d is a repeat or out of place", e.ID, m.Seq)
 			}
 			seen[e.Number()] = true
@@ -150,7 +151,8 @@ type dyingStream struct {
 
 func (s *dyingStream) Append(ctx context.Context, m events.Message, after uint64) (uint64, error) {
 	seq, err := s.Stream.Append(ctx, m, after)
-	if s.left--; s.left == 0 {
+	s.left--
+	if s.left == 0 {
 		return 0, errBroken
 	}
 	return seq, err

@@ -99,7 +99,8 @@ func TestOnALongStreamASearchReadsOnlyTheHoursAroundItsID(t *testing.T) {
 		var times []time.Time
 		var slow quota.RequestID
 		for i := range rounds {
-			switch s.log.Step(apart); i {
+			s.log.Step(apart)
+			switch i {
 			case 100:
 				slow = s.hold("acme", idAt(s.log.Now()), "slow")
 			case 130:
@@ -111,7 +112,8 @@ func TestOnALongStreamASearchReadsOnlyTheHoursAroundItsID(t *testing.T) {
 		within := func(most int64, search func()) {
 			t.Helper()
 			s.stream.reads.Store(0)
-			if search(); s.stream.reads.Load() > most {
+			search()
+			if s.stream.reads.Load() > most {
 				t.Errorf("a search asked for %d of %d messages", s.stream.reads.Load(), rounds)
 			}
 		}

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -14,7 +15,7 @@ import (
 
 func TestEachScanIsBilledOnceThroughFaultsAndCrashes(t *testing.T) {
 	for seed := range uint64(4) {
-		t.Run("", func(t *testing.T) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			simulate(t, func(t *testing.T, w *world) {
 				faults, random := rand.New(rand.NewPCG(seed, 1)), rand.New(rand.NewPCG(seed, 2))
 				w.stripe.Misbehave(func(stripetest.Event) stripetest.Fault {

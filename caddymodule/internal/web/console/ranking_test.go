@@ -150,10 +150,12 @@ func TestARankingIsKeptInProportionToItsCost(t *testing.T) {
 				return r
 			}
 			first := get()
-			if time.Sleep(kept - time.Nanosecond); first == nil || get() != first {
+			time.Sleep(kept - time.Nanosecond)
+			if first == nil || get() != first {
 				t.Errorf("one that cost %v was not kept for %v", cost, kept)
 			}
-			if time.Sleep(time.Nanosecond); get() == first {
+			time.Sleep(time.Nanosecond)
+			if get() == first {
 				t.Errorf("one that cost %v was kept past %v", cost, kept)
 			}
 			before := get()
