@@ -36,7 +36,7 @@ func storedBodies(n *rig.Node) (size int) {
 		Bytes int
 	}
 	for _, s := range rig.RunJSON[struct{ NATS struct{ Streams []stream } }](n, "status").NATS.Streams {
-		if s.Name == rig.JobsStream || s.Name == answersStream {
+		if s.Name == rig.JobsStream || s.Name == rig.AnswersStream {
 			size += s.Bytes
 		}
 	}

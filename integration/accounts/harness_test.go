@@ -11,8 +11,7 @@ import (
 )
 
 const (
-	patience      = time.Minute
-	answersStream = rig.Stream("OBJ_scanmeter_answers")
+	patience = time.Minute
 
 	plans = `
 	plan starter {
@@ -48,13 +47,7 @@ func run(n *rig.Node, line string) string {
 // refused runs a command that must fail, and name the cause.
 func refused(t *testing.T, n *rig.Node, line, cause string) {
 	t.Helper()
-	output, err := n.Try(strings.Fields(line)...)
-	if err == nil {
-		t.Errorf("%q succeeded: %s", line, output)
-		return
-	}
-	_, said, _ := strings.Cut(err.Error(), "exit status")
-	rig.Contains(t, "the error of "+line, said, cause)
+	rig.Contains(t, "the error of "+line, n.Refused(t, strings.Fields(line)...), cause)
 }
 
 func importRows(t *testing.T, n *rig.Node, rows string) string {

@@ -227,9 +227,7 @@ func awaitReplicas(t *testing.T, js jetstream.JetStream) {
 	})
 }
 
-const answersStream rig.Stream = "OBJ_scanmeter_answers"
-
-var allStreams = []rig.Stream{rig.LogStream, rig.SnapshotsStream, rig.DirectoryStream, rig.UsageStream, rig.JobsStream, answersStream}
+var allStreams = []rig.Stream{rig.LogStream, rig.SnapshotsStream, rig.DirectoryStream, rig.UsageStream, rig.JobsStream, rig.AnswersStream}
 
 // currentReplicas counts a stream's leader and those that are up to date with it.
 func currentReplicas(stream jetstream.Stream) int {

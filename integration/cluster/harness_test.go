@@ -36,13 +36,7 @@ const (
 	patience = time.Minute
 )
 
-func TestMain(m *testing.M) {
-	// These tests mostly wait for leases and elections.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { rig.Main(m, 8) }
 
 // newNATS is rig.NewNATS on the server that the flag names.
 func newNATS(t *testing.T, count int, extra string) *rig.NATS {

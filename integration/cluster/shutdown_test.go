@@ -1,23 +1,11 @@
 package cluster
 
 import (
-	"net"
 	"net/http"
-	"syscall"
 	"testing"
 
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
-
-// terminate sends SIGTERM and waits until the node takes no new connection.
-func terminate(t *testing.T, n *rig.Node) {
-	t.Helper()
-	n.Signal(syscall.SIGTERM)
-	rig.Eventually(t, patience, "the node has stopped listening", func() bool {
-		conn, err := net.Dial("tcp", n.Address)
-		return err != nil || conn.Close() != nil
-	})
-}
 
 func TestSIGTERMChargesWhatFinishesAndLeavesNothingHeld(t *testing.T) {
 	t.Parallel()
@@ -52,7 +40,7 @@ func TestSIGTERMChargesWhatFinishesAndLeavesNothingHeld(t *testing.T) {
 				rig.Must(t, n.Reload(settings))
 			}
 
-			terminate(t, n)
+			n.Terminate(t)
 			backend.Release("a")
 			rig.Equal(t, "the success", (<-succeeds).JSON("success").Bool(), true)
 			rig.Equal(t, "the failure", (<-fails).Status, http.StatusOK)
@@ -71,7 +59,7 @@ func TestSIGTERMDrainsIntoAnEmbeddedStoreAndPublishes(t *testing.T) {
 	n := rig.Start(t, config("", backend))
 	running := acme.start(n, "/extract?hold=a", "running")
 	awaitRunning(t, backend, 1)
-	terminate(t, n)
+	n.Terminate(t)
 	backend.Release("a")
 	rig.Equal(t, "status", (<-running).Status, http.StatusOK)
 	rig.Equal(t, "exit code", n.Wait(), 0)

@@ -79,7 +79,7 @@ func (a *trialAccount) get(path string) rig.Request {
 }
 
 func newTrial(t *testing.T, kind storageKind, servers int, random *mathrand.Rand) *trial {
-	streams := []rig.Stream{rig.LogStream, rig.LogStream, rig.DirectoryStream, rig.DirectoryStream, rig.UsageStream, rig.JobsStream, answersStream, rig.SnapshotsStream}
+	streams := []rig.Stream{rig.LogStream, rig.LogStream, rig.DirectoryStream, rig.DirectoryStream, rig.UsageStream, rig.JobsStream, rig.AnswersStream, rig.SnapshotsStream}
 	tr := &trial{t: t, kind: kind, random: random, stream: streams[random.IntN(len(streams))], target: "the store"}
 	parent := rig.Dir(t)
 	tr.backupFile = filepath.Join(parent, "backup.tgz")

@@ -18,13 +18,7 @@ const patience = time.Minute
 
 var binary = flag.String("caddy", "", "the binary to test, in place of cmd/caddy")
 
-func TestMain(m *testing.M) {
-	// The tests mostly wait for processes to start and for damage to be found.
-	if err := flag.Set("test.parallel", "16"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { rig.Main(m, 16) }
 
 func site(backend string) rig.Config {
 	return rig.Config{App: "plan open\nplan single {\nconcurrency 1\nqueue 5\n}", Handler: "jobs /edits", Backend: backend, Binary: *binary}
@@ -80,12 +74,7 @@ func flipAt(t *testing.T, stream rig.Stream, store, text string) {
 // refused runs a command that must fail, and name the causes.
 func refused(t *testing.T, n *rig.Node, args []string, causes ...string) {
 	t.Helper()
-	output, err := n.Try(args...)
-	if err == nil {
-		t.Errorf("%q succeeded: %s", args, output)
-		return
-	}
-	rig.Contains(t, "the error", err.Error(), causes...)
+	rig.Contains(t, "the error", n.Refused(t, args...), causes...)
 }
 
 // backupFails expects a backup over an earlier file to fail, and to leave that file.

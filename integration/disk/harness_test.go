@@ -19,13 +19,7 @@ const recoverWithin = 15 * time.Second
 
 var caddy = flag.String("caddy", "", "test this binary")
 
-func TestMain(m *testing.M) {
-	// These tests mostly wait for a node's next look at its store.
-	if err := flag.Set("test.parallel", "12"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { rig.Main(m, 12) }
 
 // site is a node with one account, and the count of the successes that the account was given.
 type site struct {

@@ -25,7 +25,7 @@ func TestAPriceListIsBilledThroughReloads(t *testing.T) {
 	acme, trial, prepaid, unknown := customer(n, "acme", "monthly"), customer(n, "trial", "trial"), customer(n, "prepaid", "prepaid"), n.Account("unknown", "monthly")
 	n.Run("grant", "prepaid", "50", "--reason", "a pack", "--expires", "never")
 	charge(t, n, acme, 1)
-	rig.Contains(t, "the error", refused(t, n, "export", "list", "stripe"), "there is no export stripe")
+	rig.Contains(t, "the error", n.Refused(t, "export", "list", "stripe"), "there is no export stripe")
 
 	// This reload fails after the app has started or before, as Caddy starts its apps in any order.
 	broken := s.config(s.stripe("STRIPE_KEY"))
@@ -56,11 +56,11 @@ func TestAPriceListIsBilledThroughReloads(t *testing.T) {
 	drain(t, n)
 	rig.Equal(t, "billed with the overage of a deleted account", s.Total("cus_acme"), 4+3)
 
-	rig.Contains(t, "the error", refused(t, n, "export", "forget", "stripe"), "first remove export stripe")
+	rig.Contains(t, "the error", n.Refused(t, "export", "forget", "stripe"), "first remove export stripe")
 	rig.Must(t, n.Reload(s.config("")))
 	charge(t, n, unknown, 1)
 	rig.Contains(t, "the status", n.Run("status"), "stripe: not in this node's configuration")
-	rig.Contains(t, "the error", refused(t, n, "export", "forget", "stripe"), "1 unread event", "--yes")
+	rig.Contains(t, "the error", n.Refused(t, "export", "forget", "stripe"), "1 unread event", "--yes")
 	rig.Eventually(t, time.Minute, "the export is forgotten", func() bool {
 		_, err := n.Try("export", "forget", "stripe", "--yes")
 		return err == nil
@@ -79,7 +79,7 @@ func TestAWrongKeyStallsAndARefusedCustomerIsListed(t *testing.T) {
 	}
 	awaitMetric(t, n, "export_failures_total", 1)
 	awaitMetric(t, n, "warnings", 1)
-	shown := refused(t, n, "status", "--check") + n.Run("status") + n.Run("status", "--json")
+	shown := n.Refused(t, "status", "--check") + n.Run("status") + n.Run("status", "--json")
 	rig.Contains(t, "the status", shown, "export stripe is", "401 Unauthorized; check that key is valid", "failing")
 
 	rig.Must(t, n.Reload(s.config(s.stripe("STRIPE_KEY"))))
@@ -95,7 +95,7 @@ func TestAWrongKeyStallsAndARefusedCustomerIsListed(t *testing.T) {
 		"must be one of too_old":    {"dismiss", "stripe", "--reason", "old"},
 		`must be "stripe" or`:       {"list", "paddle"},
 	} {
-		rig.Contains(t, "the error", refused(t, n, append([]string{"export"}, args...)...), want)
+		rig.Contains(t, "the error", n.Refused(t, append([]string{"export"}, args...)...), want)
 	}
 	s.Misbehave(nil)
 	rig.Contains(t, "the answer", n.Run("export", "dismiss", "stripe", fmt.Sprint(listed[1].Item)), "Dismissed 1 item")
@@ -185,7 +185,7 @@ func TestARestoredExportWaitsForTheOperatorAndRepeatsNothing(t *testing.T) {
 	charge(t, n, key, 8)
 	awaitMetric(t, n, "export_listed", 1)
 	rig.Equal(t, "the metric", n.Metric("scanmeter_export_paused"), 1)
-	rig.Contains(t, "the check", refused(t, n, "status", "--check"), "export resume stripe")
+	rig.Contains(t, "the check", n.Refused(t, "status", "--check"), "export resume stripe")
 	n.Kill()
 	n.Start()
 	rig.Equal(t, "requests while paused", s.Requests(), requests)

@@ -1,10 +1,8 @@
 package export
 
 import (
-	"flag"
 	"fmt"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -14,13 +12,7 @@ import (
 	"github.com/scanmeter/scanmeter/integration/stripetest"
 )
 
-func TestMain(m *testing.M) {
-	// The tests mostly wait for processes to start and for leases to end.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { rig.Main(m, 8) }
 
 const plans = "plan monthly {\nscans 10\noverage 100000\n}\nplan trial {\nscans 5 once\n}\nplan prepaid {\nscans 0\n}\n"
 
@@ -93,14 +85,4 @@ func drain(t *testing.T, n *rig.Node) {
 func awaitMetric(t *testing.T, n *rig.Node, name string, least float64) {
 	t.Helper()
 	rig.Eventually(t, time.Minute, fmt.Sprint(name, " reaches ", least), func() bool { return n.Metric("scanmeter_"+name) >= least })
-}
-
-// refused returns the error of a command that must fail.
-func refused(t *testing.T, n *rig.Node, args ...string) string {
-	t.Helper()
-	output, err := n.Try(args...)
-	if err == nil {
-		t.Fatalf("%v succeeded: %s", args, output)
-	}
-	return err.Error()
 }

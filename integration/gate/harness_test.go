@@ -3,12 +3,10 @@ package gate
 import (
 	"bufio"
 	"encoding/json"
-	"flag"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -57,10 +55,7 @@ plan five {
 	scans 5
 }`
 
-func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "4") // the tests mostly wait; the command line overrides it
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { rig.Main(m, 4) }
 
 // site is a node and its backend.
 type site struct {

@@ -23,13 +23,7 @@ func TestABrokenDeliveryIsOnItsReceiptUntilAReplayMendsIt(t *testing.T) {
 	whole := charge(t, n, key, 1)[0]
 
 	header := http.Header{"Authorization": {"Bearer " + key}, "Idempotency-Key": {"order-7"}, "X-Request-Id": {"first try"}}
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, n.URL+"/large", nil)
-	rig.Must(t, err)
-	request.Header = header.Clone()
-	begun, err := rig.NewClient(t).Do(request)
-	rig.Must(t, err)
-	rig.Must(t, begun.Body.Close())
-	id := begun.Header.Get("X-Request-ID")
+	id := n.Abandon(rig.Request{Path: "/large", Header: header}).Get("X-Request-ID")
 	delivery := func(n *rig.Node, id string) string {
 		return n.Get(key, "/v1/receipts/"+id).JSON("data.[outcome,delivered]").Raw
 	}

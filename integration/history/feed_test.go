@@ -67,8 +67,8 @@ func TestACursorGoesOnInARestoredStoreOrSaysWhyNot(t *testing.T) {
 	}
 	rig.Equal(t, "the route's answer", string(route(n, "").Body), lines)
 	rig.Equal(t, "its answer to a bad cursor", route(n, `{"after": "7"}`).Status, http.StatusBadRequest)
-	rig.Contains(t, "an empty cursor", refused(t, n, "events", "--after", ""), "is not a cursor")
-	rig.Contains(t, "another store", refused(t, restored, "events", "--follow", "--after", first), "of another store")
+	rig.Contains(t, "an empty cursor", n.Refused(t, "events", "--after", ""), "is not a cursor")
+	rig.Contains(t, "another store", restored.Refused(t, "events", "--follow", "--after", first), "of another store")
 
 	file := filepath.Join(n.Dir, "backup.tgz")
 	n.Run("backup", file)
@@ -77,7 +77,7 @@ func TestACursorGoesOnInARestoredStoreOrSaysWhyNot(t *testing.T) {
 	restored.Run("restore", file)
 	since := charge(t, restored, keys[1], 2)
 	wantRequests(t, "from within the backup", restored.Run("events", "--after", first), slices.Concat(ids[1:], since))
-	failure := refused(t, restored, "events", "--after", beyond)
+	failure := restored.Refused(t, "events", "--after", beyond)
 	rig.Contains(t, "from after the backup", failure, "restored from a backup")
 	wantRequests(t, "from its end", restored.Run("events", "--after", resumeIn(failure)), since)
 	answer := route(restored, `{"after": "`+beyond+`"}`)

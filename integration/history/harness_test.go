@@ -2,9 +2,7 @@
 package history
 
 import (
-	"flag"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -12,13 +10,7 @@ import (
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-func TestMain(m *testing.M) {
-	// The tests mostly wait for processes to start and for events to be published.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { rig.Main(m, 8) }
 
 // site has an embedded store, with further lines of the global block.
 func site(t *testing.T, lines string) rig.Config {
@@ -45,16 +37,6 @@ func awaitPublished(t testing.TB, n *rig.Node) {
 }
 
 func receipt(n *rig.Node, key, id string) int { return n.Get(key, "/v1/receipts/"+id).Status }
-
-// refused returns the error of a command that must fail.
-func refused(t *testing.T, n *rig.Node, args ...string) string {
-	t.Helper()
-	output, err := n.Try(args...)
-	if err == nil {
-		t.Fatalf("%v succeeded: %s", args, output)
-	}
-	return err.Error()
-}
 
 func awaitStatus(t *testing.T, n *rig.Node, text string) {
 	t.Helper()

@@ -38,9 +38,9 @@ func TestANodeNeverLowersTheLimitsAndTheCommandSaysWhatItDrops(t *testing.T) {
 
 	second := rig.Start(t, low)
 	awaitStatus(t, second, "retention is 1h0m0s against 400d, the size of retention is 1.0 MiB against 4.0 GiB, job_space is 2.0 MiB against 4.0 GiB")
-	refused(t, second, "status", "--check")
+	second.Refused(t, "status", "--check")
 	rig.Equal(t, "warnings and problems", [2]float64{second.Metric("scanmeter_warnings"), second.Metric("scanmeter_problems")}, [2]float64{1, 0})
-	rig.Contains(t, "lowering beside a higher node", refused(t, second, "lower-limits", "--confirm"), "is set higher")
+	rig.Contains(t, "lowering beside a higher node", second.Refused(t, "lower-limits", "--confirm"), "is set higher")
 	first.Stop()
 	preview := rig.RunJSON[struct {
 		Free   int `json:"free_events"`

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -183,8 +182,7 @@ func TestMoreThanFiveHandoversUseNoAttempt(t *testing.T) {
 	})
 	for turn := range 6 {
 		node := c.nodes[turn%2]
-		node.Signal(syscall.SIGTERM)
-		awaitClosed(t, node)
+		node.Terminate(t)
 		drop <- struct{}{}
 		rig.Equal(t, fmt.Sprint("exit code of stop ", turn+1), node.Wait(), 0)
 		awaitArrival()

@@ -1,10 +1,8 @@
 package jobs_test
 
 import (
-	"net"
 	"net/http"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
@@ -85,8 +83,7 @@ func TestJobsSurviveAReloadAndAGracefulStop(t *testing.T) {
 	u.release(0)
 	u.awaitCalls(2)
 
-	node.Signal(syscall.SIGTERM)
-	awaitClosed(t, node)
+	node.Terminate(t)
 	u.release(1)
 	rig.Equal(t, "exit code", node.Wait(), 0)
 	node.Start()
@@ -96,13 +93,6 @@ func TestJobsSurviveAReloadAndAGracefulStop(t *testing.T) {
 		rig.Equal(t, "calls", u.callsOf(j), 1)
 	}
 	rig.Equal(t, "used", u.quota("used"), 3)
-}
-
-func awaitClosed(t *testing.T, node *rig.Node) {
-	rig.Eventually(t, patience, "the node takes no connections", func() bool {
-		conn, err := net.Dial("tcp", node.Address)
-		return err != nil || conn.Close() != nil
-	})
 }
 
 func TestAStoppingNodeHandsOverWhatItCannotFinish(t *testing.T) {

@@ -136,8 +136,7 @@ func (s service) listed(key string) gjson.Result {
 // refuses runs a command that must fail with a message that holds parts.
 func (s service) refuses(command string, parts ...string) {
 	s.t.Helper()
-	_, err := s.Try(strings.Fields(command)...)
-	rig.Contains(s.t, command, fmt.Sprint(err), parts...)
+	rig.Contains(s.t, command, s.Refused(s.t, strings.Fields(command)...), parts...)
 }
 
 // repeatable posts with an Idempotency-Key.

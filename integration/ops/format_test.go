@@ -1,13 +1,8 @@
 package ops
 
 import (
-	"archive/tar"
-	"compress/gzip"
 	"encoding/json"
-	"errors"
 	"flag"
-	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -51,7 +46,7 @@ func TestStoresAndBackupsOfEveryFormatStillOpen(t *testing.T) {
 		rig.Must(t, err)
 		t.Run(folder.Name()+" store", func(t *testing.T) {
 			n := rig.NewNode(t, sampleSite(t))
-			unpack(t, filepath.Join(dir, "data_dir.tgz"), n.DataDir())
+			rig.Unpack(t, filepath.Join(dir, "data_dir.tgz"), n.DataDir())
 			n.Start()
 			checkSample(t, n, dir)
 		})
@@ -138,33 +133,5 @@ func writeSample(t *testing.T, dir string) {
 	n.Run("backup", file)
 	rig.Equal(t, "the exit code", n.Stop(), 0)
 
-	out, err := os.Create(filepath.Join(dir, "data_dir.tgz"))
-	rig.Must(t, err)
-	zipped := gzip.NewWriter(out)
-	archive := tar.NewWriter(zipped)
-	rig.Must(t, errors.Join(archive.AddFS(os.DirFS(n.DataDir())), archive.Close(), zipped.Close(), out.Close()))
-}
-
-func unpack(t *testing.T, path, dir string) {
-	file, err := os.Open(path)
-	rig.Must(t, err)
-	defer file.Close()
-	unzipped, err := gzip.NewReader(file)
-	rig.Must(t, err)
-	for archive := tar.NewReader(unzipped); ; {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return
-		}
-		rig.Must(t, err)
-		if !filepath.IsLocal(header.Name) {
-			rig.Must(t, fmt.Errorf("%s leaves its folder", header.Name))
-		}
-		if header.Typeflag == tar.TypeDir {
-			rig.Must(t, os.MkdirAll(filepath.Join(dir, header.Name), 0o700))
-			continue
-		}
-		content, err := io.ReadAll(archive)
-		rig.Must(t, errors.Join(err, os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, header.Name), content, 0o600)))
-	}
+	rig.Pack(t, n.DataDir(), filepath.Join(dir, "data_dir.tgz"))
 }

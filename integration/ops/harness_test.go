@@ -3,7 +3,6 @@ package ops
 import (
 	"bytes"
 	"encoding/csv"
-	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -29,13 +28,7 @@ const plans = `
 	}
 	plan open`
 
-func TestMain(m *testing.M) {
-	// The tests mostly wait for processes to start and for events to be published.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { rig.Main(m, 6) }
 
 // site has an embedded store, and charges by the page.
 func site(t *testing.T) rig.Config {

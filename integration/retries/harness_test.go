@@ -18,7 +18,6 @@ import (
 const (
 	patience       = time.Minute
 	replayedHeader = "Idempotent-Replayed"
-	answersStream  = rig.Stream("OBJ_scanmeter_answers")
 
 	plans = `
 plan open
@@ -164,7 +163,7 @@ func warnings(n *rig.Node) string {
 func storedMessages(t *testing.T, n *rig.Node) int {
 	t.Helper()
 	for _, stream := range rig.RunJSON[status](n, "status").NATS.Streams {
-		if stream.Name == string(answersStream) {
+		if stream.Name == string(rig.AnswersStream) {
 			return stream.Messages
 		}
 	}

@@ -68,7 +68,7 @@ func TestADamagedAnswerIsAnErrorUntilItIsRepaired(t *testing.T) {
 	n.Run("backup", backup)
 	n.Stop()
 	// The damage is in the last of several chunks, so that an answer could have begun before it is met.
-	block := answersStream.LastBlock(t, n.DataDir())
+	block := rig.AnswersStream.LastBlock(t, n.DataDir())
 	rig.FlipBit(t, block, rig.FileSize(t, block)-5000)
 	n.Start()
 
@@ -174,7 +174,7 @@ func TestANodeServesOnANATSThatHasNoPlaceForAnswers(t *testing.T) {
 			rig.Contains(t, "its message", string(repeat.Body), first.Header.Get("X-Request-Id"))
 			rig.Equal(t, "the scans charged", n.Used(key), 1)
 			rig.Eventually(t, patience, "the status has a warning", func() bool { return warnings(n) != "" })
-			rig.Contains(t, "the warning", warnings(n), "kept answers", string(answersStream), test.cause)
+			rig.Contains(t, "the warning", warnings(n), "kept answers", string(rig.AnswersStream), test.cause)
 			n.Run("backup", filepath.Join(n.Dir, "backup.tgz"))
 
 			// The operator mends it, and the node needs no restart.
@@ -200,7 +200,7 @@ func TestASuccessThatTheStoreFailsToKeepIsNotCharged(t *testing.T) {
 	config.Store = nats.Store()
 	n := rig.Start(t, config)
 	key := n.Account("acme", "open")
-	rig.Must(t, nats.JetStream().DeleteStream(t.Context(), string(answersStream)))
+	rig.Must(t, nats.JetStream().DeleteStream(t.Context(), string(rig.AnswersStream)))
 	for range 2 { // the key is free again
 		answer := n.Do(keyed(key, "k", "/echo", "a document"))
 		wantRefusal(t, "the request", answer, http.StatusServiceUnavailable, "service_unavailable")

@@ -1,9 +1,7 @@
 package shop
 
 import (
-	"flag"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -38,13 +36,7 @@ const (
 `
 )
 
-func TestMain(m *testing.M) {
-	// The tests mostly wait for processes to start and for events to be published.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { rig.Main(m, 4) }
 
 // site has the API beside a metered backend. The commands' token is the write token.
 func site(t *testing.T) rig.Config {

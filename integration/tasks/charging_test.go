@@ -276,12 +276,7 @@ func TestALaterFetchMendsAResultWhoseDeliveryBrokeOff(t *testing.T) {
 		})
 	}
 
-	fetch, err := http.NewRequestWithContext(t.Context(), http.MethodGet, c.URL+"/result/"+id, nil)
-	rig.Must(t, err)
-	fetch.Header.Set("Authorization", "Bearer "+c.key)
-	begun, err := rig.NewClient(t).Do(fetch)
-	rig.Must(t, err)
-	rig.Must(t, begun.Body.Close())
+	c.Abandon(rig.Request{Method: http.MethodGet, Path: "/result/" + id, Key: c.key})
 	awaitDelivered(false)
 
 	rig.Equal(t, "the bytes of the second fetch", len(c.get("/result/"+id).Body), len(moreThanAConnectionHolds.body))

@@ -1,24 +1,16 @@
 package upgrade
 
 import (
-	"flag"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"testing"
 	"time"
 
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-func TestMain(m *testing.M) {
-	// The parallel tests mostly wait for leases to end.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { rig.Main(m, 8) }
 
 const (
 	patience = time.Minute

@@ -1,13 +1,9 @@
 package upgrade
 
 import (
-	"archive/tar"
-	"compress/gzip"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -216,35 +212,9 @@ func writeUnfinishedRestore(t *testing.T, backup string) {
 }
 
 func pack(t *testing.T, dir, name string) {
-	out, err := os.Create(filepath.Join(samples, name+".tgz"))
-	rig.Must(t, err)
-	zipped, err := gzip.NewWriterLevel(out, gzip.BestCompression)
-	rig.Must(t, err)
-	archive := tar.NewWriter(zipped)
-	rig.Must(t, errors.Join(archive.AddFS(os.DirFS(dir)), archive.Close(), zipped.Close(), out.Close()))
+	rig.Pack(t, dir, filepath.Join(samples, name+".tgz"))
 }
 
 func unpack(t *testing.T, name, dir string) {
-	file, err := os.Open(filepath.Join(samples, name+".tgz"))
-	rig.Must(t, err)
-	defer file.Close()
-	unzipped, err := gzip.NewReader(file)
-	rig.Must(t, err)
-	rig.Must(t, os.MkdirAll(dir, 0o700))
-	root, err := os.OpenRoot(dir)
-	rig.Must(t, err)
-	defer root.Close()
-	for archive := tar.NewReader(unzipped); ; {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return
-		}
-		rig.Must(t, err)
-		if header.Typeflag == tar.TypeDir {
-			rig.Must(t, root.MkdirAll(header.Name, 0o700))
-			continue
-		}
-		content, err := io.ReadAll(archive)
-		rig.Must(t, errors.Join(err, root.WriteFile(header.Name, content, 0o600)))
-	}
+	rig.Unpack(t, filepath.Join(samples, name+".tgz"), dir)
 }

@@ -20,15 +20,11 @@ func TestE2EAReceiptOnThePageTellsOfABrokenDelivery(t *testing.T) {
 		fmt.Fprintf(w, `{"success": true, "pages": 1, "text": "%s"}`, strings.Repeat("a", 20<<20)) // more than the sockets hold
 	})
 	key := n.Account("acme", "starter")
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, n.URL+"/large", nil)
-	rig.Must(t, err)
-	request.Header = http.Header{"Authorization": {"Bearer " + key}, "Idempotency-Key": {"order-7"}}
-	begun, err := rig.NewClient(t).Do(request)
-	rig.Must(t, err)
-	rig.Must(t, begun.Body.Close())
+	request := rig.Request{Key: key, Path: "/large", Header: http.Header{"Idempotency-Key": {"order-7"}}}
+	id := n.Abandon(request).Get("X-Request-Id")
 	awaitDelivered := func(want string) {
 		rig.Eventually(t, patience, "delivered is "+want, func() bool {
-			return n.Get(key, "/v1/receipts/"+begun.Header.Get("X-Request-Id")).JSON("data.delivered").Raw == want
+			return n.Get(key, "/v1/receipts/"+id).JSON("data.delivered").Raw == want
 		})
 	}
 	awaitDelivered("false")
@@ -39,7 +35,7 @@ func TestE2EAReceiptOnThePageTellsOfABrokenDelivery(t *testing.T) {
 	b.see("#receipts", "Charged Not delivered: ", " bytes sent 1")
 	b.fitsAPhone()
 
-	n.Do(rig.Request{Path: "/large", Header: request.Header})
+	n.Do(request)
 	awaitDelivered("true")
 	b.click("#refresh")
 	b.see("#receipts", "Charged Delivered on a later try 1")

@@ -47,8 +47,8 @@ func NewClient(t T) *http.Client {
 	return client
 }
 
-// Send makes a request below a base URL.
-func Send(client *http.Client, base string, r Request) (*Response, error) {
+// begin makes a request, and returns its answer with the body unread.
+func begin(client *http.Client, base string, r Request) (*http.Response, error) {
 	body := r.Stream
 	if body == nil {
 		body = bytes.NewReader(r.Body)
@@ -63,7 +63,12 @@ func Send(client *http.Client, base string, r Request) (*Response, error) {
 	if r.Key != "" {
 		request.Header.Set("Authorization", "Bearer "+r.Key)
 	}
-	answer, err := client.Do(request)
+	return client.Do(request)
+}
+
+// Send makes a request below a base URL.
+func Send(client *http.Client, base string, r Request) (*Response, error) {
+	answer, err := begin(client, base, r)
 	if err != nil {
 		return nil, err
 	}
@@ -85,6 +90,15 @@ func (n *Node) Do(r Request) *Response {
 		return &Response{}
 	}
 	return answer
+}
+
+// Abandon makes a request, and closes its connection once the answer's header has come.
+func (n *Node) Abandon(r Request) http.Header {
+	n.t.Helper()
+	answer, err := begin(n.client, n.URL, r)
+	Must(n.t, err)
+	Must(n.t, answer.Body.Close())
+	return answer.Header
 }
 
 // Post is Do for a POST without a body.

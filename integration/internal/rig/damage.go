@@ -19,6 +19,7 @@ const (
 	DirectoryStream Stream = "KV_scanmeter_directory"
 	UsageStream     Stream = "scanmeter_usage"
 	JobsStream      Stream = "OBJ_scanmeter_jobs"
+	AnswersStream   Stream = "OBJ_scanmeter_answers"
 )
 
 // Dir is the stream's folder in a store: a node's data_dir, or a NATSServer's Dir.

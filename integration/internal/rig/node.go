@@ -15,6 +15,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -100,6 +101,16 @@ func (n *Node) AwaitListening() {
 	})
 }
 
+// Terminate sends SIGTERM, and waits until the site takes no new connection. The node may still be finishing requests.
+func (n *Node) Terminate(t T) {
+	t.Helper()
+	n.Signal(syscall.SIGTERM)
+	Eventually(t, time.Minute, "the node has stopped listening", func() bool {
+		conn, err := net.Dial("tcp", n.Address)
+		return err != nil || conn.Close() != nil
+	})
+}
+
 // AwaitReady waits until the node can admit requests.
 func (n *Node) AwaitReady() {
 	n.t.Helper()
@@ -179,13 +190,24 @@ func (n *Node) Command(args ...string) *exec.Cmd {
 	return command
 }
 
+// commandError is a run of the binary that failed.
+type commandError struct {
+	args   []string
+	cause  error
+	stderr string
+}
+
+func (e *commandError) Error() string {
+	return fmt.Sprintf("caddy %s: %v: %s", strings.Join(e.args, " "), e.cause, e.stderr)
+}
+
 // Caddy runs the binary and returns its standard output. An error holds its standard error.
 func (n *Node) Caddy(args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
 	command := n.Command(args...)
 	command.Stdout, command.Stderr = &stdout, &stderr
 	if err := command.Run(); err != nil {
-		return stdout.String(), fmt.Errorf("caddy %s: %w: %s", strings.Join(args, " "), err, stderr.String())
+		return stdout.String(), &commandError{args: args, cause: err, stderr: stderr.String()}
 	}
 	return stdout.String(), nil
 }
@@ -201,6 +223,18 @@ func (n *Node) Run(args ...string) string {
 	output, err := n.Try(args...)
 	Must(n.t, err)
 	return output
+}
+
+// Refused runs a command that must fail, and returns its standard error. Try's error
+// would also hold the command line, in which a test could find the words that it looks for.
+func (n *Node) Refused(t T, args ...string) string {
+	t.Helper()
+	output, err := n.Try(args...)
+	failure, failed := errors.AsType[*commandError](err)
+	if !failed {
+		t.Fatalf("%q succeeded: %s", args, output)
+	}
+	return failure.stderr
 }
 
 // RunJSON is Run with --json, decoded.

@@ -4,6 +4,7 @@ package rig
 
 import (
 	"crypto/sha256"
+	"flag"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -15,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -78,6 +80,15 @@ func Parallel(count, width int, do func(i int)) {
 		})
 	}
 	running.Wait()
+}
+
+// Main runs a package's tests with up to parallel of them at once, unless the command line has -parallel.
+// Go's default is one for each core, which is too few for tests that mostly wait.
+func Main(m *testing.M, parallel int) {
+	if err := flag.Set("test.parallel", strconv.Itoa(parallel)); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
 }
 
 // Root is the top of the source tree.
