@@ -67,7 +67,7 @@ func TestADeletedAccountLeavesOnlyItsUsage(t *testing.T) {
 	}
 	backend.Release("request")
 	backend.Release("job")
-	rig.Equal(t, "the request that was running has succeeded", (<-running).Status == http.StatusOK, false)
+	wantStatus(t, "the request that was running", <-running, http.StatusUnauthorized)
 	rig.Eventually(t, patience, "no body is stored", func() bool { return storedBodies(n) == 0 })
 	wantStatus(t, "its key", n.Post(key, "/extract"), http.StatusUnauthorized)
 	rig.Equal(t, "the list", run(n, "account list --json"), "[]")

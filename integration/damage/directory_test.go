@@ -196,7 +196,7 @@ func TestNothingIsTakenForAbsentWhileNATSCanOpenNoFile(t *testing.T) {
 	n.Start()
 	lift := starve(t, server, n)
 	if lift == nil {
-		return
+		t.Skip("this test limits another process's descriptors, which needs Linux")
 	}
 
 	backupFails(t, n, earlier, pagesDamaged)

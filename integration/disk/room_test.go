@@ -19,12 +19,28 @@ import (
 
 const smallDisk = 24 << 20
 
-func TestANodeServesAgainOnceItsFullDiskIsFreed(t *testing.T) {
-	t.Parallel()
+func mountSmallDisk(t *testing.T) *rig.Disk {
+	t.Helper()
 	disk := rig.SmallDisk(t, smallDisk)
 	if disk == nil {
-		return
+		t.Skip("this test mounts a file system, which needs Linux and root")
 	}
+	return disk
+}
+
+// takeDescriptors keeps a process from opening any file or socket, until lift is called.
+func takeDescriptors(t *testing.T, p *rig.Process) (lift func()) {
+	t.Helper()
+	lift = p.LimitDescriptors(0)
+	if lift == nil {
+		t.Skip("this test limits another process's descriptors, which needs Linux")
+	}
+	return lift
+}
+
+func TestANodeServesAgainOnceItsFullDiskIsFreed(t *testing.T) {
+	t.Parallel()
+	disk := mountSmallDisk(t)
 	s := start(t, "data_dir "+disk.Dir+"/data")
 	s.burst(5)
 	disk.Fill()
@@ -61,10 +77,7 @@ func TestANodeServesAgainOnceItHasDescriptors(t *testing.T) {
 	s.Stop() // after a start, NATS has yet to open the jobs' file
 	s.Start()
 	s.burst(1)
-	lift := s.LimitDescriptors(0)
-	if lift == nil {
-		return
-	}
+	lift := takeDescriptors(t, s.Process)
 	submitted := make(chan int)
 	go func() { submitted <- s.job(100).Status }()
 	rig.Eventually(t, recoverWithin, "the log names the cause", func() bool {
@@ -115,10 +128,7 @@ func TestALogThatCannotBeReadIsNotTakenForLost(t *testing.T) {
 	nats.Start()
 	time.Sleep(11 * time.Second) // a starting server reads that file, and may keep it in memory for 10 s
 	relay := earlyConnection(t, server.Address)
-	lift := server.LimitDescriptors(0)
-	if lift == nil {
-		return
-	}
+	lift := takeDescriptors(t, server.Process)
 	config := s.Config
 	config.Store = "nats nats://" + relay
 	s.Write(config)
@@ -140,10 +150,7 @@ func TestABodyLargerThanTheDiskFailsAlone(t *testing.T) {
 	for _, spoolOnIt := range []bool{true, false} {
 		t.Run(map[bool]string{true: "TMPDIR on it", false: "TMPDIR apart"}[spoolOnIt], func(t *testing.T) {
 			t.Parallel()
-			disk := rig.SmallDisk(t, smallDisk)
-			if disk == nil {
-				return
-			}
+			disk := mountSmallDisk(t)
 			var env []string
 			if spoolOnIt {
 				env = []string{"TMPDIR=" + disk.Dir}
@@ -171,10 +178,7 @@ func TestABodyLargerThanTheDiskFailsAlone(t *testing.T) {
 
 func TestADiskThatTakesNoJobIsAProblem(t *testing.T) {
 	t.Parallel()
-	disk := rig.SmallDisk(t, smallDisk)
-	if disk == nil {
-		return
-	}
+	disk := mountSmallDisk(t)
 	s := start(t, "data_dir "+disk.Dir+"/data")
 	filler := filepath.Join(disk.Dir, "half")
 	rig.Must(t, os.WriteFile(filler, make([]byte, smallDisk/2), 0o600))
@@ -187,10 +191,7 @@ func TestADiskThatTakesNoJobIsAProblem(t *testing.T) {
 
 func TestAFullTMPDIRIsNamedAndTheBackendIsNotBlamed(t *testing.T) {
 	t.Parallel()
-	disk := rig.SmallDisk(t, smallDisk)
-	if disk == nil {
-		return
-	}
+	disk := mountSmallDisk(t)
 	s := start(t, "", "TMPDIR="+disk.Dir)
 	disk.Fill()
 	s.awaitComplaint("the disk of TMPDIR (" + disk.Dir + ")")
@@ -209,10 +210,7 @@ func TestAFullTMPDIRIsNamedAndTheBackendIsNotBlamed(t *testing.T) {
 
 func TestOneAccountsUploadsLeaveHalfOfASmallTMPDIRToOthers(t *testing.T) {
 	t.Parallel()
-	disk := rig.SmallDisk(t, smallDisk)
-	if disk == nil {
-		return
-	}
+	disk := mountSmallDisk(t)
 	s := start(t, "", "TMPDIR="+disk.Dir)
 	const upload, tries = smallDisk / 10, 12
 	greedy := s.Account("greedy", "open")
@@ -243,10 +241,7 @@ func TestADeadStreamOfAnExternalServerIsNamedWithItsRemedy(t *testing.T) {
 	server.Stop() // after a start, NATS has yet to open the jobs' file
 	nats.Start()
 	rig.Eventually(t, recoverWithin, "a request is served", func() bool { return s.extract("/extract") == http.StatusOK })
-	lift := server.LimitDescriptors(0)
-	if lift == nil {
-		return
-	}
+	lift := takeDescriptors(t, server.Process)
 	submitted := make(chan int)
 	go func() { submitted <- s.job(100).Status }()
 	rig.Eventually(t, recoverWithin, "a write fails", func() bool { return strings.Contains(server.Log(), "write error") })
@@ -264,10 +259,7 @@ func TestADeadStreamOfAnExternalServerIsNamedWithItsRemedy(t *testing.T) {
 // NATS uses up the sequence of a message that it fails to store, which must not pass for a loss.
 func TestAFullDiskBeforeTheFirstUsageEventLosesNothing(t *testing.T) {
 	t.Parallel()
-	disk := rig.SmallDisk(t, smallDisk)
-	if disk == nil {
-		return
-	}
+	disk := mountSmallDisk(t)
 	s := start(t, "data_dir "+disk.Dir+"/data")
 	disk.Fill()
 	ended := make(chan int, 1)

@@ -54,11 +54,11 @@ func TestStatusSaysHowManyDaysOfEventsTheSizeHolds(t *testing.T) {
 			if perMinute > count || perMinute < math.Floor(count/max(1, time.Since(begun).Minutes())) {
 				t.Errorf("%d charges came to %v a day", count, h.EventsPerDay)
 			}
+			bytesByRole := map[string]float64{}
 			for _, stream := range s.NATS.Streams {
-				if stream.Role == "usage" {
-					rig.Equal(t, "the bytes of all events", math.Round(count*h.BytesPerEvent), stream.Bytes)
-				}
+				bytesByRole[stream.Role] = stream.Bytes
 			}
+			rig.Equal(t, "the bytes of all events", math.Round(count*h.BytesPerEvent), bytesByRole["usage"])
 			rig.Equal(t, "the bytes of that many days", math.Round(h.DaysOfAll*h.EventsPerDay*h.BytesPerEvent), 64<<20)
 			rig.Equal(t, "charges are kept for longer", h.DaysOfCharges > h.DaysOfAll, true)
 			rig.Equal(t, "the retention", h.RetentionDays, 30)

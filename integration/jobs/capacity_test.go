@@ -18,7 +18,9 @@ func TestJobsAndLiveRequestsShareACapacityOverTwoNodes(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 2, withCapacity("2"))
 	var running, excess atomic.Int64
+	var lastPath atomic.Pointer[string]
 	c.backend.HandleFunc("/counted/", func(w http.ResponseWriter, r *http.Request) {
+		lastPath.Store(&r.URL.Path)
 		if running.Add(1) > 2 {
 			excess.Add(1)
 		}
@@ -39,11 +41,10 @@ func TestJobsAndLiveRequestsShareACapacityOverTwoNodes(t *testing.T) {
 	rig.Equal(t, "a job that waits for a place", batcher.get(jobs[2].location).JSON("status").String(), "queued")
 	c.backend.Release("all")
 	live.Wait()
-	served := time.Now()
 	for _, j := range jobs {
 		batcher.await(j, "succeeded")
 	}
-	rig.Equal(t, "the requests did not wait for all jobs", batcher.get(jobs[11].location).JSON("ended_at").Time().After(served), true)
+	rig.Equal(t, "the last call, since requests do not wait for all jobs", *lastPath.Load(), "/counted/edits")
 	rig.Equal(t, "calls beyond the capacity", excess.Load(), 0)
 	rig.Equal(t, "used", [2]int64{batcher.quota("used"), caller.quota("used")}, [2]int64{12, 4})
 }

@@ -2,7 +2,9 @@ package jobs_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"slices"
 	"testing"
 
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
@@ -60,7 +62,9 @@ func TestAnOrphanIsSwept(t *testing.T) {
 		left = c.files(t, unknown, ended.id, open.id)
 		return len(left) <= 2
 	})
-	rig.Equal(t, "files", [2]string(left), [2]string{min(ended.id+"_result_1", open.id+"_upload"), max(ended.id+"_result_1", open.id+"_upload")})
+	want := []string{ended.id + "_result_1", open.id + "_upload"}
+	slices.Sort(want)
+	rig.Equal(t, "files", fmt.Sprint(left), fmt.Sprint(want))
 	u.release(0)
 }
 

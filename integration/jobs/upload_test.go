@@ -95,6 +95,8 @@ func TestAnImageURLIsPassedOnAndNeverFetched(t *testing.T) {
 	r.Path = "/checked-job"
 	u.await(accepted(t, u.do(r)), "succeeded")
 	u.await(u.submit("/checked-job?image_url="+files.URL+"/scan.png"), "succeeded")
+	rig.Equal(t, "the URL in the body, at the backend", string(u.calls()[0].body), string(r.Body))
+	rig.Contains(t, "the query at the backend", u.calls()[1].uri, "image_url="+files.URL)
 	rig.Equal(t, "fetches", len(files.matching(to("/scan.png"))), 0)
 }
 

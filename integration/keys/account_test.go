@@ -112,7 +112,7 @@ func newAccountShowsNothingOfTheOld(t *testing.T, s service) {
 	for _, path := range []string{"/v1/receipts/" + first.Header.Get("X-Request-ID"), "/v1/receipts/mine", "/v1/receipts" + job[len("/edits"):], job, "/result/" + task} {
 		want(t, s.Get(key, path), 404, "not_found")
 	}
-	rig.Equal(t, "jobs", s.Get(key, "/edits").JSON("jobs.#").Int(), 0)
+	rig.Equal(t, "jobs", s.Get(key, "/edits").JSON("jobs.#").Raw, "0")
 	second := s.repeatable(key, "/echo", "order")
 	want(t, second, 200, "")
 	rig.Equal(t, "the backend sees a new key", second.JSON("key").String() != first.JSON("key").String(), true)

@@ -50,6 +50,7 @@ func TestAnUploadOutlastsTheAdminServersTimeoutAndAReload(t *testing.T) {
 	n := start(t)
 	body, upload := io.Pipe()
 	go func() {
+		defer upload.Close() // also if the wait fails, or the request would never end
 		_, _ = io.WriteString(upload, "account,plan,used\n")
 		rig.Eventually(t, time.Minute, "the import has begun", func() bool { return strings.Contains(n.Log(), "/scanmeter/import") })
 		err := n.Reload(n.Config)

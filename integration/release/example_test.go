@@ -141,8 +141,10 @@ func TestTheKubernetesCaddyfileServesAndDrains(t *testing.T) {
 	rig.Contains(t, "the metrics port", string(scraped.Body), "scanmeter_ready 1")
 
 	answered := make(chan *rig.Response)
-	go func() { answered <- node.Post(key, "/extract?sleep=500ms") }()
+	go func() { answered <- node.Post(key, "/extract?hold=stop") }()
 	rig.Eventually(t, time.Minute, "the request is at the backend", func() bool { return backend.Calls() == probes+1 })
-	rig.Equal(t, "exit code", node.Stop(), 0)
+	node.Terminate(t)
+	backend.Release("stop")
+	rig.Equal(t, "exit code", node.Wait(), 0)
 	rig.Equal(t, "scans used by the request that was running", (<-answered).Header.Get("X-IDParse-Scans-Used"), "1")
 }

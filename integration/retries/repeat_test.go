@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -162,12 +163,14 @@ func TestRepeatsOnTwoNodes(t *testing.T) {
 	// One request holds the account's only place, or its only scan, and then fails.
 	for _, plan := range []string{"single", "one"} {
 		run("after it left a wait on plan "+plan, plan, 1, 2, func(t *testing.T, key string) {
-			go a.Post(key, "/extract?fail&hold="+plan)
+			var holder sync.WaitGroup
+			holder.Go(func() { a.Post(key, "/extract?fail&hold="+plan) })
 			rig.Eventually(t, patience, "the backend has a request", func() bool { return backend.Running() == 1 })
 			r := keyed(key, "k", "/echo", "a document")
 			sendAndLeave(t, a, r, "the request waits", func() bool { return b.Metric("scanmeter_waiting_requests")+b.Metric("scanmeter_queue_depth") > 0 })
 			wantRefusal(t, "while it waits", b.Do(r), http.StatusConflict, "conflict")
 			backend.Release(plan)
+			holder.Wait()
 			wantReplayed(t, "the repeat", repeatUntilEnded(t, b, r))
 		})
 	}
@@ -215,7 +218,7 @@ func TestANodeThatStopsKeepsTheAnswerOfAClientThatLeft(t *testing.T) {
 	n.Signal(syscall.SIGTERM)
 	rig.Eventually(t, patience, "the node is stopping", func() bool { return strings.Contains(n.Log(), "SIGTERM") })
 	backend.Release("first")
-	n.Wait()
+	rig.Equal(t, "the exit code", n.Wait(), 0)
 	n.Start()
 	wantReplayed(t, "the repeat", n.Do(r))
 	rig.Equal(t, "the calls to the backend", backend.Calls(), 1)

@@ -130,7 +130,7 @@ func (c *customer) awaitRunning(count int64) {
 func (c *customer) awaitHeld(scans int64) {
 	c.t.Helper()
 	rig.Eventually(c.t, soon, fmt.Sprint("the scans held are ", scans), func() bool {
-		return gjson.Get(c.Run("account", "show", c.id, "--json"), "in_flight").Int() == scans
+		return c.ShowAccount(c.t, c.id).JSON("in_flight").Int() == scans
 	})
 }
 

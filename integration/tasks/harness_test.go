@@ -250,7 +250,10 @@ func (c customer) has(want scans) {
 
 func (c customer) awaits(want scans) {
 	c.t.Helper()
-	rig.Eventually(c.t, soon, fmt.Sprintf("%s has %+v", c.id, want), func() bool { return c.scans() == want })
+	rig.Eventually(c.t, soon, fmt.Sprintf("%s has %+v", c.id, want), func() bool {
+		shown := c.ShowAccount(c.t, c.id)
+		return scans{shown.JSON("used").Int(), shown.JSON("in_flight").Int()} == want
+	})
 }
 
 // hasReceipt checks a receipt's outcome, scans and reason.

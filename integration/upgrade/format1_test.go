@@ -29,13 +29,10 @@ func stream(t *testing.T, js jetstream.JetStream, name string) jetstream.StreamS
 	return found.CachedInfo().State
 }
 
-// killAtEntry kills a running node at the first entry that it sends and match accepts, and then closes the channel.
-func killAtEntry(t *testing.T, server *rig.NATS, n *rig.Node, match func(entry []byte) bool) <-chan struct{} {
-	conn, killed := server.JetStream().Conn(), make(chan struct{})
-	kill := sync.OnceFunc(func() {
-		n.Signal(syscall.SIGKILL)
-		close(killed)
-	})
+// killAtEntry kills a running node at the first entry that it sends and match accepts. It does not wait for that.
+func killAtEntry(t *testing.T, server *rig.NATS, n *rig.Node, match func(entry []byte) bool) {
+	conn := server.JetStream().Conn()
+	kill := sync.OnceFunc(func() { n.Signal(syscall.SIGKILL) })
 	_, err := conn.Subscribe("scanmeter.log", func(m *nats.Msg) {
 		if match(m.Data) {
 			kill()
@@ -43,7 +40,6 @@ func killAtEntry(t *testing.T, server *rig.NATS, n *rig.Node, match func(entry [
 	})
 	rig.Must(t, err)
 	rig.Must(t, conn.Flush())
-	return killed
 }
 
 // external starts a NATS server on a sample's folder.
@@ -126,7 +122,7 @@ func TestAnExternalStoreOfFormatOneOpensWholeThroughCrashes(t *testing.T) {
 	for entries := range 3 {
 		seen := 0
 		n.Launch()
-		<-killAtEntry(t, server, n, func([]byte) bool { seen++; return seen > entries })
+		killAtEntry(t, server, n, func([]byte) bool { seen++; return seen > entries })
 		n.Wait()
 	}
 	// What a crash leaves of the first snapshot in the new format: a piece of it, and no description.
@@ -145,12 +141,11 @@ func TestAnExternalStoreOfFormatOneOpensWholeThroughCrashes(t *testing.T) {
 }
 
 func TestAnEmbeddedStoreOfFormatOneOpensWholeThroughCrashes(t *testing.T) {
-	reached := make(chan struct{}, 8)
-	var holding atomic.Bool
+	var holding, reached atomic.Bool
 	holding.Store(true)
 	n := rig.NewNode(t, site("", newBackend(t, func(r *http.Request) {
 		if holding.Load() {
-			reached <- struct{}{}
+			reached.Store(true)
 			<-r.Context().Done()
 		}
 	}).Address))
@@ -159,7 +154,7 @@ func TestAnEmbeddedStoreOfFormatOneOpensWholeThroughCrashes(t *testing.T) {
 	for _, moment := range []func(){
 		func() { rig.Eventually(t, patience, "the old log has been read", opened) },
 		n.AwaitReady,
-		func() { <-reached },
+		func() { rig.Eventually(t, patience, "a job has reached the backend", reached.Load) },
 	} {
 		n.Launch()
 		moment()

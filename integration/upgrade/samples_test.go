@@ -201,9 +201,9 @@ func writeExternal(t *testing.T, name string) {
 func writeUnfinishedRestore(t *testing.T, backup string) {
 	server := rig.StartNATS(t, 1)
 	w := newWriter(t, server.Store())
-	killed := killAtEntry(t, server, w.Node, func(entry []byte) bool { return len(entry) > 500 }) // a piece of the snapshot
+	killAtEntry(t, server, w.Node, func(entry []byte) bool { return len(entry) > 500 }) // a piece of the snapshot
 	_, err := w.Try("restore", backup)
-	<-killed
+	w.Wait()
 	if err == nil {
 		t.Fatal("the restore was quicker than the kill")
 	}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"os"
@@ -273,11 +274,25 @@ func (n *Node) AdminSend(r Request) (*Response, error) {
 	return Send(client, "http://127.0.0.1", r)
 }
 
+// ShowAccount is "account show --json" without a process of its own, and so cheap enough to poll.
+func (n *Node) ShowAccount(t T, id string) *Response {
+	t.Helper()
+	body, err := json.Marshal(map[string]string{"account": id})
+	Must(t, err)
+	answer, err := n.AdminSend(Request{Path: "/scanmeter/account/show", Body: body})
+	Must(t, err)
+	if answer.Status != http.StatusOK {
+		t.Fatalf("account/show: %d %s", answer.Status, answer.Body)
+	}
+	return answer
+}
+
 // Metric sums the series of a metric whose labels hold all the given texts, such as plan="starter".
+// If the node does not answer, the sum is NaN, so that a node which has ended does not pass for one with nothing left.
 func (n *Node) Metric(name string, labels ...string) (sum float64) {
 	answer, err := n.AdminGet("/metrics")
-	if err != nil {
-		return 0
+	if err != nil || answer.Status != http.StatusOK {
+		return math.NaN()
 	}
 lines:
 	for line := range strings.Lines(string(answer.Body)) {
