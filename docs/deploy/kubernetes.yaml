@@ -73,7 +73,7 @@ spec:
             - {name: XDG_CONFIG_HOME, value: /tmp}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
-            # Longer than an election, which would else take every pod out at once.
+            # Longer than an election, which would otherwise take every pod out at once.
             periodSeconds: 5
             failureThreshold: 4
           livenessProbe:

@@ -126,7 +126,8 @@ func TestAWrongLoginIsExplainedAndNotShownAndTheRightOneServes(t *testing.T) {
 			nats.Start()
 			with := func(login string) rig.Config {
 				c := config(nats.Store(login), backend)
-				if c.Env = []string{"NATS_SECRET=right-secret"}; l.inURL {
+				c.Env = []string{"NATS_SECRET=right-secret"}
+				if l.inURL {
 					c.Store = "nats nats://" + login + nats.Servers[0].Address
 				}
 				return c

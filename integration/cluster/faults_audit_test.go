@@ -79,6 +79,7 @@ func (a *audit) charged(r *record) bool {
 	return a.ends[r.id] != nil && a.ends[r.id].Type() == "scanmeter.charged"
 }
 
+// met reports whether a fault that matches touched the request.
 func (a *audit) met(r *record, matches func(*fault) bool) bool {
 	return slices.ContainsFunc(a.faults, func(f *fault) bool { return f.touches(r) && matches(f) })
 }
@@ -127,7 +128,8 @@ func (a *audit) wantReceipt(r *record, want string) {
 	rig.Equal(a.t, fmt.Sprint("the receipt of ", r), customer{account: r.account}.verdict(a.nodes[survivor], path), want)
 }
 
-func (a *audit) checkBars() {
+// checkWaitsAndErrors wants every new request decided in time, and no error from a fault that clients should not notice.
+func (a *audit) checkWaitsAndErrors() {
 	var slowest time.Duration
 	for _, r := range a.records {
 		decided := r.forwarded
@@ -136,7 +138,8 @@ func (a *audit) checkBars() {
 		}
 		// A tight account's request may also wait for a hold to end.
 		if r.plan == "" && !a.met(r, func(f *fault) bool { return f.stops }) {
-			if slowest = max(slowest, decided.Sub(r.sent)); decided.Sub(r.sent) > outageWait+atOnce {
+			slowest = max(slowest, decided.Sub(r.sent))
+			if decided.Sub(r.sent) > outageWait+atOnce {
 				a.t.Errorf("%v was neither forwarded nor answered within %v", r, outageWait+atOnce)
 			}
 		}
@@ -155,7 +158,8 @@ func (a *audit) checkBars() {
 				a.t.Errorf("%s: %v got an error", f.name, r)
 			}
 			if f.harmless && f.touches(r) && !r.wantsFail && !r.forwarded.IsZero() && r.forwarded.Before(f.struck) {
-				if inFlight[f.name]++; !r.delivered {
+				inFlight[f.name]++
+				if !r.delivered {
 					a.t.Errorf("%s: %v was in flight and not delivered", f.name, r)
 				}
 			}

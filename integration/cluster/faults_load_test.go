@@ -111,7 +111,8 @@ func (l *load) newRecord(node int, c customer) *record {
 
 func (l *load) probe(node int) {
 	r := l.newRecord(node, customer{account: "probe"})
-	if l.send(r, "sleep=0s"); r.delivered {
+	l.send(r, "sleep=0s")
+	if r.delivered {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.probed[node] = r
@@ -122,7 +123,8 @@ func (l *load) useUp(node int, random *rand.Rand) {
 	number := l.account.Load()
 	r := l.newRecord(node, customer{account: fmt.Sprint("tight-", number), plan: "tight"})
 	r.wantsFail = random.IntN(5) == 0
-	if l.send(r, fmt.Sprintf("sleep=%dms", random.IntN(200))); r.code == "rate_limited" {
+	l.send(r, fmt.Sprintf("sleep=%dms", random.IntN(200)))
+	if r.code == "rate_limited" {
 		l.account.CompareAndSwap(number, number+1)
 	}
 }
@@ -151,23 +153,23 @@ func (l *load) send(r *record, work string) {
 	l.records = append(l.records, r)
 }
 
-// holdWitnesses keeps a success in flight on every node, until release is called.
+// holdWitnesses keeps a success in flight on every node, to show what a fault does to it, until release is called.
 func (l *load) holdWitnesses() (release func()) {
 	name := strconv.FormatInt(l.requests.Add(1), 10)
-	var refused [size]atomic.Bool
+	var ended [size]atomic.Bool
 	var witnesses [size]*record
 	for node := range witnesses {
 		witnesses[node] = l.newRecord(node, customer{account: "witness"})
 		l.running.Go(func() {
 			l.send(witnesses[node], "hold="+name)
-			refused[node].Store(true)
+			ended[node].Store(true)
 		})
 	}
 	rig.Eventually(l.t, patience, "the witnesses are at the backend", func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		for node, r := range witnesses {
-			if l.forwarded[r.id].IsZero() && !refused[node].Load() {
+			if l.forwarded[r.id].IsZero() && !ended[node].Load() {
 				return false
 			}
 		}
@@ -184,7 +186,8 @@ func (l *load) awaitService(since time.Time) (served time.Time) {
 		defer l.mu.Unlock()
 		for node, r := range l.probed {
 			if !seen[node] && r != nil && r.sent.After(since) {
-				if seen[node] = true; r.answered.After(served) {
+				seen[node] = true
+				if r.answered.After(served) {
 					served = r.answered
 				}
 			}

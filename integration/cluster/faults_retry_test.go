@@ -63,7 +63,8 @@ func newRetriers(l *load) *retriers {
 func (r *retriers) enter() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch inside := r.inside.Add(1); {
+	inside := r.inside.Add(1)
+	switch {
 	case inside == retryCapacity:
 		r.full++
 	case inside > retryCapacity:

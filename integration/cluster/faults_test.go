@@ -178,7 +178,7 @@ func TestThePromiseHoldsUnderFaults(t *testing.T) {
 	a.checkCharges()
 	a.checkPurchases()
 	a.checkCapacity()
-	a.checkBars()
+	a.checkWaitsAndErrors()
 	a.checkLinearizable()
 	a.checkNodes()
 	a.checkMemory(memory)
@@ -203,7 +203,8 @@ func (w *world) begin(f *fault, blow func()) {
 }
 
 func (w *world) pickNode(f *fault, restarts bool) *rig.Node {
-	if f.node = w.random.IntN(size); restarts {
+	f.node = w.random.IntN(size)
+	if restarts {
 		f.node = survivor + 1 + w.random.IntN(size-1)
 	}
 	return w.nodes[f.node]

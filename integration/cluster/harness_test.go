@@ -176,7 +176,8 @@ func awaitQuiet(t *testing.T, nodes ...*rig.Node) {
 		applied := map[uint64]bool{}
 		for _, n := range nodes {
 			s := statusOf(n)
-			if applied[s.Applied] = true; !s.Ready || s.Holds+s.Unpublished > 0 {
+			applied[s.Applied] = true
+			if !s.Ready || s.Holds+s.Unpublished > 0 {
 				time.Sleep(200 * time.Millisecond)
 				return false
 			}

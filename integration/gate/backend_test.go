@@ -84,7 +84,8 @@ func serveSay(w http.ResponseWriter, r *http.Request) {
 	}
 	if query.Has("gzip") {
 		w.Header().Set("Content-Encoding", "gzip")
-		if body = zipped(body); query.Get("gzip") == "truncated" {
+		body = zipped(body)
+		if query.Get("gzip") == "truncated" {
 			body = body[:len(body)-4]
 		}
 	}

@@ -73,7 +73,8 @@ func TestClientLoopFinishesWithExactlyItsQuota(t *testing.T) {
 				waited = true
 				continue
 			}
-			if waited = false; answer.is(http.StatusOK).JSON("success").Bool() { // so a retry on time must pass
+			waited = false
+			if answer.is(http.StatusOK).JSON("success").Bool() { // so a retry on time must pass
 				successes++
 			}
 		}

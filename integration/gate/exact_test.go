@@ -81,7 +81,8 @@ func testExactLimits(t *testing.T, sites []site) {
 		var delivered [101]atomic.Int64 // by the count in their header
 		rig.Parallel(1000, 64, func(i int) {
 			answer := c(i / 3).post([]string{"/extract?sleep=2ms", "/extract", "/extract?fail"}[i%3])
-			if answers.add(answer); answer.JSON("success").Bool() {
+			answers.add(answer)
+			if answer.JSON("success").Bool() {
 				count, _ := strconv.Atoi(answer.Header.Get(used))
 				delivered[min(count, 100)].Add(1)
 			}

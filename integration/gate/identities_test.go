@@ -46,7 +46,8 @@ func authService(t *testing.T) (address string, calls *atomic.Int64) {
 		status, identity, _ := strings.Cut(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), ":")
 		account, plan, _ := strings.Cut(identity, ":")
 		code := http.StatusUnauthorized
-		if _, _ = fmt.Sscan(status, &code); status == "silent" {
+		_, _ = fmt.Sscan(status, &code)
+		if status == "silent" {
 			<-r.Context().Done()
 		}
 		if account != "" {

@@ -245,7 +245,8 @@ func (u customer) await(j job, want string) (status *rig.Response) {
 	u.t.Helper()
 	deadline := time.Now().Add(patience)
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 400*time.Millisecond) {
-		if status = u.get(j.location); status.JSON("ended_at").Exists() || status.Status != http.StatusOK || time.Now().After(deadline) {
+		status = u.get(j.location)
+		if status.JSON("ended_at").Exists() || status.Status != http.StatusOK || time.Now().After(deadline) {
 			break
 		}
 		time.Sleep(pause)

@@ -59,7 +59,8 @@ func TestEachUploadLimitAtItsEdgeAndOnePastIt(t *testing.T) {
 		u := shared().customer(t, "open")
 		passing := append(largest, raw(pngOf(t, 8000, 1, 0)), dataURL(pngOf(t, 1, 8000, 0)), replacements(20))
 		for i, r := range passing {
-			if r.Path = route; route == "/checked" {
+			r.Path = route
+			if route == "/checked" {
 				expect(t, u.do(r), http.StatusOK, "")
 			} else {
 				u.await(accepted(t, u.do(r)), "succeeded")

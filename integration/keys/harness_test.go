@@ -56,7 +56,7 @@ track /submit {
 	result /result/{id}
 }`, "'", "`")
 
-// backend is the rig's, with tasks that are done at once, and a route that answers with the Idempotency-Key that it got.
+// newBackend is the rig's, with tasks that are done at once, and a route that answers with the Idempotency-Key that it got.
 func newBackend(t *testing.T) *rig.Backend {
 	b := rig.NewBackend(t)
 	var tasks atomic.Int64

@@ -50,7 +50,8 @@ func newCrowd(c caller, count int, path string) *crowd {
 // got waits for every answer.
 func (c *crowd) got(t *testing.T, want map[string]int) {
 	t.Helper()
-	if c.sent.Wait(); !maps.Equal(c.answers, want) {
+	c.sent.Wait()
+	if !maps.Equal(c.answers, want) {
 		t.Errorf("got the answers %v, want %v", c.answers, want)
 	}
 }

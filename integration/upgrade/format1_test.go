@@ -32,7 +32,7 @@ func stream(t *testing.T, js jetstream.JetStream, name string) jetstream.StreamS
 // killAtEntry kills a running node at the first entry that it sends and match accepts. It does not wait for that.
 func killAtEntry(t *testing.T, server *rig.NATS, n *rig.Node, match func(entry []byte) bool) {
 	conn := server.JetStream().Conn()
-	kill := sync.OnceFunc(func() { n.Signal(syscall.SIGKILL) })
+	kill := sync.OnceFunc(func() { n.Signal(syscall.SIGKILL) }) // once, or it would strike the next run too
 	_, err := conn.Subscribe("scanmeter.log", func(m *nats.Msg) {
 		if match(m.Data) {
 			kill()

@@ -60,7 +60,8 @@ func TestTheConsoleRefusesAllWhomCaddyHasNotAuthenticated(t *testing.T) {
 	} {
 		for _, view := range consoleViews {
 			answer := get(n, c.header, c.path+view)
-			if rig.Equal(t, fmt.Sprint(c.path, view, c.header), answer.Status, c.status); c.status != http.StatusOK {
+			rig.Equal(t, fmt.Sprint(c.path, view, c.header), answer.Status, c.status)
+			if c.status != http.StatusOK {
 				lacks(t, "a refusal", string(answer.Body), "acme", "<html")
 			}
 		}

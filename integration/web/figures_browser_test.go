@@ -31,8 +31,8 @@ const morePlans = plans + `
 		rate 1000000000
 	}`
 
-// These are the figures and words that the dashboard once had wrong. They share a node and a browser.
-func TestE2ETheDashboardTellsTheTruth(t *testing.T) {
+// The steps share a node and a browser.
+func TestE2ETheDashboardsFiguresAndWordsFitUnusualAccounts(t *testing.T) {
 	t.Parallel()
 	hook := "http://" + rig.Serve(t, http.NotFoundHandler()) + "/hook"
 	n, _ := startSite(t, morePlans+"\nwebhook_allow 127.0.0.1/32", "")
