@@ -123,7 +123,7 @@ func TestAnExternalStoreOfFormatOneOpensWholeThroughCrashes(t *testing.T) {
 		seen := 0
 		n.Launch()
 		killAtEntry(t, server, n, func([]byte) bool { seen++; return seen > entries })
-		n.Wait()
+		rig.Equal(t, "the exit code, which a killed node lacks", n.Wait(), -1)
 	}
 	// What a crash leaves of the first snapshot in the new format: a piece of it, and no description.
 	_, err := js.Publish(t.Context(), fmt.Sprint("$O.scanmeter_snapshots.C.after-", stream(t, js, logStream).LastSeq), []byte("SMS\x02\xb0"))

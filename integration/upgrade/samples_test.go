@@ -203,7 +203,7 @@ func writeUnfinishedRestore(t *testing.T, backup string) {
 	w := newWriter(t, server.Store())
 	killAtEntry(t, server, w.Node, func(entry []byte) bool { return len(entry) > 500 }) // a piece of the snapshot
 	_, err := w.Try("restore", backup)
-	w.Wait()
+	rig.Equal(t, "the exit code, which a killed node lacks", w.Wait(), -1)
 	if err == nil {
 		t.Fatal("the restore was quicker than the kill")
 	}
