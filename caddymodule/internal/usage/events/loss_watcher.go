@@ -59,7 +59,7 @@ func (w *Watcher) look(ctx context.Context) error {
 	case holes > max(w.holes, recordedHoles(h.Ledger.Kept(), e.state)):
 		search.next = e.state.First
 	case w.lookedAt.IsZero():
-		search.next = max(1, e.state.First, e.last.Seq-min(e.last.Seq, newestRead))
+		search.next = max(1, e.state.First, e.last.Seq+1-min(e.last.Seq, newestRead))
 	}
 	if err := search.all(ctx); err != nil {
 		return err

@@ -14,6 +14,6 @@ func TestAStartingNodeChecksTheNewest256Messages(t *testing.T) {
 		return s.alarmsOn(&blindStream{Stream: s.stream, from: seq, to: seq, skips: true})
 	}
 	oldestChecked := s.state().Last - 255
-	equal(t, "alarms for a message that is two too old", alarmsWithDamaged(oldestChecked-2), 0)
+	equal(t, "alarms for the message before the 256", alarmsWithDamaged(oldestChecked-1), 0)
 	equal(t, "alarms for the oldest of the 256", alarmsWithDamaged(oldestChecked), 1)
 }
