@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
@@ -34,9 +35,14 @@ type timedLock struct {
 	since               time.Time
 	cpuBefore           time.Duration
 	longest, longestCPU time.Duration
+	pacer               pace.Pacer
 }
 
-func (l *timedLock) Lock() { l.cpuBefore, l.since = threadTime(), time.Now() }
+// Lock first pauses now and then, as a node does between two turns. Otherwise Go would interrupt some turn to collect garbage.
+func (l *timedLock) Lock() {
+	l.pacer.Step()
+	l.cpuBefore, l.since = threadTime(), time.Now()
+}
 
 func (l *timedLock) Unlock() {
 	l.longest, l.longestCPU = max(l.longest, time.Since(l.since)), max(l.longestCPU, threadTime()-l.cpuBefore)

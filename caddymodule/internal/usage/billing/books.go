@@ -49,7 +49,9 @@ func (s *Source) eachBook(ctx context.Context, q Query, withKeys bool, visit fun
 		pace.SortFunc(ids, cmp.Compare)
 	}
 	var rebuilt *rebuiltMonth
+	var pacer pace.Pacer
 	for _, id := range ids {
+		pacer.Step()
 		if err := ctx.Err(); err != nil {
 			return err
 		}

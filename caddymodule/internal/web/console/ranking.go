@@ -10,6 +10,7 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/standing"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/core/pace"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 )
 
@@ -113,7 +114,9 @@ func rank(l Ledger, roster *directory.Roster, plans standing.Plans) *ranking {
 	for name := range plans.Set {
 		named[name] = true
 	}
+	var pacer pace.Pacer
 	for id, record := range roster.With(l.Accounts()) {
+		pacer.Step()
 		next := rowOf(plans.Read(l, id, record, now))
 		if next.is(standing.StateDeleted) {
 			r.deleted = append(r.deleted, next)
@@ -124,9 +127,10 @@ func rank(l Ledger, roster *directory.Roster, plans standing.Plans) *ranking {
 	}
 	delete(named, "")
 	r.plans = slices.Sorted(maps.Keys(named))
-	slices.SortFunc(r.deleted, mostUsedFirst)
-	slices.SortFunc(r.byUsed, mostUsedFirst)
-	r.byShare = slices.SortedFunc(slices.Values(r.byUsed), fullestFirst)
+	pace.SortFunc(r.deleted, mostUsedFirst)
+	pace.SortFunc(r.byUsed, mostUsedFirst)
+	r.byShare = slices.Clone(r.byUsed)
+	pace.SortFunc(r.byShare, fullestFirst)
 	return r
 }
 
