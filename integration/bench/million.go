@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"net/http"
@@ -45,11 +46,12 @@ func million(r *run) {
 	collecting := probe(r, node, key, func() { live = liveHeap(r, node) / mebibyte })
 	worst := max(quiet.worst, collecting.worst)
 	r.Logf("%d accounts, each with a key and usage; after a restart %.0f MiB resident, and a live heap of %.0f MiB", *bulkAccounts, restarted, live)
-	r.Logf("%-9s %5.1f s   p99 %4.0f ms   worst %4.0f ms, and %.0f ms during a garbage collection", "none", quiet.took.Seconds(), quiet.p99, quiet.worst, collecting.worst)
+	r.Logf("%-9s %5.1f s   p99 %4.0f ms   worst %4.0f ms, and %.0f ms during a garbage collection   the disk's worst %4.0f ms",
+		"none", quiet.took.Seconds(), quiet.p99, quiet.worst, collecting.worst, max(quiet.worstSync, collecting.worstSync))
 
 	report := func(name string, p probed) {
-		r.Logf("%-9s %5.1f s   p99 %4.0f ms   worst %4.0f ms (%4.1f × none)   peak %4.0f MiB (%.1f × restart)   node's CPU %4.1f s   command's peak %4.0f MiB",
-			name, p.took.Seconds(), p.p99, p.worst, p.worst/worst, p.peak, p.peak/restarted, p.cpu, p.commandPeak)
+		r.Logf("%-9s %5.1f s   p99 %4.0f ms   worst %4.0f ms (%4.1f × none)   the disk's worst %4.0f ms   peak %4.0f MiB (%.1f × restart)   node's CPU %4.1f s   command's peak %4.0f MiB",
+			name, p.took.Seconds(), p.p99, p.worst, p.worst/worst, p.worstSync, p.peak, p.peak/restarted, p.cpu, p.commandPeak)
 	}
 	report("import", imported)
 	report("listing", runProbed(r, node, key, "account", "list"))
@@ -89,6 +91,7 @@ func writeAccounts(r *run, dir string, count int) string {
 type probed struct {
 	took       time.Duration
 	p99, worst float64 // of the requests, in milliseconds
+	worstSync  float64 // of an unrelated file, which shows the pauses of the disk itself
 	peak       float64 // the node's resident memory, in MiB
 	cpu        float64 // the node's, in seconds
 	// commandPeak is the resident memory of the command's own process, in MiB.
@@ -111,22 +114,22 @@ func runProbed(r *run, node *rig.Node, key string, args ...string) probed {
 
 // probe sends requests for as long as work runs.
 func probe(r *run, node *rig.Node, key string, work func()) (p probed) {
+	unrelated, err := os.Create(filepath.Join(node.Dir, "unrelated"))
+	rig.Must(r, err)
+	defer unrelated.Close()
 	done, latencies := make(chan struct{}), make([][]float64, probers)
 	var clients sync.WaitGroup
 	for i := range latencies {
 		clients.Go(func() {
-			for {
-				sent := time.Now()
-				rig.Equal(r, "a request's status", node.Post(key, "").Status, http.StatusOK)
-				latencies[i] = append(latencies[i], time.Since(sent).Seconds()*1000)
-				select {
-				case <-done:
-					return
-				case <-time.After(probePause):
-				}
-			}
+			latencies[i] = timeUntil(done, func() { rig.Equal(r, "a request's status", node.Post(key, "").Status, http.StatusOK) })
 		})
 	}
+	clients.Go(func() {
+		p.worstSync = slices.Max(timeUntil(done, func() {
+			_, err := unrelated.WriteString("a line\n")
+			rig.Must(r, errors.Join(err, unrelated.Sync()))
+		}))
+	})
 	cpu, before, begun := nodeSeconds(r, node), memory(r, node, "VmRSS"), time.Now()
 	p.peak = before + peakGrowth(r, node, "VmRSS", work)
 	p.took = time.Since(begun)
@@ -137,4 +140,18 @@ func probe(r *run, node *rig.Node, key string, work func()) (p probed) {
 	slices.Sort(all)
 	p.p99, p.worst = all[len(all)*99/100], all[len(all)-1]
 	return p
+}
+
+// timeUntil repeats a step, with pauses, until done is closed. It returns how many milliseconds each took.
+func timeUntil(done <-chan struct{}, step func()) (times []float64) {
+	for {
+		begun := time.Now()
+		step()
+		times = append(times, time.Since(begun).Seconds()*1000)
+		select {
+		case <-done:
+			return times
+		case <-time.After(probePause):
+		}
+	}
 }
