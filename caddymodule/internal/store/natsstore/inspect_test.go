@@ -122,7 +122,7 @@ func TestADamagedCompressedBlockIsSetAsideAndTheRestOpens(t *testing.T) {
 	must(t, err)
 	block[len(block)/2] ^= 1
 	must(t, os.WriteFile(stream.block(1), block, 0o600))
-	must(t, os.Remove(string(stream)+"/msgs/index.db")) // as after a crash, NATS must read the blocks
+	must(t, os.Remove(stream.index())) // as after a crash, NATS must read the blocks
 
 	found := withStore(t, dir, func(s *Store) { equal(t, "the last message", infoOf(t, s, roleUsage).State.LastSeq, 12) })
 	if len(found) != 1 || !strings.Contains(found[0].What, "a file of stream scanmeter_usage is damaged") {
@@ -191,7 +191,7 @@ func damageUsage(t *testing.T, dir string, change func(block []byte)) {
 	must(t, err)
 	change(block)
 	must(t, os.WriteFile(stream.block(1), block, 0o600))
-	must(t, os.Remove(string(stream)+"/msgs/index.db")) // as after a crash
+	must(t, os.Remove(stream.index())) // as after a crash
 }
 
 func keptBlocks(t *testing.T, dir string) int {
@@ -210,6 +210,46 @@ func TestADamagedLengthOfTheFirstRecordIsNotTakenForHalfAWrite(t *testing.T) {
 	equal(t, "copies", keptBlocks(t, dir), 1)
 	if len(found) != 1 || !strings.Contains(found[0].What, "is damaged") || !strings.Contains(found[0].Remedy, "accept-loss") {
 		t.Errorf("problems: %v", found)
+	}
+}
+
+// flipInSecondRecord changes one byte of a closed store's first block, and leaves NATS its index.
+func flipInSecondRecord(t *testing.T, stream streamDir, at int, bits byte) {
+	t.Helper()
+	block, err := os.ReadFile(stream.block(1))
+	must(t, err)
+	block[len(firstRecord(block))+at] ^= bits
+	must(t, os.WriteFile(stream.block(1), block, 0o600))
+}
+
+func TestAStoreOpensAndReportsWhicheverByteOfARecordsHeadIsDamaged(t *testing.T) {
+	t.Parallel()
+	sound := t.TempDir()
+	withStore(t, sound, func(s *Store) { addUsage(t, s, 3, 10) })
+	for at := range recordHead {
+		dir := t.TempDir()
+		must(t, os.CopyFS(dir, os.DirFS(sound)))
+		flipInSecondRecord(t, newStreamDir(dir, "scanmeter_usage"), at, 1)
+		if found := withStore(t, dir, func(*Store) {}); !strings.Contains(fmt.Sprint(found), "a file of stream scanmeter_usage is damaged") {
+			t.Errorf("byte %d: problems: %v", at, found)
+		}
+	}
+}
+
+func TestALogEntryWhoseSubjectsLengthIsDamagedIsNotRead(t *testing.T) {
+	t.Parallel()
+	for bit := range 4 {
+		dir := t.TempDir()
+		withStore(t, dir, func(s *Store) {
+			for range 3 {
+				must(t, s.Log().Append(t.Context(), bytes.Repeat([]byte("entry"), 20)))
+			}
+		})
+		flipInSecondRecord(t, newStreamDir(dir, "scanmeter_log"), recordHead-2, 1<<bit)
+		withStore(t, dir, func(s *Store) {
+			_, err := s.Log().Read(t.Context(), 2)
+			must(t, says(err, "its file is damaged"))
+		})
 	}
 }
 

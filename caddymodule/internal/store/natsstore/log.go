@@ -81,12 +81,16 @@ func (l log) Follow(stored func(quota.Record), interrupted func()) {
 }
 
 // toRecord converts the answer to a read of the log.
-func toRecord(m *jetstream.RawStreamMsg, err error) (quota.Record, error) {
+func (l log) toRecord(m *jetstream.RawStreamMsg, err error) (quota.Record, error) {
 	switch {
 	case errors.Is(err, jetstream.ErrMsgNotFound):
 		return quota.Record{}, ledger.ErrMissing
 	case err != nil:
 		return quota.Record{}, err
+	case m.Subject != l.subject("log"):
+		// NATS's checksum leaves the subject's length out. If that is damaged, the entry starts at
+		// the wrong byte, and the ledger would pass over it as someone else's message.
+		return quota.Record{}, ledger.ErrMissing
 	}
 	return quota.Record{Seq: m.Sequence, Time: quota.At(m.Time), Data: m.Data}, nil
 }
@@ -118,7 +122,7 @@ func (l log) last(ctx context.Context) (quota.Record, error) {
 	if err != nil {
 		return quota.Record{}, err
 	}
-	last, err := toRecord(firstAnswer(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+	last, err := l.toRecord(firstAnswer(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		return all.of[roleLog].GetLastMsgForSubject(ctx, l.subject("log"))
 	}))
 	deleted := errors.Is(err, jetstream.ErrStreamNotFound)
@@ -145,7 +149,7 @@ func (l log) Read(ctx context.Context, seq uint64) (quota.Record, error) {
 	if err != nil {
 		return quota.Record{}, err
 	}
-	rec, err := toRecord(all.of[roleLog].GetMsg(ctx, seq))
+	rec, err := l.toRecord(all.of[roleLog].GetMsg(ctx, seq))
 	if !errors.Is(err, ledger.ErrMissing) {
 		return rec, err
 	}
@@ -157,7 +161,7 @@ func (l log) Read(ctx context.Context, seq uint64) (quota.Record, error) {
 	if state := info.State; seq < state.FirstSeq || seq > state.LastSeq || slices.Contains(state.Deleted, seq) {
 		return rec, ledger.ErrMissing
 	}
-	rec, err = toRecord(all.of[roleLog].GetMsg(ctx, seq)) // it may have been stored since the first read
+	rec, err = l.toRecord(all.of[roleLog].GetMsg(ctx, seq)) // it may have been stored since the first read
 	if errors.Is(err, ledger.ErrMissing) {
 		return rec, fmt.Errorf("NATS has entry %d and cannot read it; if it is out of descriptors, raise its limit on open files; "+
 			"if not, its file is damaged: put the NATS data back, or restore a backup into an empty store", seq)

@@ -50,6 +50,9 @@ func (d streamDir) block(index int) string {
 	return filepath.Join(string(d), "msgs", strconv.Itoa(index)+".blk")
 }
 
+// index is the file in which NATS sums up the blocks. Without it, NATS checks them as it starts.
+func (d streamDir) index() string { return filepath.Join(string(d), "msgs", "index.db") }
+
 // settings are the files with the stream's configuration, and with its checksum.
 func (d streamDir) settings() [2]string {
 	return [2]string{filepath.Join(string(d), server.JetStreamMetaFile), filepath.Join(string(d), server.JetStreamMetaFileSum)}
@@ -182,11 +185,19 @@ func scanRecords(data []byte, digest hash.Hash) blockScan {
 			found.unfinished = len(bytes.TrimLeft(found.rest, "\x00")) == 0
 			return found
 		}
-		found.highest = max(found.highest, binary.LittleEndian.Uint64(found.rest[4:])&^deletionBits)
+		found.highest = max(found.highest, sequenceOf(found.rest))
 		found.offset, found.rest = found.offset+length, found.rest[length:]
 	}
 	found.unfinished = len(found.rest) > 0
 	return found
+}
+
+// sequenceOf returns the sequence in a record's head, or 0 if the head is not whole.
+func sequenceOf(record []byte) uint64 {
+	if len(record) < recordHead {
+		return 0
+	}
+	return binary.LittleEndian.Uint64(record[4:]) &^ deletionBits
 }
 
 // firstRecord returns the record that data starts with. If its length is
