@@ -22,9 +22,6 @@ const (
 	// A note is a problem until the operator deletes it, so a restart does not hide it.
 	damagedDir = "damaged"
 	noteSuffix = ".txt"
-
-	// maxSequenceJump is how far beyond its stream's end a damaged record's sequence may lie, for NATS to read past it.
-	maxSequenceJump = 1 << 20
 )
 
 // depth is how many of a stream's blocks an inspection reads. At any depth it reads enough to find the stream's end.
@@ -85,9 +82,9 @@ func (e *embedded) inspect(r role, read depth) (found inspection, err error) {
 		if err := e.keepDamaged(dir, index, block); err != nil {
 			return found, fmt.Errorf("keeping a copy of the damaged file %s: %w", dir.block(index), err)
 		}
-		// While NATS has its index it believes the sequence, and takes memory for every number up to it.
-		// Without the index it cuts the block at the damage, which loses the later records too.
-		if sequenceOf(block.rest) > max(found.highest, reached)+maxSequenceJump && !missing(dir.index()) {
+		// While NATS has its index it believes a sequence beyond the stream's end, and marks every number up to it as
+		// deleted. That can take all memory, and hides new messages. Without the index it only cuts the block.
+		if block.stray > max(found.highest, reached)+1 && !block.compressed && !missing(dir.index()) {
 			if err := os.Remove(dir.index()); err != nil {
 				return found, err
 			}

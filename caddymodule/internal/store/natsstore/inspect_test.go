@@ -213,25 +213,37 @@ func TestADamagedLengthOfTheFirstRecordIsNotTakenForHalfAWrite(t *testing.T) {
 	}
 }
 
-// flipInSecondRecord changes one byte of a closed store's first block, and leaves NATS its index.
-func flipInSecondRecord(t *testing.T, stream streamDir, at int, bits byte) {
+// flipInRecord changes one byte of a closed store's first block, whose records are of one size. NATS keeps its index.
+func flipInRecord(t *testing.T, stream streamDir, record, at int, bits byte) {
 	t.Helper()
 	block, err := os.ReadFile(stream.block(1))
 	must(t, err)
-	block[len(firstRecord(block))+at] ^= bits
+	block[(record-1)*len(firstRecord(block))+at] ^= bits
 	must(t, os.WriteFile(stream.block(1), block, 0o600))
 }
 
-func TestAStoreOpensAndReportsWhicheverByteOfARecordsHeadIsDamaged(t *testing.T) {
+func TestAStreamReportsAndTakesNewMessagesWhicheverByteOfARecordsHeadIsDamaged(t *testing.T) {
 	t.Parallel()
 	sound := t.TempDir()
-	withStore(t, sound, func(s *Store) { addUsage(t, s, 3, 10) })
-	for at := range recordHead {
-		dir := t.TempDir()
-		must(t, os.CopyFS(dir, os.DirFS(sound)))
-		flipInSecondRecord(t, newStreamDir(dir, "scanmeter_usage"), at, 1)
-		if found := withStore(t, dir, func(*Store) {}); !strings.Contains(fmt.Sprint(found), "a file of stream scanmeter_usage is damaged") {
-			t.Errorf("byte %d: problems: %v", at, found)
+	withStore(t, sound, func(s *Store) { addUsage(t, s, 4, 10) })
+	for _, afterOtherDamage := range []bool{false, true} {
+		for at := range recordHead {
+			dir := t.TempDir()
+			must(t, os.CopyFS(dir, os.DirFS(sound)))
+			stream := newStreamDir(dir, "scanmeter_usage")
+			flipInRecord(t, stream, 3, at, 1)
+			if afterOtherDamage {
+				flipInRecord(t, stream, 2, recordHead+1, 1)
+			}
+			found := withStore(t, dir, func(s *Store) {
+				addUsage(t, s, 1, 10)
+				if _, err := s.stream(roleUsage).GetMsg(t.Context(), infoOf(t, s, roleUsage).State.LastSeq); err != nil {
+					t.Errorf("byte %d, after other damage %t: the new message: %v", at, afterOtherDamage, err)
+				}
+			})
+			if !strings.Contains(fmt.Sprint(found), "a file of stream scanmeter_usage is damaged") {
+				t.Errorf("byte %d, after other damage %t: problems: %v", at, afterOtherDamage, found)
+			}
 		}
 	}
 }
@@ -245,7 +257,7 @@ func TestALogEntryWhoseSubjectsLengthIsDamagedIsNotRead(t *testing.T) {
 				must(t, s.Log().Append(t.Context(), bytes.Repeat([]byte("entry"), 20)))
 			}
 		})
-		flipInSecondRecord(t, newStreamDir(dir, "scanmeter_log"), recordHead-2, 1<<bit)
+		flipInRecord(t, newStreamDir(dir, "scanmeter_log"), 2, recordHead-2, 1<<bit)
 		withStore(t, dir, func(s *Store) {
 			_, err := s.Log().Read(t.Context(), 2)
 			must(t, says(err, "its file is damaged"))

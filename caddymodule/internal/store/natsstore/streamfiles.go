@@ -32,6 +32,7 @@ const (
 	recordChecksum = 8
 	hasHeadersBit  = 1 << 31 // in a length
 	deletionBits   = 3 << 62 // in a sequence
+	tombstoneBit   = 1 << 62 // the one of them that marks a record of another's deletion
 	// compressedMagic starts a compressed block. Its original size, an S2 stream and its last checksum follow.
 	compressedMagic = "cmp\x01"
 )
@@ -139,6 +140,7 @@ type blockScan struct {
 	highest uint64 // the highest sequence among the sound records
 	offset  int    // where the sound records end
 	rest    []byte // what follows them; empty if the block is sound
+	stray   uint64 // the highest sequence that a damaged record claims, if no sound record after it comes near
 	// unfinished says that rest may be a write that a crash cut short.
 	unfinished bool
 	compressed bool
@@ -157,7 +159,9 @@ func (d streamDir) scan(index int) (blockScan, error) {
 			return blockScan{rest: data, compressed: true}, nil //nolint:nilerr // the block is damaged, which is a finding
 		}
 	}
-	found := scanRecords(records, checksum(fmt.Sprintf("%s-%d", d.stream(), index)))
+	digest := checksum(fmt.Sprintf("%s-%d", d.stream(), index))
+	found := scanRecords(records, digest)
+	found.stray = straySequence(found.rest, digest)
 	found.unfinished, found.compressed = found.unfinished && !compressed, compressed
 	return found, nil
 }
@@ -185,19 +189,36 @@ func scanRecords(data []byte, digest hash.Hash) blockScan {
 			found.unfinished = len(bytes.TrimLeft(found.rest, "\x00")) == 0
 			return found
 		}
-		found.highest = max(found.highest, sequenceOf(found.rest))
+		found.highest = max(found.highest, binary.LittleEndian.Uint64(found.rest[4:])&^deletionBits)
 		found.offset, found.rest = found.offset+length, found.rest[length:]
 	}
 	found.unfinished = len(found.rest) > 0
 	return found
 }
 
-// sequenceOf returns the sequence in a record's head, or 0 if the head is not whole.
-func sequenceOf(record []byte) uint64 {
-	if len(record) < recordHead {
+// straySequence follows the records' lengths past any damage, as NATS does. It returns the highest
+// sequence of a damaged record, or 0 if the sound records reach the number before it.
+func straySequence(data []byte, digest hash.Hash) uint64 {
+	var sound, damaged uint64
+	for len(data) >= recordHead {
+		lengthField, seq := binary.LittleEndian.Uint32(data), binary.LittleEndian.Uint64(data[4:])
+		length := int(lengthField &^ hasHeadersBit)
+		if length < recordHead || length > len(data) {
+			break
+		}
+		switch {
+		case seq&tombstoneBit != 0: // NATS passes over it
+		case isSound(data[:length], lengthField&hasHeadersBit != 0, digest):
+			sound = max(sound, seq&^deletionBits)
+		default:
+			damaged = max(damaged, seq&^deletionBits)
+		}
+		data = data[length:]
+	}
+	if damaged <= sound+1 {
 		return 0
 	}
-	return binary.LittleEndian.Uint64(record[4:]) &^ deletionBits
+	return damaged
 }
 
 // firstRecord returns the record that data starts with. If its length is
