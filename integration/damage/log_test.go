@@ -2,6 +2,7 @@ package damage
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
@@ -25,5 +26,6 @@ func TestALogEntryWithADamagedSubjectLengthStopsTheNodeAndLosesNoChargeInSilence
 	n.Launch()
 	n.AwaitListening()
 	wantStatus(t, "a good key", n.Get(good, "/v1/quota"), http.StatusServiceUnavailable)
-	rig.Contains(t, "the problem", rig.RunJSON[struct{ Problem string }](n, "status").Problem, "its file is damaged", "restore a backup")
+	rig.Contains(t, "the problem", rig.RunJSON[struct{ Problem string }](n, "status").Problem, "the log is lost", "is damaged", "restore a backup")
+	rig.Eventually(t, patience, "the log has the alarm", func() bool { return strings.Contains(n.Log(), "refusing to serve") })
 }

@@ -253,7 +253,11 @@ func (l *Ledger) sync(ctx context.Context) (err error) {
 		l.mu.Lock()
 		l.newest = last.Seq
 		l.mu.Unlock()
-		if err := l.catchUp(ctx, at, last); err != nil {
+		err := l.catchUp(ctx, at, last)
+		if errors.Is(err, ErrLost) {
+			return refuse("%w"+refusalAdvice, err)
+		}
+		if err != nil {
 			return err
 		}
 	}

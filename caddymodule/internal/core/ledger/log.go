@@ -16,7 +16,7 @@ import (
 var (
 	// ErrMissing means that the log has no such entry, or no entry at all.
 	ErrMissing = errors.New("no such entry in the log")
-	// ErrLost means that the store knows it once had a log, and has none now.
+	// ErrLost means that the store knows it once had a log, and has none now, or a damaged one.
 	ErrLost = errors.New("the log is lost")
 )
 
@@ -33,7 +33,7 @@ type Log interface {
 
 	// Last returns the newest entry, ErrMissing or ErrLost.
 	Last(ctx context.Context) (quota.Record, error)
-	// Read returns one entry, or ErrMissing.
+	// Read returns one entry, ErrMissing or ErrLost.
 	Read(ctx context.Context, seq uint64) (quota.Record, error)
 	// Trim removes the entries before seq.
 	Trim(ctx context.Context, seq uint64) error

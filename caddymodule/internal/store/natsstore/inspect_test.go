@@ -260,7 +260,7 @@ func TestALogEntryWhoseSubjectsLengthIsDamagedIsNotRead(t *testing.T) {
 		flipInRecord(t, newStreamDir(dir, "scanmeter_log"), 2, recordHead-2, 1<<bit)
 		withStore(t, dir, func(s *Store) {
 			_, err := s.Log().Read(t.Context(), 2)
-			must(t, says(err, "its file is damaged"))
+			wantError(t, "the entry", err, ledger.ErrLost)
 		})
 	}
 }

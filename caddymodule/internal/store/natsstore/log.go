@@ -90,7 +90,7 @@ func (l log) toRecord(m *jetstream.RawStreamMsg, err error) (quota.Record, error
 	case m.Subject != l.subject("log"):
 		// NATS's checksum leaves the subject's length out. If that is damaged, the entry starts at
 		// the wrong byte, and the ledger would pass over it as someone else's message.
-		return quota.Record{}, ledger.ErrMissing
+		return quota.Record{}, fmt.Errorf("%w: entry %d is damaged", ledger.ErrLost, m.Sequence)
 	}
 	return quota.Record{Seq: m.Sequence, Time: quota.At(m.Time), Data: m.Data}, nil
 }
@@ -126,7 +126,7 @@ func (l log) last(ctx context.Context) (quota.Record, error) {
 		return all.of[roleLog].GetLastMsgForSubject(ctx, l.subject("log"))
 	}))
 	deleted := errors.Is(err, jetstream.ErrStreamNotFound)
-	l.noteSilence(err != nil && !deleted && !errors.Is(err, ledger.ErrMissing))
+	l.noteSilence(err != nil && !deleted && !errors.Is(err, ledger.ErrMissing) && !errors.Is(err, ledger.ErrLost))
 	if deleted {
 		return last, fmt.Errorf("%w: stream %s has been deleted", ledger.ErrLost, l.name(roleLog))
 	}
