@@ -176,21 +176,33 @@ func decompress(block []byte) ([]byte, error) {
 	return append(records, block[end:]...), err
 }
 
+// cutRecord splits data at the length that its first record claims, which may be damaged.
+// ok is false if data ends before that length, or within the record's head.
+func cutRecord(data []byte) (record, rest []byte, ok bool) {
+	if len(data) < recordHead {
+		return nil, data, false
+	}
+	length := int(binary.LittleEndian.Uint32(data) &^ hasHeadersBit)
+	if length > len(data) {
+		return nil, data, false
+	}
+	return data[:length], data[length:], true
+}
+
 func scanRecords(data []byte, digest hash.Hash) blockScan {
 	found := blockScan{rest: data}
-	for len(found.rest) >= recordHead {
-		lengthField := binary.LittleEndian.Uint32(found.rest)
-		length := int(lengthField &^ hasHeadersBit)
-		if length > len(found.rest) {
+	for {
+		record, rest, ok := cutRecord(found.rest)
+		if !ok {
 			break
 		}
-		if !isSound(found.rest[:length], lengthField&hasHeadersBit != 0, digest) {
+		if !isSound(record, digest) {
 			// After a power loss, some file systems show an unfinished write as zeros.
 			found.unfinished = len(bytes.TrimLeft(found.rest, "\x00")) == 0
 			return found
 		}
-		found.highest = max(found.highest, binary.LittleEndian.Uint64(found.rest[4:])&^deletionBits)
-		found.offset, found.rest = found.offset+length, found.rest[length:]
+		found.highest = max(found.highest, binary.LittleEndian.Uint64(record[4:])&^deletionBits)
+		found.offset, found.rest = found.offset+len(record), rest
 	}
 	found.unfinished = len(found.rest) > 0
 	return found
@@ -200,20 +212,20 @@ func scanRecords(data []byte, digest hash.Hash) blockScan {
 // sequence of a damaged record, or 0 if the sound records reach the number before it.
 func straySequence(data []byte, digest hash.Hash) uint64 {
 	var sound, damaged uint64
-	for len(data) >= recordHead {
-		lengthField, seq := binary.LittleEndian.Uint32(data), binary.LittleEndian.Uint64(data[4:])
-		length := int(lengthField &^ hasHeadersBit)
-		if length < recordHead || length > len(data) {
+	for {
+		record, rest, ok := cutRecord(data)
+		if !ok || len(record) < recordHead {
 			break
 		}
+		seq := binary.LittleEndian.Uint64(record[4:])
 		switch {
 		case seq&tombstoneBit != 0: // NATS passes over it
-		case isSound(data[:length], lengthField&hasHeadersBit != 0, digest):
+		case isSound(record, digest):
 			sound = max(sound, seq&^deletionBits)
 		default:
 			damaged = max(damaged, seq&^deletionBits)
 		}
-		data = data[length:]
+		data = rest
 	}
 	if damaged <= sound+1 {
 		return 0
@@ -224,20 +236,18 @@ func straySequence(data []byte, digest hash.Hash) uint64 {
 // firstRecord returns the record that data starts with. If its length is
 // damaged, it returns enough bytes to tell that record from another.
 func firstRecord(data []byte) []byte {
-	if len(data) >= recordHead {
-		length := int(binary.LittleEndian.Uint32(data) &^ hasHeadersBit)
-		if length >= recordHead+recordChecksum && length <= len(data) {
-			return data[:length]
-		}
+	if record, _, ok := cutRecord(data); ok && len(record) >= recordHead+recordChecksum {
+		return record
 	}
 	return data[:min(len(data), 256)]
 }
 
 // isSound checks one record against its checksum, which leaves the lengths out.
-func isSound(record []byte, hasHeaders bool, digest hash.Hash) bool {
+func isSound(record []byte, digest hash.Hash) bool {
 	if len(record) < recordHead+recordChecksum {
 		return false
 	}
+	hasHeaders := binary.LittleEndian.Uint32(record)&hasHeadersBit != 0
 	subjectEnd := recordHead + int(binary.LittleEndian.Uint16(record[recordHead-2:]))
 	contentStart, contentEnd := subjectEnd, len(record)-recordChecksum
 	if hasHeaders {

@@ -101,8 +101,7 @@ func (w *worker) step(ctx context.Context) bool {
 		return false
 	}
 	w.warn(w.warnings(export, c.Destination))
-	turn := w.takeTurn(ctx, c, export)
-	if !turn {
+	if !w.takeTurn(ctx, c, export) {
 		return false
 	}
 	read := w.read(ctx, c.Destination, export)
