@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/url"
 	"path/filepath"
 	"slices"
@@ -26,6 +25,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
+	"github.com/scanmeter/scanmeter/integration/porttest"
 )
 
 // These run under "go run ./integration/bench", which prints the lines that start with "report:".
@@ -85,10 +85,7 @@ func middle(values []float64) string {
 func threeServers(b *testing.B) (urls []string) {
 	var routes []*url.URL
 	for range 3 {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		must(b, err)
-		routes = append(routes, &url.URL{Scheme: "nats", Host: listener.Addr().String()})
-		must(b, listener.Close())
+		routes = append(routes, &url.URL{Scheme: "nats", Host: porttest.Address(b).String()})
 	}
 	for i, route := range routes {
 		port, _ := strconv.Atoi(route.Port())

@@ -7,8 +7,6 @@ import (
 	"flag"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,6 +18,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/scanmeter/scanmeter/integration/porttest"
 )
 
 // T is the part of testing.TB that the rig needs.
@@ -106,16 +106,6 @@ func Dir(t T) string {
 	return dir
 }
 
-// sharedDir is where the test processes of one checkout keep what they build.
-func sharedDir(name string) (string, error) {
-	cache, err := os.UserCacheDir()
-	dir := filepath.Join(cache, "scanmeter-tests", name)
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
-	return dir, err
-}
-
 func build(name, pkg string, race bool) (string, error) {
 	// Looking at the source makes "go test" drop its cached results when that changes.
 	for _, tree := range []string{"caddymodule", "cmd", "go.sum"} {
@@ -124,8 +114,12 @@ func build(name, pkg string, race bool) (string, error) {
 			return nil
 		})
 	}
-	dir, err := sharedDir(fmt.Sprintf("race-%t", race))
+	cache, err := os.UserCacheDir()
 	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(cache, "scanmeter-tests", fmt.Sprintf("race-%t", race))
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
 	path := filepath.Join(dir, fmt.Sprintf("%.4x", sha256.Sum256([]byte(Root()))), name)
@@ -166,25 +160,8 @@ func Caddy(t T) string {
 	return path
 }
 
-// Address reserves a loopback port until the test ends. It lies below the range
-// that outgoing connections take, and other test processes keep off it, so it
-// stays free while its server restarts.
+// Address reserves a loopback port until the test ends, and returns it as host:port.
 func Address(t T) string {
 	t.Helper()
-	dir, err := sharedDir("ports")
-	Must(t, err)
-	for range 1000 {
-		port := strconv.Itoa(20000 + rand.N(2000))
-		lock := flock.New(filepath.Join(dir, port))
-		if locked, _ := lock.TryLock(); !locked {
-			continue
-		}
-		t.Cleanup(func() { _ = lock.Close() })
-		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			Must(t, listener.Close())
-			return "127.0.0.1:" + port
-		}
-	}
-	t.Fatalf("no free port")
-	return ""
+	return porttest.Address(t).String()
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -23,6 +22,7 @@ import (
 	_ "github.com/caddyserver/caddy/v2/modules/logging"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/caddyshim/logguard"
+	"github.com/scanmeter/scanmeter/integration/porttest"
 )
 
 // key is the secret that no log may hold.
@@ -80,12 +80,7 @@ func newRig(t *testing.T) *rig {
 	t.Cleanup(backend.Close)
 	r := &rig{T: t, logs: t.TempDir(), storage: t.TempDir(), serverOptions: "log_credentials", names: map[string]string{"<up>": backend.Listener.Addr().String()}}
 	for _, name := range []string{"<down>", "<one>", "<two>", "<admin>"} {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer func() { _ = listener.Close() }()
-		r.names[name] = listener.Addr().String()
+		r.names[name] = porttest.Address(t).String()
 	}
 	t.Cleanup(func() { _ = caddy.Stop() })
 	return r

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/caddyshim/onward"
+	"github.com/scanmeter/scanmeter/integration/porttest"
 )
 
 func get(target string) *http.Request { return httptest.NewRequest(http.MethodGet, target, nil) }
@@ -24,12 +24,7 @@ func get(target string) *http.Request { return httptest.NewRequest(http.MethodGe
 // freePort returns a loopback port that nothing listens on.
 func freePort(t *testing.T) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = listener.Close() }()
-	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
+	return fmt.Sprint(porttest.Address(t).Port())
 }
 
 // caddyfile loads sites, in which | is a line break, PORT a free port, and

@@ -5,7 +5,6 @@ package natstest
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -16,6 +15,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/scanmeter/scanmeter/integration/porttest"
 )
 
 var (
@@ -45,15 +46,13 @@ func Main(m *testing.M) {
 func start(dir string) error {
 	var ports []int
 	var routes []*url.URL
-	for len(ports) < 3 {
-		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	for range 3 {
+		address, release, err := porttest.Reserve()
 		if err != nil {
 			return err
 		}
-		if port := listener.Addr().(*net.TCPAddr).Port; !slices.Contains(ports, port) {
-			ports, routes = append(ports, port), append(routes, &url.URL{Scheme: "nats", Host: listener.Addr().String()})
-		}
-		_ = listener.Close()
+		defer release() // by then a server listens on it
+		ports, routes = append(ports, int(address.Port())), append(routes, &url.URL{Scheme: "nats", Host: address.String()})
 	}
 	for i, port := range ports {
 		name := "n" + strconv.Itoa(i)
