@@ -84,7 +84,7 @@ func (e *embedded) inspect(r role, read depth) (found inspection, err error) {
 		}
 		// While NATS has its index it believes a sequence beyond the stream's end, and marks every number up to it as
 		// deleted. That can take all memory, and hides new messages. Without the index it only cuts the block.
-		if block.stray > max(found.highest, reached)+1 && !block.compressed && !missing(dir.index()) {
+		if block.stray > max(found.highest, reached) && !block.compressed && !missing(dir.index()) {
 			if err := os.Remove(dir.index()); err != nil {
 				return found, err
 			}

@@ -248,6 +248,22 @@ func TestAStreamReportsAndTakesNewMessagesWhicheverByteOfARecordsHeadIsDamaged(t
 	}
 }
 
+func TestASequenceThatIsDamagedIntoTheStreamsNextHidesNoNewMessage(t *testing.T) {
+	t.Parallel()
+	const last = 6
+	for _, record := range []int{3, last} {
+		dir := t.TempDir()
+		withStore(t, dir, func(s *Store) { addUsage(t, s, last, 10) })
+		flipInRecord(t, newStreamDir(dir, "scanmeter_usage"), record, 4, byte(record^(last+1)))
+		found := withStore(t, dir, func(s *Store) {
+			addUsage(t, s, 1, 10)
+			_, err := s.stream(roleUsage).GetMsg(t.Context(), infoOf(t, s, roleUsage).State.LastSeq)
+			wantError(t, fmt.Sprint("the new message, after damage to record ", record), err, nil)
+		})
+		equal(t, "problems", len(found), 1)
+	}
+}
+
 func TestALogEntryWhoseSubjectsLengthIsDamagedIsNotRead(t *testing.T) {
 	t.Parallel()
 	for bit := range 4 {

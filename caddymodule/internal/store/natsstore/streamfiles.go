@@ -140,7 +140,7 @@ type blockScan struct {
 	highest uint64 // the highest sequence among the sound records
 	offset  int    // where the sound records end
 	rest    []byte // what follows them; empty if the block is sound
-	stray   uint64 // the highest sequence that a damaged record claims, if no sound record after it comes near
+	stray   uint64 // the highest sequence that a damaged record claims out of turn, if no sound record reaches it
 	// unfinished says that rest may be a write that a crash cut short.
 	unfinished bool
 	compressed bool
@@ -161,7 +161,7 @@ func (d streamDir) scan(index int) (blockScan, error) {
 	}
 	digest := checksum(fmt.Sprintf("%s-%d", d.stream(), index))
 	found := scanRecords(records, digest)
-	found.stray = straySequence(found.rest, digest)
+	found.stray = straySequence(found.rest, found.highest, digest)
 	found.unfinished, found.compressed = found.unfinished && !compressed, compressed
 	return found, nil
 }
@@ -208,9 +208,9 @@ func scanRecords(data []byte, digest hash.Hash) blockScan {
 	return found
 }
 
-// straySequence follows the records' lengths past any damage, as NATS does. It returns the highest
-// sequence of a damaged record, or 0 if the sound records reach the number before it.
-func straySequence(data []byte, digest hash.Hash) uint64 {
+// straySequence follows the records' lengths past any damage, as NATS does. It returns the highest sequence
+// that a damaged record claims out of turn, or 0 if a sound record reaches it. previous is the sequence before data.
+func straySequence(data []byte, previous uint64, digest hash.Hash) uint64 {
 	var sound, damaged uint64
 	for {
 		record, rest, ok := cutRecord(data)
@@ -221,13 +221,17 @@ func straySequence(data []byte, digest hash.Hash) uint64 {
 		switch {
 		case seq&tombstoneBit != 0: // NATS passes over it
 		case isSound(record, digest):
-			sound = max(sound, seq&^deletionBits)
+			previous = seq &^ deletionBits
+			sound = max(sound, previous)
 		default:
-			damaged = max(damaged, seq&^deletionBits)
+			previous++
+			if seq&^deletionBits > previous {
+				damaged = max(damaged, seq&^deletionBits)
+			}
 		}
 		data = rest
 	}
-	if damaged <= sound+1 {
+	if damaged <= sound {
 		return 0
 	}
 	return damaged
