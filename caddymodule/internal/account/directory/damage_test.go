@@ -154,6 +154,22 @@ func TestAnUnannouncedPageThatIsLostAfterTheSurveyIsNotLeftOutOfAListingOrABacku
 	})
 }
 
+func TestASurveyThatEndsDuringAListingHidesNoLostPage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		d, slot := store.node(t), Slot((&Account{ID: "acme"}).Page())
+		store.data[slot], store.sequences[slot], store.unreadable[slot] = []byte(`{"version":1,"accounts":{"acme":{"id":"acme"}}}`), 1, true
+		endSurvey := func(context.Context) error { // one that began before the page was written
+			d.surveyed.Store(true)
+			return nil
+		}
+		store.afterRead.Store(&endSurvey)
+		if _, err := d.Roster(t.Context()); !errors.Is(err, ErrDamaged) {
+			t.Errorf("the roster: got %v", err)
+		}
+	})
+}
+
 func TestOneWrongAnswerRaisesNoAlarm(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newStore()

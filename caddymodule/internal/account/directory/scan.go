@@ -93,7 +93,12 @@ func (d *Directory) scanInUse(ctx context.Context, numbers []quota.Page, visit f
 	if err != nil {
 		return err
 	}
-	return d.scan(ctx, used, d.readFresh, visit)
+	return d.scan(ctx, used, d.readFresh, func(number quota.Page, p *page) error {
+		if p.sequence == 0 { // a read can let this pass if a survey has just ended
+			return fmt.Errorf("page %d of the directory %w: it is listed, and NATS does not find it", number, ErrDamaged)
+		}
+		return visit(number, p)
+	})
 }
 
 // scanPastDamage is scanInUse, but it goes on past the damaged pages, and returns them in order.
