@@ -154,6 +154,21 @@ func TestAWrongLoginIsExplainedAndNotShownAndTheRightOneServes(t *testing.T) {
 	}
 }
 
+func TestAServerThatIsDownDoesNotHideAWrongLogin(t *testing.T) {
+	t.Parallel()
+	nats := newNATS(t, 1, "authorization { token: right-secret }")
+	nats.Start()
+	down := rig.Address(t)
+	store := strings.Replace(nats.Store("token wrong-secret"), "nats ", "nats nats://"+down+" ", 1)
+	n := rig.NewNode(t, config(store, rig.NewBackend(t)))
+	n.Launch()
+	n.AwaitListening()
+	rig.Eventually(t, patience, "status names both causes", func() bool {
+		shown := strings.ToLower(n.Run("status"))
+		return strings.Contains(shown, refusedLogin) && strings.Contains(shown, down)
+	})
+}
+
 func TestDeploymentsThatStartTogetherShareAClusterAndNothingElse(t *testing.T) {
 	t.Parallel()
 	nats, backend := newNATS(t, 3, ""), rig.NewBackend(t)

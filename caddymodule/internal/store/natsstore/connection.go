@@ -1,8 +1,10 @@
 package natsstore
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -20,6 +22,7 @@ const leastPayload = 1 << 20
 func (s *Store) connect(options []nats.Option) (err error) {
 	connected := func(conn *nats.Conn) {
 		s.trouble.Store(nil)
+		s.dialError.Store(nil)
 		s.logger.Info("connected to NATS", zap.String("server", conn.ConnectedServerName()))
 	}
 	options = append(options,
@@ -36,7 +39,7 @@ func (s *Store) connect(options []nats.Option) (err error) {
 			connected(conn)
 			s.interrupt()
 		}),
-		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { s.trouble.Store(&err) }),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { s.noteFailedTry(err) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			// A refused login or subject is reported at every retry.
 			last := s.trouble.Swap(&err)
@@ -59,6 +62,17 @@ func (s *Store) connect(options []nats.Option) (err error) {
 		s.js, err = jetstream.New(s.conn)
 	}
 	return err
+}
+
+// noteFailedTry keeps why a try to connect failed. The tries go round all servers, so
+// one that is down must not hide the reason why another refuses, such as a wrong password.
+func (s *Store) noteFailedTry(err error) {
+	netErr, ok := errors.AsType[*net.OpError](err)
+	if ok && netErr.Op == "dial" || errors.Is(err, nats.ErrNoServers) {
+		s.dialError.Store(&err)
+	} else {
+		s.trouble.Store(&err)
+	}
 }
 
 // interrupt tells the ledger that it may have missed entries.
@@ -106,10 +120,14 @@ func checkServer(version string, maxPayload int64) error {
 	return nil
 }
 
-// explain returns an error with the summary, and with the last known cause.
+// explain returns an error with the summary, and with the last known causes.
 func (s *Store) explain(summary string) error {
-	if trouble := s.trouble.Load(); trouble != nil {
-		return fmt.Errorf("%s: %w", summary, *trouble)
+	trouble, dialError := s.trouble.Load(), s.dialError.Load()
+	switch {
+	case trouble != nil && dialError != nil:
+		return fmt.Errorf("%s: %w; also %w", summary, *trouble, *dialError)
+	case trouble != nil || dialError != nil:
+		return fmt.Errorf("%s: %w", summary, *cmp.Or(trouble, dialError))
 	}
 	return errors.New(summary)
 }

@@ -42,7 +42,8 @@ type Store struct {
 
 	streams     atomic.Pointer[streams]
 	prepared    chan struct{}             // closed once streams is set
-	trouble     atomic.Pointer[error]     // why the streams are not prepared, or the connection is down
+	trouble     atomic.Pointer[error]     // why the streams are not prepared, or a server refuses the connection
+	dialError   atomic.Pointer[error]     // why a server could not be reached; nil while connected
 	interrupted atomic.Pointer[func()]    // called when the connection drops or returns
 	silentSince atomic.Pointer[time.Time] // when the log stopped answering reads through this server
 }
