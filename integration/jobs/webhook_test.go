@@ -120,7 +120,8 @@ func TestNotificationSettingsChangeOnlyWhatIsNamed(t *testing.T) {
 	expect(t, u.configure(u.get("/v1/notifications").JSON("data").Raw), 200, "")
 	for change, mention := range map[string]string{
 		``: "JSON object", `[]`: "JSON object", `{} {}`: "JSON object", `{"urls":1}`: "nothing else", `{"url":1}`: "a string",
-		`{"url":"ftp://localhost/"}`: "http://", `{"thresholds":["half"]}`: "half", `{"thresholds":[0]}`: "positive",
+		`{"url":"` + hooks.URL + "/m\xfcller" + `"}`: "UTF-8",
+		`{"url":"ftp://localhost/"}`:                 "http://", `{"thresholds":["half"]}`: "half", `{"thresholds":[0]}`: "positive",
 		`{"thresholds":[1,2,3,4,5,6,7,8,9,10,11]}`: "limit is 10", `{"url":"` + hooks.URL + "/" + u.key + `"}`: "API key",
 	} {
 		expect(t, u.configure(change), 400, "invalid_request", mention)

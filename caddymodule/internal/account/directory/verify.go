@@ -8,10 +8,14 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/dgraph-io/ristretto/v2"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
 const (
@@ -188,6 +192,10 @@ func (v Verifier) ask(ctx context.Context, key Secret) (Identity, error) {
 	err = json.Unmarshal(body, &identity)
 	if err != nil || CheckAccountID(identity.Account) != nil {
 		return Identity{}, errors.New(`it answered 200, but not {"account": "…", "plan": "…"} with a valid account id as a string`)
+	}
+	// Other members are not read, so they may be in any encoding.
+	if strings.ContainsRune(string(identity.Account), utf8.RuneError) && !rawjson.IsUnicode(body) {
+		return Identity{}, errors.New("it answered 200 with an account id that is not valid UTF-8")
 	}
 	identity.Key, identity.Outside = key.Hash().ID(), true
 	return identity, nil

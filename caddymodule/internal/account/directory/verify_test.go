@@ -138,6 +138,8 @@ func TestOtherAnswersAreNeitherAPassNorCached(t *testing.T) {
 		"no account":     {200, `{"plan": "pro"}`},
 		"number":         {200, `{"account": 7}`},
 		"bad account id": {200, `{"account": "\n` + key + `"}`},
+		"Latin-1":        {200, "{\"account\": \"M\xfcller\"}"},
+		"half of a pair": {200, `{"account": "M\udcfcller"}`},
 		"endless":        {200, strings.Repeat(" ", maxVerifyAnswer) + `{"account": "a"}`},
 	} {
 		service := &authService{answer: func(w http.ResponseWriter, _ string) {
@@ -153,6 +155,18 @@ func TestOtherAnswersAreNeitherAPassNorCached(t *testing.T) {
 		}
 		if calls := service.calls.Load(); calls != 2 {
 			t.Errorf("%s: %d calls for 2 requests", name, calls)
+		}
+	}
+}
+
+func TestOnlyTheAccountInAnAnswerMustBeUnicode(t *testing.T) {
+	for body, want := range map[string]string{
+		"{\"account\": \"Müller\", \"city\": \"K\xf6ln\"}": "Müller",
+		`{"account": "M\ufffdller"}`:                       "M\ufffdller",
+	} {
+		v := verifier(t, &authService{answer: func(w http.ResponseWriter, _ string) { fmt.Fprint(w, body) }})
+		if who, err := resolve(v, "a-key"); err != nil || string(who.Account) != want {
+			t.Errorf("%q: got %+v, %v", body, who, err)
 		}
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 )
 
 const (
@@ -137,6 +139,9 @@ func receive[Request any](x *exchange) (request Request, err error) {
 	x.received, err = io.ReadAll(http.MaxBytesReader(nil, io.NopCloser(x), maxRequestBytes))
 	if err != nil {
 		return request, invalid("the request could not be read, or is above %d bytes: %w", maxRequestBytes, err)
+	}
+	if !rawjson.IsUnicode(x.received) {
+		return request, invalid(`the request is not valid UTF-8, or has half of a surrogate pair, such as \ud83d`)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(x.received))
 	decoder.DisallowUnknownFields()

@@ -20,9 +20,6 @@ func accountChange(use, short string, route admin.Route[admin.AccountChange, adm
 	var rate, scans, overage, concurrency, queue, cycleDay decimal
 	var suspended bool
 	cmd := online(use, short, func(s *session) error {
-		if err := checkUTF8([]string{billingID}); err != nil {
-			return err
-		}
 		change := admin.AccountChange{
 			Account: quota.AccountID(s.args[0]), Plan: given(s, "plan", quota.PlanName(plan)), Rate: given(s, "rate", int64(rate)),
 			Scans: given(s, "scans", quota.Scans(scans)), Overage: given(s, "overage", quota.Scans(overage)),

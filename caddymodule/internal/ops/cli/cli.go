@@ -15,6 +15,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
 )
@@ -91,6 +92,9 @@ func offline(use, short string, run func(*session) error) *cobra.Command {
 func online(use, short string, run func(*session) error) *cobra.Command {
 	var node target
 	cmd := offline(use, short, func(s *session) (err error) {
+		if err := checkFlagsAreUTF8(s.cmd); err != nil {
+			return err
+		}
 		s.client, err = node.client(s.cmd)
 		if err != nil {
 			return err
@@ -101,20 +105,21 @@ func online(use, short string, run func(*session) error) *cobra.Command {
 	return cmd
 }
 
-// checkUTF8 refuses invalid UTF-8, which encoding/json would silently replace with other characters.
-func checkUTF8(texts []string) error {
-	for _, text := range texts {
-		if !utf8.ValidString(text) {
-			return errors.New("an argument is not valid UTF-8")
+// checkFlagsAreUTF8 refuses a value that encoding/json would silently change on its way to the node.
+func checkFlagsAreUTF8(cmd *cobra.Command) (err error) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		isPath := flag.Name == "config" || flag.Name == "address" // which is not sent
+		if !isPath && !utf8.ValidString(flag.Value.String()) {
+			err = fmt.Errorf("--%s is not valid UTF-8", flag.Name)
 		}
-	}
-	return nil
+	})
+	return err
 }
 
 // ask calls a route and prints its answer.
 func ask[Request, Answer any](s *session, route admin.Route[Request, Answer], request Request, text func(*page, Answer)) error {
-	if err := checkUTF8(s.args); err != nil {
-		return err
+	if !utf8.ValidString(strings.Join(s.args, " ")) {
+		return errors.New("an argument is not valid UTF-8")
 	}
 	answer, err := route.Call(s.ctx, s.client, request)
 	if err != nil {

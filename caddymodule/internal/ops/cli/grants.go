@@ -75,9 +75,6 @@ func (f *grantFlags) grant(s *session, account, number string) error {
 	if s.cmd.Flags().Changed("id") && f.id == "" {
 		return errors.New("--id is empty, so a repeat would be granted again; give an id, or leave the flag out")
 	}
-	if err := checkUTF8([]string{f.id}); err != nil {
-		return err
-	}
 	order := admin.GrantOrder{Account: quota.AccountID(account), Scans: quota.Scans(scans), Reason: quota.Reason(f.reason), ID: quota.GrantID(f.id)}
 	if s.cmd.Flags().Changed("expires") {
 		if err := setExpiry(&order, f.expires); err != nil {

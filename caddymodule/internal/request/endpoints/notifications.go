@@ -10,6 +10,7 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/account/directory"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/refusal"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/webhook"
 )
@@ -112,6 +113,9 @@ func (s *Set) changeNotifications(c *Call) (*directory.Notifications, *refusal.R
 	if err != nil || !json.Valid(c.Content) {
 		return nil, refusal.New(refusal.InvalidRequest,
 			"The body must be one JSON object with any of url (a string or null), thresholds (a list), rotate_secret and end_old_secrets (booleans), and nothing else.")
+	}
+	if !rawjson.IsUnicode(change.URL) {
+		return nil, refusal.New(refusal.InvalidRequest, "The url is not valid UTF-8.")
 	}
 	if err := s.CheckWebhookURL(url, c.Key); err != nil {
 		return nil, refusal.New(refusal.InvalidRequest, "The url is not accepted: %v.", err)

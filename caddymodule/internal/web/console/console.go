@@ -20,6 +20,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/health"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/metrics"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/request/dialect"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/request/rawjson"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/web/pages"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/web/summary"
 )
@@ -119,8 +120,8 @@ func inJSON[Answer any](read func(*Console, context.Context, call) (Answer, erro
 // decode reads the request's body. Its error repeats nothing of it.
 func (r call) decode(into any) error {
 	body, err := io.ReadAll(http.MaxBytesReader(r.w, r.Body, summary.MaxQueryBytes))
-	if err != nil || json.Unmarshal(body, into) != nil {
-		return refuse(http.StatusBadRequest, "The body must be one JSON object of at most %d bytes, with valid members.", summary.MaxQueryBytes)
+	if err != nil || !rawjson.IsUnicode(body) || json.Unmarshal(body, into) != nil {
+		return refuse(http.StatusBadRequest, "The body must be one JSON object of at most %d bytes of UTF-8, with valid members.", summary.MaxQueryBytes)
 	}
 	return nil
 }

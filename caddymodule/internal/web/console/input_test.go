@@ -21,7 +21,7 @@ func posted(body string) call {
 func TestABodyIsOneObjectOfUpTo16KiB(t *testing.T) {
 	const search = `{"text":"acme"}`
 	largest := search + strings.Repeat(" ", 16<<10-len(search))
-	for body, accepted := range map[string]bool{largest: true, largest + " ": false, search + search: false, "": false} {
+	for body, accepted := range map[string]bool{largest: true, largest + " ": false, search + search: false, "": false, `{"text":"\ud83d"}`: false} {
 		if _, err := posted(body).searchQuery(); (err == nil) != accepted {
 			t.Errorf("%.40q, of %d bytes: %v", body, len(body), err)
 		}
