@@ -13,8 +13,8 @@ import (
 
 func TestAnAccountsOwnCycleAndLimits(t *testing.T) {
 	n, backend := start(t)
-	// The day is two weeks away, so that the period cannot turn during the test.
-	day := (time.Now().UTC().Day()+13)%28 + 1
+	// The day is two weeks away, so that the period cannot turn during the test. It is never the default of 1, which is not shown.
+	day := max(2, (time.Now().UTC().Day()+13)%28+1)
 	run(n, fmt.Sprintf("account create acme --plan starter --cycle-day %d --billing-id cus_A --overage 1", day))
 	key := n.Key("acme")
 	ends := rig.RunJSON[struct {
