@@ -34,6 +34,8 @@ const (
 	atOnce = 2 * time.Second
 	// patience bounds a wait that says nothing of the product.
 	patience = time.Minute
+	// manyPolls is a line of a plan. A test that waits for a job would use the default up in five seconds.
+	manyPolls = "poll_rate 1000000"
 )
 
 func TestMain(m *testing.M) { rig.Main(m, 8) }
@@ -69,7 +71,7 @@ func configure(t *testing.T, s *rig.NATSServer, jetStream, rest string) {
 // config takes a request's account and plan from its headers, so that a test needs no keys.
 func config(store string, backend *rig.Backend, plans ...string) rig.Config {
 	c := rig.Config{
-		Binary: *caddyBinary, Store: store, Backend: backend.Address, App: "plan open {\n}\n",
+		Binary: *caddyBinary, Store: store, Backend: backend.Address, App: "plan open {\n" + manyPolls + "\n}\n",
 		Handler: "public /health\naccount {http.request.header.X-Account} {http.request.header.X-Plan}\ndefault_plan open\n",
 	}
 	for _, plan := range plans {

@@ -89,7 +89,7 @@ func newTrial(t *testing.T, kind storageKind, servers int, random *mathrand.Rand
 	}
 	tr.store = filepath.Join(parent, "store")
 	settings := keyedConfig("data_dir "+tr.store, rig.NewBackend(t))
-	settings.App += "plan ample {\nscans 1000000\n}"
+	settings.App += "plan ample {\nscans 1000000\n" + manyPolls + "\n}"
 	settings.Handler += "\npublic /health"
 	if servers > 0 {
 		tr.startCluster(servers)

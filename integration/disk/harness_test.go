@@ -41,7 +41,7 @@ func start(t *testing.T, store string, env ...string) *site {
 	})
 	n := rig.Start(t, rig.Config{
 		Store: store, Env: env, Binary: *caddy, Backend: backend.Address,
-		App: "plan open {\nrate 10000000\nscans 10000000\n}", Handler: "meter /extract\nmeter /large\njobs /jobs",
+		App: "plan open {\nrate 10000000\npoll_rate 10000000\nscans 10000000\n}", Handler: "meter /extract\nmeter /large\njobs /jobs",
 	})
 	return &site{Node: n, t: t, backend: backend, key: n.Account("acme", "open")}
 }

@@ -20,7 +20,9 @@ const soon = time.Minute
 
 // The windows are so long that no request leaves one during a test.
 const plans = `
-plan unlimited
+plan unlimited {
+	poll_rate 1000000
+}
 plan ten {
 	scans 10
 }
@@ -36,6 +38,7 @@ plan windowed {
 plan narrow {
 	concurrency 1
 	queue 1
+	poll_rate 1000000
 }
 plan alerting {
 	scans 10
