@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,6 +34,9 @@ func limited(t *testing.T, limits ...string) string {
 	t.Helper()
 	path := filepath.Join(rig.Dir(t), "caddy")
 	script := fmt.Sprintf("#!/bin/sh -e\nulimit %s\nexec %q \"$@\"\n", strings.Join(limits, "\nulimit "), rig.Caddy(t))
+	// A process that another test started meanwhile would have the file open too, and running it would fail with "text file busy".
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	rig.Must(t, os.WriteFile(path, []byte(script), 0o700))
 	return path
 }
