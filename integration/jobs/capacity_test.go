@@ -32,12 +32,12 @@ func TestJobsAndLiveRequestsShareACapacityOverTwoNodes(t *testing.T) {
 	for range 12 {
 		jobs = append(jobs, batcher.submit("/counted/edits?hold=all&sleep=200ms"))
 	}
+	rig.Eventually(t, patience, "jobs have both places", func() bool { return running.Load() == 2 })
 	var live sync.WaitGroup
 	for range 4 {
 		live.Go(func() { expect(t, caller.post("/counted/extract?sleep=200ms"), http.StatusOK, "") })
 	}
 	caller.awaitInFlight(4)
-	rig.Eventually(t, patience, "both places are taken", func() bool { return running.Load() == 2 })
 	rig.Equal(t, "a job that waits for a place", batcher.get(jobs[2].location).JSON("status").String(), "queued")
 	c.backend.Release("all")
 	live.Wait()
