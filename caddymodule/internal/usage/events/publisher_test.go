@@ -87,13 +87,19 @@ func (s *site) chargeMany(count, accounts int, clientID string) {
 // wantEachOnce checks that the stream has the ledger's events, and each account's in order on its shard.
 func (s *site) wantEachOnce() (messages int) {
 	s.t.Helper()
-	seen, used := map[quota.EventNumber]bool{}, map[quota.AccountID]quota.Scans{}
+	// The ledger is on the real clock, so a month may end under the test.
+	type total struct {
+		account quota.AccountID
+		period  quota.Month
+	}
+	seen, used := map[quota.EventNumber]bool{}, map[total]quota.Scans{}
 	lost, err := s.history().Read(s.t.Context(), events.AnyShard, time.Time{}, func(m *events.Message) error {
 		messages++
 		batch, err := m.Events()
 		for _, e := range batch {
-			used[e.Subject] += e.Data.Scans
-			if seen[e.Number()] || used[e.Subject] != e.Data.Used || events.ShardOf(e.Subject) != m.Shard {
+			own := total{e.Subject, e.Data.Period}
+			used[own] += e.Data.Scans
+			if seen[e.Number()] || used[own] != e.Data.Used || events.ShardOf(e.Subject) != m.Shard {
 				return fmt.Errorf("event %s in message %d is a repeat or out of place", e.ID, m.Seq)
 			}
 			seen[e.Number()] = true
