@@ -86,14 +86,23 @@ func FuzzAChangedOrCutAnswerIsNeverReadAsWhole(f *testing.F) {
 }
 
 func FuzzAFilesNameLeadsBackToItsRecord(f *testing.F) {
-	f.Add("")
-	f.Add(uuid.Max.String() + "_" + strings.Repeat("ab", 40))
-	f.Fuzz(func(t *testing.T, name string) {
-		if id := parseAnswerName(name); parseAnswerName(answerName(id)) != id {
-			t.Errorf("%s is taken for another answer", answerName(id))
+	f.Add("", "")
+	f.Add("a request", "a digest")
+	f.Add(uuid.Max.String()+"_"+strings.Repeat("ab", 40), "\xff")
+	f.Fuzz(func(t *testing.T, text, digest string) {
+		var made quota.AnswerID
+		copy(made.Request[:], text)
+		copy(made.Digest[:], digest)
+		// The text also stands for the name of a file that is not ours.
+		for _, id := range []quota.AnswerID{made, parseAnswerName(text)} {
+			if parseAnswerName(answerName(id)) != id {
+				t.Errorf("%s is taken for another answer", answerName(id))
+			}
 		}
-		if id := JobOf(name); JobOf(uploadName(id)) != id || JobOf(resultName(id, 5)) != id {
-			t.Errorf("the files of %s are taken for another job's", id)
+		for _, id := range []quota.RequestID{made.Request, JobOf(text)} {
+			if JobOf(uploadName(id)) != id || JobOf(resultName(id, 5)) != id {
+				t.Errorf("the files of %s are taken for another job's", id)
+			}
 		}
 	})
 }

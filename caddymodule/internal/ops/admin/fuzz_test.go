@@ -2,6 +2,7 @@ package admin
 
 import (
 	"encoding/json"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -51,7 +52,7 @@ func FuzzImportOptionsSurviveTheirQuery(f *testing.F) {
 
 // The client is only made. Nothing is dialled.
 func FuzzATokenGoesUnencryptedOnlyToLoopback(f *testing.F) {
-	for _, seed := range []string{"https://a.example/api/", "http://LOCALHOST:80", "http://[::1]", "http://127.0.0.1.a.example", "http://localhost@a.example", "https://[::1%25lo]/"} {
+	for _, seed := range []string{"https://a.example/api/", "http://LOCALHOST:80", "http://[::1]", "http://192.0.2.1", "http://127.0.0.1.a.example", "http://localhost@a.example", "https://[::1%25lo]/"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, address string) {
@@ -60,7 +61,12 @@ func FuzzATokenGoesUnencryptedOnlyToLoopback(f *testing.F) {
 			return
 		}
 		u, err := url.Parse(client.site.base + Prefix + "status")
-		if err == nil && (u.Scheme != "https" && !isLoopback(u.Hostname()) || !strings.HasSuffix(u.Path, Prefix+"status")) {
+		if err != nil {
+			return // no request can be made
+		}
+		host, _, _ := strings.Cut(u.Hostname(), "%") // without an IPv6 zone
+		local := strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(host).IsLoopback()
+		if u.Scheme != "https" && !local || !strings.HasSuffix(u.Path, Prefix+"status") {
 			t.Errorf("%q leads to %s", address, u)
 		}
 	})

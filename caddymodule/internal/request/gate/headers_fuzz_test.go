@@ -2,6 +2,7 @@ package gate
 
 import (
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,12 +58,16 @@ func FuzzAHeaderThatGivesAKeyIsNotForwarded(f *testing.F) {
 	}
 	var g Gate
 	g.KeyHeaders = []KeyHeader{Bearer, {Name: "X-Key"}}
+	bearer := regexp.MustCompile(`^(?i:bearer) +(\w+)$`)
 	f.Fuzz(func(t *testing.T, authorization, own string) {
 		header := http.Header{"Authorization": {"Basic abc", authorization}, "X-Key": {own}}
 		key := string(g.keyOf(header))
 		g.removeKeyHeaders(header)
 		if !strings.HasSuffix(authorization, key) && !strings.HasSuffix(own, key) || g.keyOf(header) != "" {
 			t.Errorf("%q and %q give the key %q, and leave %q", authorization, own, key, header)
+		}
+		if sent := bearer.FindStringSubmatch(authorization); sent != nil && (key != sent[1] || header["Authorization"] != nil) {
+			t.Errorf("%q gives the key %q, and leaves %q", authorization, key, header)
 		}
 	})
 }

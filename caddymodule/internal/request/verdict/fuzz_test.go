@@ -125,9 +125,16 @@ func FuzzCompressed(f *testing.F) {
 	for _, name := range codings {
 		f.Add(compress(f, name, successBody))
 	}
+	f.Add(successBody)
+	f.Add(`{"success": false}`)
 	r := compile(f, Spec{})
 	f.Fuzz(func(t *testing.T, body string) {
+		want := judge(t, r, answer(t, body), plenty)
 		for _, name := range codings {
+			got := judge(t, r, answer(t, compress(t, name, body), "Content-Encoding: "+string(name)), plenty)
+			if got.Outcome != want.Outcome || got.Cost != want.Cost {
+				t.Errorf("%q gives %+v, and in %s %+v", body, want, name, got)
+			}
 			// judge fails on an error, a missing cause or a buffer left open.
 			judge(t, r, answer(t, body, "Content-Encoding: "+string(name)), 1<<16)
 		}
