@@ -107,7 +107,9 @@ func (s *site) wantEachOnce() (messages int) {
 		return err
 	})
 	must(s.t, err)
-	equal(s.t, "losses", len(lost), 0)
+	if len(lost) > 0 {
+		s.t.Errorf("losses: %#v", lost)
+	}
 	equal(s.t, "events", quota.EventNumber(len(seen)), s.ledger.LastEvent())
 	// A reader skips repeats, so the stream itself is searched for them.
 	var last [events.Shards]quota.EventNumber
@@ -142,6 +144,7 @@ func TestEachEventIsPublishedOnceByNodesThatRaceFailAndDie(t *testing.T) {
 			}
 			racing.Wait()
 		}
+		must(t, s.ledger.Barrier()) // the other node may just have recorded a loss, after a stale read
 		natstest.Eventually(t, func() error { return s.publisher.Publish(t.Context()) })
 		must(t, (&events.Watcher{History: s.history()}).Tend(t.Context())) // which finds that nothing was lost after all
 		s.wantEachOnce()
