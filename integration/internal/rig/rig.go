@@ -137,20 +137,9 @@ func build(name, pkg string, race bool) (string, error) {
 }
 
 var (
-	caddyBinary = sync.OnceValues(func() (string, error) {
-		awaitSteadyMonth()
-		return build("caddy", "./cmd/caddy", Race)
-	})
-	natsBinary = sync.OnceValues(func() (string, error) { return build("nats-server", "github.com/nats-io/nats-server/v2", false) })
+	caddyBinary = sync.OnceValues(func() (string, error) { return build("caddy", "./cmd/caddy", Race) })
+	natsBinary  = sync.OnceValues(func() (string, error) { return build("nats-server", "github.com/nats-io/nats-server/v2", false) })
 )
-
-// awaitSteadyMonth waits out a month's last minutes, in which usage would reset under a test.
-func awaitSteadyMonth() {
-	year, month, _ := time.Now().UTC().Date()
-	if left := time.Until(time.Date(year, month+1, 1, 0, 0, 1, 0, time.UTC)); left < 4*time.Minute {
-		time.Sleep(left)
-	}
-}
 
 // Caddy builds cmd/caddy, under the race detector if the test is, and returns its path.
 func Caddy(t T) string {
