@@ -154,18 +154,27 @@ func TestAWrongLoginIsExplainedAndNotShownAndTheRightOneServes(t *testing.T) {
 	}
 }
 
-func TestAServerThatIsDownDoesNotHideAWrongLogin(t *testing.T) {
+func TestStatusSaysWhyEachServerFailsNow(t *testing.T) {
 	t.Parallel()
 	nats := newNATS(t, 1, "authorization { token: right-secret }")
 	nats.Start()
 	down := rig.Address(t)
-	store := strings.Replace(nats.Store("token wrong-secret"), "nats ", "nats nats://"+down+" ", 1)
+	hung, err := net.Listen("tcp", rig.Address(t)) // it takes connections, and never greets them
+	rig.Must(t, err)
+	t.Cleanup(func() { _ = hung.Close() })
+	store := strings.Replace(nats.Store("token wrong-secret"), "nats ", fmt.Sprintf("nats nats://%s nats://%s ", down, hung.Addr()), 1)
 	n := rig.NewNode(t, config(store, rig.NewBackend(t)))
 	n.Launch()
 	n.AwaitListening()
-	rig.Eventually(t, patience, "status names both causes", func() bool {
+	rig.Eventually(t, patience, "status names all three causes", func() bool {
 		shown := strings.ToLower(n.Run("status"))
-		return strings.Contains(shown, refusedLogin) && strings.Contains(shown, down)
+		return strings.Contains(shown, refusedLogin) && strings.Contains(shown, down) && strings.Contains(shown, hung.Addr().String())
+	})
+
+	nats.Servers[0].Kill()
+	rig.Eventually(t, patience, "status says that the server is down, and no longer that it refuses", func() bool {
+		shown := strings.ToLower(n.Run("status"))
+		return strings.Contains(shown, nats.Servers[0].Address) && !strings.Contains(shown, refusedLogin)
 	})
 }
 

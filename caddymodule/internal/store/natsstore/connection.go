@@ -1,10 +1,8 @@
 package natsstore
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"slices"
 	"strings"
@@ -22,7 +20,7 @@ const leastPayload = 1 << 20
 func (s *Store) connect(options []nats.Option) (err error) {
 	connected := func(conn *nats.Conn) {
 		s.trouble.Store(nil)
-		s.dialError.Store(nil)
+		s.failedTries.Store(nil)
 		s.logger.Info("connected to NATS", zap.String("server", conn.ConnectedServerName()))
 	}
 	options = append(options,
@@ -39,7 +37,7 @@ func (s *Store) connect(options []nats.Option) (err error) {
 			connected(conn)
 			s.interrupt()
 		}),
-		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { s.noteFailedTry(err) }),
+		nats.ReconnectErrHandler(s.noteFailedTry),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			// A refused login or subject is reported at every retry.
 			last := s.trouble.Swap(&err)
@@ -64,15 +62,15 @@ func (s *Store) connect(options []nats.Option) (err error) {
 	return err
 }
 
-// noteFailedTry keeps why a try to connect failed. The tries go round all servers, so
-// one that is down must not hide the reason why another refuses, such as a wrong password.
-func (s *Store) noteFailedTry(err error) {
-	netErr, ok := errors.AsType[*net.OpError](err)
-	if ok && netErr.Op == "dial" || errors.Is(err, nats.ErrNoServers) {
-		s.dialError.Store(&err)
-	} else {
-		s.trouble.Store(&err)
+// noteFailedTry keeps why the latest tries failed, one for each server. The tries go round the
+// servers, so one that is down does not hide why another refuses, and an old cause drops out.
+func (s *Store) noteFailedTry(conn *nats.Conn, err error) {
+	causes := []string{err.Error()}
+	if earlier := s.failedTries.Load(); earlier != nil {
+		causes = append(causes, *earlier...)
 	}
+	causes = causes[:min(len(causes), len(conn.Servers()))]
+	s.failedTries.Store(&causes)
 }
 
 // interrupt tells the ledger that it may have missed entries.
@@ -122,12 +120,12 @@ func checkServer(version string, maxPayload int64) error {
 
 // explain returns an error with the summary, and with the last known causes.
 func (s *Store) explain(summary string) error {
-	trouble, dialError := s.trouble.Load(), s.dialError.Load()
-	switch {
-	case trouble != nil && dialError != nil:
-		return fmt.Errorf("%s: %w; also %w", summary, *trouble, *dialError)
-	case trouble != nil || dialError != nil:
-		return fmt.Errorf("%s: %w", summary, *cmp.Or(trouble, dialError))
+	if causes := s.failedTries.Load(); causes != nil {
+		distinct := slices.Compact(slices.Sorted(slices.Values(*causes)))
+		return fmt.Errorf("%s: %s", summary, strings.Join(distinct, "; "))
+	}
+	if trouble := s.trouble.Load(); trouble != nil {
+		return fmt.Errorf("%s: %w", summary, *trouble)
 	}
 	return errors.New(summary)
 }

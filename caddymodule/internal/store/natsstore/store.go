@@ -42,8 +42,8 @@ type Store struct {
 
 	streams     atomic.Pointer[streams]
 	prepared    chan struct{}             // closed once streams is set
-	trouble     atomic.Pointer[error]     // why the streams are not prepared, or a server refuses the connection
-	dialError   atomic.Pointer[error]     // why a server could not be reached; nil while connected
+	trouble     atomic.Pointer[error]     // why the streams are not prepared, or what NATS last reported
+	failedTries atomic.Pointer[[]string]  // why the latest tries to connect failed, newest first; nil while connected
 	interrupted atomic.Pointer[func()]    // called when the connection drops or returns
 	silentSince atomic.Pointer[time.Time] // when the log stopped answering reads through this server
 }
