@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/scanmeter/scanmeter/integration/porttest"
 )
 
 // No request is sent here.
@@ -60,10 +62,11 @@ func TestOnlyTheAPIsOwnAnswerCounts(t *testing.T) {
 		{nil, "no node answers", false},
 	} {
 		server := httptest.NewServer(c.answer)
+		address := server.URL
 		if c.answer == nil {
-			server.Close()
+			address = "http://" + porttest.Address(t).String()
 		}
-		client, err := NewAPIClient(server.URL, "token", false)
+		client, err := NewAPIClient(address, "token", false)
 		if err == nil {
 			_, err = CreateKey.Call(t.Context(), client, NewKey{Account: "acme"})
 		}
