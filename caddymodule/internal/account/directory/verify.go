@@ -193,7 +193,7 @@ func (v Verifier) ask(ctx context.Context, key Secret) (Identity, error) {
 	if err != nil || CheckAccountID(identity.Account) != nil {
 		return Identity{}, errors.New(`it answered 200, but not {"account": "…", "plan": "…"} with a valid account id as a string`)
 	}
-	// Other members are not read, so they may be in any encoding.
+	// Only the id must be exact. A member that we do not use, such as a name, may be in any encoding.
 	if strings.ContainsRune(string(identity.Account), utf8.RuneError) && !rawjson.IsUnicode(body) {
 		return Identity{}, errors.New("it answered 200 with an account id that is not valid UTF-8")
 	}
