@@ -168,7 +168,7 @@ func TestStatusSaysWhyEachServerFailsNow(t *testing.T) {
 	n.AwaitListening()
 	rig.Eventually(t, patience, "status names all three causes", func() bool {
 		shown := strings.ToLower(n.Run("status"))
-		return strings.Contains(shown, refusedLogin) && strings.Contains(shown, down) && strings.Contains(shown, hung.Addr().String())
+		return strings.Contains(shown, refusedLogin) && strings.Contains(shown, down) && strings.Contains(shown, "read tcp "+hung.Addr().String())
 	})
 
 	nats.Servers[0].Kill()

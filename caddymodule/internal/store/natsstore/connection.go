@@ -3,6 +3,7 @@ package natsstore
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -33,6 +34,7 @@ func (s *Store) connect(options []nats.Option) (err error) {
 			s.logger.Warn("disconnected from NATS", zap.Error(err))
 			s.interrupt()
 		}),
+		nats.ConnectHandler(connected),
 		nats.ReconnectHandler(func(conn *nats.Conn) {
 			connected(conn)
 			s.interrupt()
@@ -48,7 +50,7 @@ func (s *Store) connect(options []nats.Option) (err error) {
 	)
 	if s.embedded == nil {
 		// A server that is paused or cut off is left within a few seconds.
-		options = append(options, nats.PingInterval(time.Second), nats.MaxPingsOutstanding(2), nats.FlusherTimeout(attemptWithin), nats.ConnectHandler(connected))
+		options = append(options, nats.PingInterval(time.Second), nats.MaxPingsOutstanding(2), nats.FlusherTimeout(attemptWithin))
 	}
 	s.conn, err = nats.Connect(strings.Join(s.config.URLs, ","), options...)
 	if err != nil {
@@ -65,7 +67,12 @@ func (s *Store) connect(options []nats.Option) (err error) {
 // noteFailedTry keeps why the latest tries failed, one for each server. The tries go round the
 // servers, so one that is down does not hide why another refuses, and an old cause drops out.
 func (s *Store) noteFailedTry(conn *nats.Conn, err error) {
-	causes := []string{err.Error()}
+	cause := err.Error()
+	if netErr, ok := errors.AsType[*net.OpError](err); ok && netErr.Source != nil {
+		// Each try has a new local port, which would make the same cause look new in the log.
+		cause = strings.Replace(cause, netErr.Source.String()+"->", "", 1)
+	}
+	causes := []string{cause}
 	if earlier := s.failedTries.Load(); earlier != nil {
 		causes = append(causes, *earlier...)
 	}
