@@ -75,10 +75,10 @@ spec:
             httpGet: {path: /readyz, port: http}
             # Longer than an election, which would otherwise take every pod out at once.
             periodSeconds: 5
+            timeoutSeconds: 5
             failureThreshold: 4
-          livenessProbe:
-            # Not /readyz: a restart does not bring NATS back, and loses refunds that are waiting for it.
-            tcpSocket: {port: http}
+          # No livenessProbe. A restart does not bring NATS back, and loses refunds that are waiting for it.
+          # A probe of the port alone finds no hung process, and restarts healthy pods on an overloaded host.
           resources:
             requests: {cpu: 250m, memory: 256Mi}
           securityContext:
