@@ -3,8 +3,8 @@ package natsstore
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -67,18 +67,19 @@ func (s *Store) connect(options []nats.Option) (err error) {
 // noteFailedTry keeps why the latest tries failed, one for each server. The tries go round the
 // servers, so one that is down does not hide why another refuses, and an old cause drops out.
 func (s *Store) noteFailedTry(conn *nats.Conn, err error) {
-	cause := err.Error()
-	if netErr, ok := errors.AsType[*net.OpError](err); ok && netErr.Source != nil {
-		// Each try has a new local port, which would make the same cause look new in the log.
-		cause = strings.Replace(cause, netErr.Source.String()+"->", "", 1)
-	}
-	causes := []string{cause}
+	causes := []string{withoutOwnAddress(err)}
 	if earlier := s.failedTries.Load(); earlier != nil {
 		causes = append(causes, *earlier...)
 	}
 	causes = causes[:min(len(causes), len(conn.Servers()))]
 	s.failedTries.Store(&causes)
 }
+
+// ownAddress matches our end of a connection in an error such as "read udp 10.0.0.1:54321->10.0.0.2:53".
+var ownAddress = regexp.MustCompile(`\S+->`)
+
+// withoutOwnAddress words a failed try. Each has a new local port, which would make the same cause look new in the log.
+func withoutOwnAddress(err error) string { return ownAddress.ReplaceAllString(err.Error(), "") }
 
 // interrupt tells the ledger that it may have missed entries.
 func (s *Store) interrupt() {

@@ -2,6 +2,7 @@ package natsstore
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore/natstest"
+	"github.com/scanmeter/scanmeter/integration/porttest"
 )
 
 var (
@@ -92,4 +94,19 @@ func TestANodeLeavesAnOldServerForAnother(t *testing.T) {
 		}
 		return preparation(t, s)
 	})
+}
+
+func TestANameServerThatIsDownGivesTheSameCauseAtEveryTry(t *testing.T) {
+	t.Parallel()
+	down := porttest.Address(t).String()
+	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "udp", down)
+	}}
+	_, first := resolver.LookupHost(t.Context(), "nats.invalid.")
+	_, second := resolver.LookupHost(t.Context(), "nats.invalid.")
+	must(t, says(first, "->"+down))
+	equal(t, "the second cause", withoutOwnAddress(second), withoutOwnAddress(first))
+	if cause := withoutOwnAddress(first); !strings.Contains(cause, " udp "+down+": ") {
+		t.Errorf("the cause does not name the server: %s", cause)
+	}
 }
