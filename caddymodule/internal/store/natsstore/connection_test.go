@@ -96,17 +96,18 @@ func TestANodeLeavesAnOldServerForAnother(t *testing.T) {
 	})
 }
 
-func TestANameServerThatIsDownGivesTheSameCauseAtEveryTry(t *testing.T) {
+func TestTheCauseOfAFailedLookupLeavesOutOurOwnPort(t *testing.T) {
 	t.Parallel()
 	down := porttest.Address(t).String()
 	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "udp", down)
 	}}
-	_, first := resolver.LookupHost(t.Context(), "nats.invalid.")
-	_, second := resolver.LookupHost(t.Context(), "nats.invalid.")
-	must(t, says(first, "->"+down))
-	equal(t, "the second cause", withoutOwnAddress(second), withoutOwnAddress(first))
-	if cause := withoutOwnAddress(first); !strings.Contains(cause, " udp "+down+": ") {
-		t.Errorf("the cause does not name the server: %s", cause)
+	conn := openPrepared(t, Config{URLs: natstest.URLs(), Namespace: natstest.Namespace()}).conn
+	_, failure := resolver.LookupHost(t.Context(), "nats.invalid.")
+	must(t, says(failure, "->"+down))
+	var s Store
+	s.noteFailedTry(conn, failure)
+	if cause := (*s.failedTries.Load())[0]; !strings.Contains(cause, " udp "+down+": ") {
+		t.Errorf("the cause should name the name server alone: %s", cause)
 	}
 }
