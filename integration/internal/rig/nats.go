@@ -2,6 +2,9 @@ package rig
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"net"
 	"os"
@@ -10,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/minio/highwayhash"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -20,6 +24,28 @@ type NATSServer struct {
 	Name    string
 	Dir     string
 	Address string
+	single  bool // it is in no cluster
+}
+
+// Kill is kill -9, except that it never leaves a single server between writing a stream's
+// settings and their checksum. Such a server starts without the stream and needs an operator,
+// and a test of something else must not meet that by chance.
+func (s *NATSServer) Kill() {
+	s.t.Helper()
+	s.Process.Kill()
+	if !s.single {
+		return
+	}
+	all, err := filepath.Glob(filepath.Join(Stream("*").Dir(s.Dir), "meta.inf"))
+	Must(s.t, err)
+	for _, path := range all {
+		settings, err := os.ReadFile(path)
+		Must(s.t, err)
+		dir := filepath.Dir(path)
+		key := sha256.Sum256([]byte(filepath.Base(dir)))
+		sum := binary.LittleEndian.AppendUint64(nil, highwayhash.Sum64(settings, key[:]))
+		Must(s.t, os.WriteFile(filepath.Join(dir, "meta.sum"), hex.AppendEncode(nil, sum), 0o600))
+	}
 }
 
 // NATS is a single server or a cluster.
@@ -31,7 +57,7 @@ type NATS struct {
 // NewNATS writes the servers' configurations, each with extra added, and starts nothing.
 func NewNATS(t T, count int, extra string) *NATS {
 	t.Helper()
-	binary, err := natsBinary()
+	program, err := natsBinary()
 	Must(t, err)
 	routes := make([]string, count)
 	for i := range routes {
@@ -39,7 +65,7 @@ func NewNATS(t T, count int, extra string) *NATS {
 	}
 	cluster := &NATS{t: t}
 	for i := range count {
-		s := &NATSServer{Name: fmt.Sprintf("n%d", i), Dir: Dir(t), Address: Address(t)}
+		s := &NATSServer{Name: fmt.Sprintf("n%d", i), Dir: Dir(t), Address: Address(t), single: count == 1}
 		text := fmt.Sprintf("server_name: %s\nlisten: %s\njetstream { store_dir: %q, sync_interval: always, max_file_store: 64GB }\n%s\n", s.Name, s.Address, s.Dir, extra)
 		if count > 1 {
 			// Unadvertised, so that a node which connects through a relay stays behind it.
@@ -47,7 +73,7 @@ func NewNATS(t T, count int, extra string) *NATS {
 		}
 		path := filepath.Join(s.Dir, "nats.conf")
 		Must(t, os.WriteFile(path, []byte(text), 0o600))
-		s.Process = NewProcess(t, filepath.Join(s.Dir, "nats.log"), func() *exec.Cmd { return exec.Command(binary, "-c", path) })
+		s.Process = NewProcess(t, filepath.Join(s.Dir, "nats.log"), func() *exec.Cmd { return exec.Command(program, "-c", path) })
 		cluster.Servers = append(cluster.Servers, s)
 	}
 	return cluster
