@@ -54,12 +54,17 @@ func (w *watcher) lookAtAll(ctx context.Context) {
 			continue
 		}
 		info, err := w.describe(ctx, r)
-		if w.embedded != nil && errors.Is(err, jetstream.ErrStreamNotFound) {
+		switch {
+		case !errors.Is(err, jetstream.ErrStreamNotFound):
+		case w.embedded != nil:
 			w.createAgain(ctx, r)
+		case r != roleLog: // without its log the node refuses to serve, and says why
+			w.reportMissing(r)
 		}
 		if err != nil {
 			continue // Health reports a stream that does not answer
 		}
+		w.config.Problems.Clear(w.missingSubject(r))
 		w.reportLost(r, info)
 		if w.embedded != nil {
 			w.checkFiles(ctx, r, info)
@@ -86,6 +91,20 @@ func (w *watcher) createAgain(ctx context.Context, r role) {
 		config = w.last[r].Config
 	}
 	_, _ = w.create(ctx, config, 1) // the next look tries again
+}
+
+func (w *watcher) missingSubject(r role) problem.Subject {
+	return problem.Subject("stream " + w.layout(r).Name)
+}
+
+// reportMissing reports a stream that an external server no longer has. It need not have been deleted: NATS
+// writes a stream's settings and then their checksum, and a single server that dies in between starts without the stream.
+func (w *watcher) reportMissing(r role) {
+	w.config.Problems.Report(problem.Problem{
+		Subject: w.missingSubject(r), What: "NATS has no stream " + w.layout(r).Name,
+		Remedy: `if the server's log says "checksums do not match", nothing is lost: delete the meta.inf that it names and the meta.sum beside it, ` +
+			"restart a node, and then restart the server. Otherwise the stream was deleted: restart a node, which makes an empty one; " + remedies[r],
+	})
 }
 
 // reportLost passes on what NATS itself says that a stream has lost.
