@@ -49,17 +49,23 @@ func (s *Store) watch(ctx context.Context) {
 func (w *watcher) lookAtAll(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, attemptWithin)
 	defer cancel()
+	var hasLog bool
 	for r := range roles {
 		if w.streams.Load().lacks(r) != nil {
 			continue
 		}
 		info, err := w.describe(ctx, r)
+		if r == roleLog { // which comes first
+			hasLog = err == nil
+		}
 		switch {
 		case !errors.Is(err, jetstream.ErrStreamNotFound):
 		case w.embedded != nil:
 			w.createAgain(ctx, r)
-		case r != roleLog: // without its log the node refuses to serve, and says why
+		case hasLog:
 			w.reportMissing(r)
+		default: // the node says that its log is lost, and one more node could count from zero
+			w.config.Problems.Clear(w.missingSubject(r))
 		}
 		if err != nil {
 			continue // Health reports a stream that does not answer
@@ -102,8 +108,10 @@ func (w *watcher) missingSubject(r role) problem.Subject {
 func (w *watcher) reportMissing(r role) {
 	w.config.Problems.Report(problem.Problem{
 		Subject: w.missingSubject(r), What: "NATS has no stream " + w.layout(r).Name,
-		Remedy: `if the server's log says "checksums do not match", nothing is lost: delete the meta.inf that it names and the meta.sum beside it, ` +
-			"restart a node, and then restart the server. Otherwise the stream was deleted: restart a node, which makes an empty one; " + remedies[r],
+		// A node that stops while the snapshots are missing may have the only copy of the totals.
+		Remedy: `keep this node running, and look for the stream in the server's log. If that says after a crash: checksums do not match "A" vs "B", ` +
+			"write B with no newline into the stream's meta.sum. Mend any other error that it gives. Then restart the server. " +
+			"If it gives none, the stream was deleted: start one more node with the same configuration, which makes an empty one; " + remedies[r],
 	})
 }
 
