@@ -13,7 +13,7 @@ import (
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
 
-const noStream = "NATS has no stream "
+const noStream, keepRunning = "NATS has no stream ", "keep this node running"
 
 // startExternal returns a node on a single NATS server, with one charge whose event is published.
 func startExternal(t *testing.T) (*rig.NATS, rig.Config, *rig.Node) {
@@ -42,7 +42,7 @@ func TestAStreamThatAnExternalServerStartsWithoutIsNamedAndComesBackWhole(t *tes
 			checksum := filepath.Join(stream.Dir(server.Dir), "meta.sum")
 			rig.Must(t, os.WriteFile(checksum, []byte("0123456789abcdef"), 0o600))
 			nats.Start()
-			awaitReport(t, n, noStream+string(stream), "into the stream's meta.sum")
+			awaitReport(t, n, noStream+string(stream), keepRunning)
 			wantServed(t, n, importedKey(0))
 
 			logged := regexp.MustCompile(`checksums do not match "\w+" vs "(\w+)"`).FindStringSubmatch(server.Log())
@@ -65,22 +65,21 @@ func TestAStreamThatAnExternalServerStartsWithoutIsNamedAndComesBackWhole(t *tes
 func TestOneMoreNodeMakesADeletedStreamAgainAndTheTotalsStay(t *testing.T) {
 	t.Parallel()
 	nats, config, n := startExternal(t)
-	backUp(n, "for-its-snapshot.tgz")
-	rig.Must(t, nats.JetStream().DeleteStream(t.Context(), string(rig.SnapshotsStream)))
-	awaitReport(t, n, noStream+string(rig.SnapshotsStream), "start one more node")
+	rig.Must(t, nats.JetStream().DeleteStream(t.Context(), string(rig.JobsStream)))
+	awaitReport(t, n, noStream+string(rig.JobsStream), keepRunning)
 
 	another := rig.Start(t, config)
 	awaitNoReport(t, n, noStream)
 	rig.Equal(t, "used", another.Used(importedKey(0)), 1)
 }
 
-// One more node would take a store without streams for a new one.
-func TestNoFurtherNodeIsAdvisedOnceTheLogIsGoneToo(t *testing.T) {
+// The manual's steps for a deleted stream start one more node, which could count from zero without the log.
+func TestALostLogIsReportedInPlaceOfOtherMissingStreams(t *testing.T) {
 	t.Parallel()
 	nats, _, n := startExternal(t)
 	js := nats.JetStream()
 	rig.Must(t, js.DeleteStream(t.Context(), string(rig.UsageStream)))
-	awaitReport(t, n, noStream+string(rig.UsageStream), "start one more node")
+	awaitReport(t, n, noStream+string(rig.UsageStream), keepRunning)
 
 	rig.Must(t, js.DeleteStream(t.Context(), string(rig.LogStream)))
 	awaitNoReport(t, n, noStream)

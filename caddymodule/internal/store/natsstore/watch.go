@@ -49,23 +49,22 @@ func (s *Store) watch(ctx context.Context) {
 func (w *watcher) lookAtAll(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, attemptWithin)
 	defer cancel()
-	var hasLog bool
+	var logIsGone bool
 	for r := range roles {
 		if w.streams.Load().lacks(r) != nil {
 			continue
 		}
 		info, err := w.describe(ctx, r)
-		if r == roleLog { // which comes first
-			hasLog = err == nil
-		}
-		switch {
-		case !errors.Is(err, jetstream.ErrStreamNotFound):
-		case w.embedded != nil:
-			w.createAgain(ctx, r)
-		case hasLog:
-			w.reportMissing(r)
-		default: // the node says that its log is lost, and one more node could count from zero
-			w.config.Problems.Clear(w.missingSubject(r))
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			logIsGone = logIsGone || r == roleLog // which comes first
+			switch {
+			case w.embedded != nil:
+				w.createAgain(ctx, r)
+			case logIsGone: // the node refuses to serve, and that has another remedy
+				w.config.Problems.Clear(w.missingSubject(r))
+			default:
+				w.reportMissing(r)
+			}
 		}
 		if err != nil {
 			continue // Health reports a stream that does not answer
@@ -109,9 +108,8 @@ func (w *watcher) reportMissing(r role) {
 	w.config.Problems.Report(problem.Problem{
 		Subject: w.missingSubject(r), What: "NATS has no stream " + w.layout(r).Name,
 		// A node that stops while the snapshots are missing may have the only copy of the totals.
-		Remedy: `keep this node running, and look for the stream in the server's log. If that says after a crash: checksums do not match "A" vs "B", ` +
-			"write B with no newline into the stream's meta.sum. Mend any other error that it gives. Then restart the server. " +
-			"If it gives none, the stream was deleted: start one more node with the same configuration, which makes an empty one; " + remedies[r],
+		Remedy: `keep this node running, restart the server, and read what it logs about the stream; ` +
+			`"NATS has no stream" in docs/troubleshooting.md has the steps from there`,
 	})
 }
 
