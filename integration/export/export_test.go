@@ -1,7 +1,9 @@
 package export
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
 	"os"
@@ -202,6 +204,11 @@ func TestCloudEventsArePostedInOrderThroughKill9(t *testing.T) {
 	var ids []string // without repeats, which a receiver knows by their ids
 	requests := 0
 	receiver := rig.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			panic(http.ErrAbortHandler) // the node was killed while it sent this batch, and must send it again
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
 		mu.Lock()
 		defer mu.Unlock()
 		requests++
