@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -83,8 +82,5 @@ func TestALostLogIsReportedInPlaceOfOtherMissingStreams(t *testing.T) {
 
 	rig.Must(t, js.DeleteStream(t.Context(), string(rig.LogStream)))
 	awaitNoReport(t, n, noStream)
-	rig.Eventually(t, patience, "the status says that the log is lost", func() bool {
-		time.Sleep(500 * time.Millisecond) // each look starts a process
-		return strings.Contains(n.Run("status"), "the log is lost")
-	})
+	slowly(t, patience, "the status says that the log is lost", func() bool { return strings.Contains(n.Run("status"), "the log is lost") })
 }
