@@ -160,7 +160,11 @@ func (u usage) AddBundle(ctx context.Context, number uint64, b events.Bundle) (e
 	}
 	_, err = retry(ctx, u.Store, func(ctx context.Context, _ *streams) (*jetstream.PubAck, error) {
 		m := &nats.Msg{Subject: u.bundleSubject(number), Header: nats.Header{bundleHeader: {string(head)}}, Data: b.Data}
-		return u.js.PublishMsg(ctx, m, jetstream.WithExpectLastSequencePerSubject(0))
+		ack, err := u.js.PublishMsg(ctx, m, jetstream.WithExpectLastSequencePerSubject(0))
+		if hasCode(err, codeWrongSequenceBusy) { // that bundle cannot be read yet, and may never be stored
+			return nil, errors.New("another node is storing this part of the archive")
+		}
+		return ack, err
 	})
 	if isConflict(err) {
 		return u.Bundle(ctx, number)

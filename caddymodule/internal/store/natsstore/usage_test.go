@@ -3,6 +3,7 @@ package natsstore
 import (
 	"encoding/json"
 	"reflect"
+	"sync"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -10,6 +11,29 @@ import (
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
+
+func TestWritersThatRaceForABundleAllGetTheOneThatIsStored(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *Store) {
+		data := append([]byte(gzipStart), make([]byte, 256<<10)...) // so that storing it takes a while
+		for number := uint64(1); number <= 10; number++ {
+			var got [16]events.Bundle
+			var failures [len(got)]error
+			var writers sync.WaitGroup
+			for i := range got {
+				writers.Go(func() {
+					got[i], failures[i] = s.Usage().AddBundle(t.Context(), number, events.Bundle{Moved: uint64(i + 1), Data: data})
+				})
+			}
+			writers.Wait()
+			stored, err := s.Usage().Bundle(t.Context(), number)
+			must(t, err)
+			for i := range got {
+				must(t, failures[i])
+				equal(t, "the bundle that a writer got", got[i].Moved, stored.Moved)
+			}
+		}
+	})
+}
 
 func FuzzAUsageMessageIsRefusedOrHasAShardAndAMarkThatCanBeStoredAgain(f *testing.F) {
 	const released = `{"through":[0,0,0,7,0,0,0,0,0,0,0,0,0,0,0,0],"time":2,"settled":1}`
