@@ -67,10 +67,12 @@ func (s *Store) startEmbedded() (*embedded, error) {
 	for r := range roles {
 		e.streams[r] = newStreamDir(dir, s.layout(r).Name)
 	}
-	if err := e.start(plainBlocks); err != nil {
+	started, err := e.start(plainBlocks)
+	if err != nil {
 		e.close()
 		return nil, err
 	}
+	e.server.Store(started)
 	e.reportNotes()
 	return e, nil
 }
@@ -83,29 +85,31 @@ func (e *embedded) InProcessConn() (net.Conn, error) {
 	return nil, errors.New("the embedded server is stopped")
 }
 
-// start inspects the streams to the given depth, and starts the server on all of them.
-func (e *embedded) start(read depth) error {
+// start inspects the streams to the given depth, and starts a server on all of them.
+// The node can connect to it once the caller has put it into e.server.
+func (e *embedded) start(read depth) (*server.Server, error) {
 	if err := e.openOwnFiles(); err != nil {
-		return err
+		return nil, err
 	}
-	if err := e.inspectAndRun(read); err != nil {
-		return fmt.Errorf("starting the embedded NATS server in %s: %w", e.dir, err)
+	started, err := e.inspectAndRun(read)
+	if err != nil {
+		return nil, fmt.Errorf("starting the embedded NATS server in %s: %w", e.dir, err)
 	}
-	return nil
+	return started, nil
 }
 
 // inspectAndRun starts the server as often as that helps. When NATS meets an unsound
 // block it cuts that block, and gives up on the stream until its next start.
-func (e *embedded) inspectAndRun(read depth) error {
+func (e *embedded) inspectAndRun(read depth) (started *server.Server, _ error) {
 	// unsoundBefore is how many unsound blocks the last inspection of all blocks has found.
 	unsoundBefore := math.MaxInt
 	for {
 		found, unsound, err := e.inspectAll(read)
 		if err == nil {
-			err = e.run(found)
+			started, err = e.run(found)
 		}
 		if !errors.Is(err, errStreamNotOpened) || unsound >= unsoundBefore {
-			return err
+			return started, err
 		}
 		if read == allBlocks {
 			unsoundBefore = unsound
@@ -190,8 +194,8 @@ func (e *embedded) inspectAll(read depth) (found [roles]inspection, unsound int,
 	return found, unsound, nil
 }
 
-// run starts a server, and lets clients connect once it has opened every stream that was found.
-func (e *embedded) run(found [roles]inspection) error {
+// run starts a server, and checks that it has opened every stream that was found.
+func (e *embedded) run(found [roles]inspection) (*server.Server, error) {
 	ns, err := server.NewServer(&server.Options{
 		ServerName: "scanmeter", NoSigs: true, DontListen: true,
 		JetStream: true, StoreDir: e.dir, SyncAlways: true,
@@ -200,7 +204,7 @@ func (e *embedded) run(found [roles]inspection) error {
 		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 20,
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	e.failure.Store(nil)
 	ns.SetLogger(serverLog{SugaredLogger: e.logger.Sugar(), fail: e.fail, readFailures: &e.readFailures}, false, false)
@@ -216,14 +220,13 @@ func (e *embedded) run(found [roles]inspection) error {
 	}
 	if err != nil {
 		shutDown(ns)
-		return err
+		return nil, err
 	}
 	for r, dir := range e.streams {
 		indexes, _ := dir.blocks() // without them, the first look finds out
 		e.newestBlocks[r].Store(int64(slices.Max(append(indexes, 0))))
 	}
-	e.server.Store(ns)
-	return nil
+	return ns, nil
 }
 
 // fail asks for a restart. The first cause is kept.

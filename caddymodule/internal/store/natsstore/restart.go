@@ -1,11 +1,14 @@
 package natsstore
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/ledger"
@@ -20,7 +23,8 @@ const (
 )
 
 // restartIfFailed starts the server again if it has failed, and keeps the operator told.
-func (e *embedded) restartIfFailed() {
+// A stream that the new server does not find is made again with its settings.
+func (e *embedded) restartIfFailed(settings [roles]jetstream.StreamConfig) {
 	if running := e.server.Load(); running != nil && !running.JetStreamEnabled() {
 		e.fail(errors.New("NATS has switched JetStream off"))
 	}
@@ -34,7 +38,7 @@ func (e *embedded) restartIfFailed() {
 	if !missing(string(e.streams[roleLog])) { // else restart has the better words
 		e.report(cause)
 	}
-	if err := e.restart(); err != nil {
+	if err := e.restart(settings); err != nil {
 		e.failure.Store(&err)
 		e.report(err)
 		return
@@ -52,7 +56,7 @@ func (e *embedded) report(cause error) {
 
 // restart leaves a failed server running, for reads, until a new one has a chance.
 // It starts none while files of the log are gone, so that they can be put back.
-func (e *embedded) restart() error {
+func (e *embedded) restart(settings [roles]jetstream.StreamConfig) error {
 	if missing(string(e.streams[roleLog])) && e.witness.reached(roleLog) > 0 {
 		e.stop()
 		return fmt.Errorf("%w: %s has been deleted", ledger.ErrLost, e.streams[roleLog])
@@ -64,7 +68,41 @@ func (e *embedded) restart() error {
 	if err := e.checkLogFiles(); err != nil {
 		return err
 	}
-	return e.start(newestBlock)
+	started, err := e.start(newestBlock)
+	if err != nil {
+		return err
+	}
+	if err := createMissing(started, settings); err != nil {
+		shutDown(started)
+		return err
+	}
+	e.server.Store(started) // only now can the node connect, so it never meets a server that lacks a stream
+	return nil
+}
+
+// createMissing makes the streams that a server has started without, through a connection of its own.
+func createMissing(started *server.Server, settings [roles]jetstream.StreamConfig) error {
+	conn, err := nats.Connect("", nats.InProcessServer(started))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), embeddedReadyWithin) // NATS may read all of a stream's files
+	defer cancel()
+	for _, config := range settings {
+		_, err := js.Stream(ctx, config.Name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			_, err = js.CreateStream(ctx, config)
+		}
+		if err != nil {
+			return fmt.Errorf("making stream %s again: %w", config.Name, err)
+		}
+	}
+	return nil
 }
 
 // checkLogFiles fails if the log's files have lost something since the server started.

@@ -40,7 +40,7 @@ func (s *Store) watch(ctx context.Context) {
 			w.lookAtAll(ctx)
 		}
 		if s.embedded != nil {
-			s.embedded.restartIfFailed()
+			s.embedded.restartIfFailed(w.settings())
 			s.embedded.reportNotes()
 		}
 	}
@@ -55,14 +55,11 @@ func (w *watcher) lookAtAll(ctx context.Context) {
 			continue
 		}
 		info, err := w.describe(ctx, r)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
+		if errors.Is(err, jetstream.ErrStreamNotFound) && w.embedded == nil {
 			logIsGone = logIsGone || r == roleLog // which comes first
-			switch {
-			case w.embedded != nil:
-				w.createAgain(ctx, r)
-			case logIsGone: // the node refuses to serve, and that has another remedy
-				w.config.Problems.Clear(w.missingSubject(r))
-			default:
+			if logIsGone {
+				w.config.Problems.Clear(w.missingSubject(r)) // the node refuses to serve, and that has another remedy
+			} else {
 				w.reportMissing(r)
 			}
 		}
@@ -89,13 +86,15 @@ func (w *watcher) describe(ctx context.Context, r role) (*jetstream.StreamInfo, 
 	return stream.CachedInfo(), nil
 }
 
-// createAgain makes a stream that an embedded server did not find at its restart, with the limits that it had.
-func (w *watcher) createAgain(ctx context.Context, r role) {
-	config := w.layout(r)
-	if w.last[r] != nil {
-		config = w.last[r].Config
+// settings returns each stream's configuration as it was last seen, which has its limits.
+func (w *watcher) settings() (all [roles]jetstream.StreamConfig) {
+	for r := range roles {
+		all[r] = w.layout(r)
+		if w.last[r] != nil {
+			all[r] = w.last[r].Config
+		}
 	}
-	_, _ = w.create(ctx, config, 1) // the next look tries again
+	return all
 }
 
 func (w *watcher) missingSubject(r role) problem.Subject {
