@@ -63,13 +63,24 @@ func TestAStreamThatAnExternalServerStartsWithoutIsNamedAndComesBackWhole(t *tes
 
 func TestOneMoreNodeMakesADeletedStreamAgainAndTheTotalsStay(t *testing.T) {
 	t.Parallel()
-	nats, config, n := startExternal(t)
-	rig.Must(t, nats.JetStream().DeleteStream(t.Context(), string(rig.JobsStream)))
-	awaitReport(t, n, noStream+string(rig.JobsStream), keepRunning)
+	for _, stream := range []rig.Stream{rig.UsageStream, rig.JobsStream, rig.AnswersStream} {
+		t.Run(string(stream), func(t *testing.T) {
+			t.Parallel()
+			nats, config, n := startExternal(t)
+			rig.Must(t, nats.JetStream().DeleteStream(t.Context(), string(stream)))
+			awaitReport(t, n, noStream+string(stream), keepRunning)
 
-	another := rig.Start(t, config)
-	awaitNoReport(t, n, noStream)
-	rig.Equal(t, "used", another.Used(importedKey(0)), 1)
+			another := rig.Start(t, config)
+			awaitNoReport(t, n, noStream)
+			if stream == rig.UsageStream {
+				awaitReport(t, n, "cannot all be read", "accept-loss")
+				n.Run("accept-loss")
+			}
+			wantServed(t, n, importedKey(0))
+			rig.Equal(t, "used", another.Used(importedKey(0)), 2)
+			n.Run("audit")
+		})
+	}
 }
 
 // The manual's steps for a deleted stream start one more node, which could count from zero without the log.

@@ -32,9 +32,6 @@ func (n *Node) warnings() (warnings []string) {
 	if err := n.publisher.Failure(); err != nil {
 		warnings = append(warnings, fmt.Sprintf("usage events are not being published: %v", err))
 	}
-	if err := n.limitsErr.Load(); err != nil && *err != nil {
-		warnings = append(warnings, (*err).Error())
-	}
 	if failure := n.Metrics.BackendFailure(); failure != "" {
 		warnings = append(warnings, failure)
 	}

@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/problem"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/core/quota"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/ops/admin"
@@ -23,14 +21,13 @@ const (
 	// tryLimitsAgainAfter replaces measureEvery while the store refuses the limits, as it does on a full disk.
 	tryLimitsAgainAfter = 5 * time.Second
 
-	limitsSubject  problem.Subject = "storage limits"
-	jobRoomSubject problem.Subject = "room for jobs"
+	lowLimitsSubject problem.Subject = "storage limits"
+	setLimitsSubject problem.Subject = "setting storage limits"
+	jobRoomSubject   problem.Subject = "room for jobs"
 )
 
 // storage is what the node last learnt about its storage.
 type storage struct {
-	// limitsErr is why the configuration's storage limits are not in force, if they are not.
-	limitsErr atomic.Pointer[error]
 	// noted is the last configuration of which the node has logged that it leaves low limits as they are. Only tendStorage uses it.
 	noted *Settings
 	// storageShare is how full the fullest stream or disk is, as the bits of a float64.
@@ -115,10 +112,10 @@ func (n *Node) tendStorage(ctx context.Context) {
 			return
 		}
 		err := n.raiseLimits(ctx, current)
-		last := n.limitsErr.Swap(&err)
-		if err != nil && ctx.Err() == nil && (last == nil || *last == nil) {
-			n.Logger.Error("storage limits are not in force; give NATS more room, or lower retention or job_space", zap.Error(err))
+		if ctx.Err() != nil {
+			return
 		}
+		n.reportRaise(err)
 		answersErr := n.Kept.Reserve(ctx, current.GivenLimits.JobBytes != 0) // after events and jobs have had their turn
 		pause := measureEvery
 		if err != nil || answersErr != nil {
@@ -126,6 +123,20 @@ func (n *Node) tendStorage(ctx context.Context) {
 		}
 		tried, nextTry, rollCall = current, time.Now().Add(pause), call
 		n.measureStorage(ctx)
+	})
+}
+
+// reportRaise opens or clears the problem of limits that could not be set.
+func (n *Node) reportRaise(err error) {
+	if err == nil {
+		n.Problems.Clear(setLimitsSubject)
+		return
+	}
+	n.Problems.Report(problem.Problem{
+		Subject: setLimitsSubject,
+		Minor:   true,
+		What:    "the storage limits could not be set: " + err.Error(),
+		Remedy:  "the node tries again; if NATS lacks room for them, give it more, or lower retention or job_space",
 	})
 }
 
@@ -163,19 +174,15 @@ func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
 	if err != nil {
 		return err
 	}
-	usage, err := n.Store.Usage().State(ctx)
+	age, size, err := n.history().Held(ctx)
 	if err != nil {
 		return err
-	}
-	var age time.Duration
-	if usage.Messages > 0 {
-		age = time.Since(usage.Oldest)
 	}
 	own, given := settings.Limits, settings.GivenLimits
 	// A limit that the store lacks must drop nothing that is held, nor be below what another node wants.
 	next := natsstore.Limits{
 		Retention:  raised(stored.Retention, own.Retention, given.Retention, age),
-		EventBytes: raised(stored.EventBytes, own.EventBytes, given.EventBytes, max(usage.Bytes, n.Ledger.Kept().WantedSize)),
+		EventBytes: raised(stored.EventBytes, own.EventBytes, given.EventBytes, max(size, n.Ledger.Kept().WantedSize)),
 		JobBytes:   raised(stored.JobBytes, own.JobBytes, given.JobBytes, 0),
 	}
 	unraised := stored.Below(own)
@@ -217,11 +224,11 @@ func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
 func (n *Node) compareLimits(own, stored natsstore.Limits) {
 	lower := own.Below(stored)
 	if lower == (natsstore.Limits{}) {
-		n.Problems.Clear(limitsSubject)
+		n.Problems.Clear(lowLimitsSubject)
 		return
 	}
 	n.Problems.Report(problem.Problem{
-		Subject: limitsSubject,
+		Subject: lowLimitsSubject,
 		Minor:   true,
 		What:    "this node's limits are lower than the store's, which stay in force: " + lower.Compare(stored),
 		Remedy:  `set the store's values in the configuration, or lower the store's with "caddy scanmeter lower-limits"`,

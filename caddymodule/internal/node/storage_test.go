@@ -1,0 +1,91 @@
+package node_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore/natstest"
+)
+
+// awaitProblem waits until one of the node's open problems has a text.
+func awaitProblem(t *testing.T, n *node.Node, text string) {
+	t.Helper()
+	natstest.Eventually(t, func() error {
+		if open := fmt.Sprint(n.Problems.Open()); !strings.Contains(open, text) {
+			return fmt.Errorf("no problem says %q: %s", text, open)
+		}
+		return nil
+	})
+}
+
+func awaitLimits(t *testing.T, n *node.Node, want natsstore.Limits) {
+	t.Helper()
+	natstest.Eventually(t, func() error {
+		stored, err := n.Store.Limits(t.Context())
+		if err == nil && stored != want {
+			return fmt.Errorf("the store's limits are %+v, want %+v", stored, want)
+		}
+		return err
+	})
+}
+
+func TestAUsageStreamThatIsMadeAgainGetsNoLimitThatWouldDropTheArchive(t *testing.T) {
+	t.Parallel()
+	config := natsstore.Config{DataDir: t.TempDir()}
+	usual := natsstore.Limits{Retention: time.Hour, EventBytes: 1 << 20}
+	n := openReady(t, config)
+	n.Use(&node.Settings{Limits: usual})
+	awaitLimits(t, n, usual)
+	const decisions = 2 * 4000 // their events take more than the cap
+	crowd(32, func(done int64) bool { return done >= decisions }, func(int64) int64 { return max(1, chargeOnce(t, n.Ledger, "acme")) })
+	n.Close()
+	must(t, os.RemoveAll(filepath.Join(config.DataDir, "jetstream", "$G", "streams", "scanmeter_usage")))
+
+	n = openReady(t, config)
+	defer n.Close()
+	before := n.Ledger.Kept().Archive
+	if before.Last == before.Dropped {
+		t.Fatalf("the archive is empty: %+v", before)
+	}
+	low := natsstore.Limits{Retention: 200 * time.Millisecond, EventBytes: before.Bytes - 1}
+	time.Sleep(low.Retention) // so that all of the archive is older
+	release := n.Use(&node.Settings{Limits: low})
+	awaitProblem(t, n, "retention is 200ms against no limit, the size of retention is")
+	awaitLimits(t, n, natsstore.Limits{})
+
+	release()
+	n.Use(&node.Settings{Limits: usual})
+	awaitLimits(t, n, usual)
+	if after := n.Ledger.Kept().Archive; after.Dropped != before.Dropped || after.Bytes != before.Bytes {
+		t.Errorf("the archive was %+v, and is %+v", before, after)
+	}
+}
+
+func TestLimitsThatNATSRefusesAreAWarningUntilTheyAreSet(t *testing.T) {
+	t.Parallel()
+	n := openReady(t, natsstore.Config{DataDir: t.TempDir()})
+	defer n.Close()
+	release := n.Use(&node.Settings{Limits: natsstore.Limits{Retention: time.Hour, EventBytes: 1 << 61}})
+	awaitProblem(t, n, "the storage limits could not be set: setting the size of stream scanmeter_usage")
+	if serious, _ := n.Problems.Count(); serious != 0 {
+		t.Errorf("%d serious problems: %v", serious, n.Problems.Open())
+	}
+
+	// As "lower-limits" does.
+	smaller := natsstore.Limits{Retention: time.Hour, EventBytes: 1 << 20}
+	must(t, n.Store.SetLimits(t.Context(), smaller))
+	release()
+	n.Use(&node.Settings{Limits: smaller})
+	natstest.Eventually(t, func() error {
+		if open := n.Problems.Open(); len(open) > 0 {
+			return fmt.Errorf("problems: %v", open)
+		}
+		return nil
+	})
+}
