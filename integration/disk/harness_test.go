@@ -102,10 +102,17 @@ func (s *site) awaitComplaint(texts ...string) {
 // awaitWell waits until the node is ready, with no warning and nothing under way.
 func (s *site) awaitWell() {
 	s.t.Helper()
-	rig.Eventually(s.t, recoverWithin, "the node is ready, with no problem", func() bool {
-		return s.Metric("scanmeter_ready") == 1 && s.Metric("scanmeter_problems") == 0 && s.Metric("scanmeter_events_unpublished") == 0
+	rig.Eventually(s.t, recoverWithin, "the node is ready, with no problem, and status --check passes", func() bool {
+		if s.Metric("scanmeter_ready") != 1 || s.Metric("scanmeter_problems") != 0 || s.Metric("scanmeter_events_unpublished") != 0 {
+			return false
+		}
+		output, err := s.Try("status", "--check") // a warning lasts until the part that gave it has tried again
+		if err != nil {
+			s.t.Logf("status --check: %v\n%s", err, output)
+			time.Sleep(200 * time.Millisecond)
+		}
+		return err == nil
 	})
-	s.Run("status", "--check")
 }
 
 // wantExact checks that the node serves requests and jobs, and has charged just what it delivered.

@@ -80,6 +80,11 @@ func TestReadersMissNothingWhileTwoNodesMoveEventsToTheArchive(t *testing.T) {
 		other := events.History{Ledger: s.join(), Stream: s.stream}
 		var done atomic.Bool
 		var racing sync.WaitGroup
+		stopRacing := func() {
+			done.Store(true)
+			racing.Wait()
+		}
+		defer stopRacing() // if the test fails first
 		racing.Go(func() {
 			for !done.Load() {
 				if _, err := other.Fit(t.Context(), 512<<10, 64<<10); err != nil {
@@ -111,8 +116,7 @@ func TestReadersMissNothingWhileTwoNodesMoveEventsToTheArchive(t *testing.T) {
 			s.chargeMany(200, 5, "")
 			s.publish()
 		}
-		done.Store(true)
-		racing.Wait()
+		stopRacing()
 		equal(t, "there are bundles", s.ledger.Kept().Archive.Last > 0, true)
 		s.wantEachOnce()
 		s.wantReceipt("first", time.Time{}, first, events.OutcomeCharged)
