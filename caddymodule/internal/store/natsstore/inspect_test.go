@@ -81,9 +81,7 @@ func TestRemovingMessagesIsNotTakenForALoss(t *testing.T) {
 	dir, random := t.TempDir(), rand.New(rand.NewPCG(1, 2))
 	for round := range 12 {
 		found := withStore(t, dir, func(s *Store) {
-			s.stop() // this test does the looking, at moments of its choice
-			s.running.Wait()
-			w := &watcher{Store: s, noted: map[string]bool{}}
+			w := takeOverWatching(s)
 			for range 4 {
 				addUsage(t, s, 1+random.IntN(4), random.IntN(900<<10))
 				name := fmt.Sprint("file-", random.Uint64())

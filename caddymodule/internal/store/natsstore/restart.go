@@ -24,7 +24,7 @@ const (
 
 // restartIfFailed starts the server again if it has failed, and keeps the operator told.
 // A stream that the new server does not find is made again with its settings.
-func (e *embedded) restartIfFailed(settings [roles]jetstream.StreamConfig) {
+func (e *embedded) restartIfFailed(settings []jetstream.StreamConfig) {
 	if running := e.server.Load(); running != nil && !running.JetStreamEnabled() {
 		e.fail(errors.New("NATS has switched JetStream off"))
 	}
@@ -56,7 +56,7 @@ func (e *embedded) report(cause error) {
 
 // restart leaves a failed server running, for reads, until a new one has a chance.
 // It starts none while files of the log are gone, so that they can be put back.
-func (e *embedded) restart(settings [roles]jetstream.StreamConfig) error {
+func (e *embedded) restart(settings []jetstream.StreamConfig) error {
 	if missing(string(e.streams[roleLog])) && e.witness.reached(roleLog) > 0 {
 		e.stop()
 		return fmt.Errorf("%w: %s has been deleted", ledger.ErrLost, e.streams[roleLog])
@@ -81,7 +81,7 @@ func (e *embedded) restart(settings [roles]jetstream.StreamConfig) error {
 }
 
 // createMissing makes the streams that a server has started without, through a connection of its own.
-func createMissing(started *server.Server, settings [roles]jetstream.StreamConfig) error {
+func createMissing(started *server.Server, settings []jetstream.StreamConfig) error {
 	conn, err := nats.Connect("", nats.InProcessServer(started))
 	if err != nil {
 		return err

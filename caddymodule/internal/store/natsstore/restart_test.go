@@ -1,32 +1,40 @@
 package natsstore
 
 import (
+	"fmt"
 	"os"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
 )
 
-// The node takes a stream that is not found for a lost one, so it must never meet a server that lacks one.
-func TestARestartMakesAStreamAgainBeforeTheNodeCanConnect(t *testing.T) {
+// takeOverWatching stops the store's own looks, so that only the test's can mend anything.
+func takeOverWatching(s *Store) *watcher {
+	s.stop()
+	s.running.Wait()
+	return &watcher{Store: s, noted: map[string]bool{}}
+}
+
+func TestAStreamThatLostItsSettingsIsWholeStraightAfterTheRestart(t *testing.T) {
 	t.Parallel()
 	for r := range roles {
 		t.Run(roleNames[r], func(t *testing.T) {
 			t.Parallel()
 			found := withStore(t, t.TempDir(), func(s *Store) {
-				s.stop() // this test does the looking, so no later look can mend anything
-				s.running.Wait()
+				w := takeOverWatching(s)
 				limits := Limits{Retention: time.Hour, EventBytes: 8 << 20, JobBytes: 4 << 20}
 				must(t, s.SetLimits(t.Context(), limits))
-				addUsage(t, s, 3, 10)
-				must(t, s.Log().Append(t.Context(), []byte("entry")))
-				before, connection := infoOf(t, s, r), s.connection()
+				_, err := s.js.Publish(t.Context(), strings.ReplaceAll(s.layout(r).Subjects[0], ">", "1"), []byte("message"))
+				must(t, err)
+				connection := s.connection()
 
 				must(t, os.Remove(s.embedded.streams[r].settings()[0]))
-				w := &watcher{Store: s, noted: map[string]bool{}}
 				w.lookAtAll(t.Context())
 				s.embedded.restartIfFailed(w.settings())
 
-				equal(t, "messages", infoOf(t, s, r).State.Msgs, before.State.Msgs)
+				equal(t, "messages", infoOf(t, s, r).State.Msgs, 1)
 				equal(t, "the server has been restarted", s.connection() != connection, true)
 				after, err := s.Limits(t.Context())
 				must(t, err)
@@ -35,4 +43,22 @@ func TestARestartMakesAStreamAgainBeforeTheNodeCanConnect(t *testing.T) {
 			equal(t, "problems", len(found), 0)
 		})
 	}
+}
+
+func TestTheNodeCannotConnectToARestartedServerUntilItHasEveryStream(t *testing.T) {
+	t.Parallel()
+	found := withStore(t, t.TempDir(), func(s *Store) {
+		w := takeOverWatching(s)
+		must(t, os.RemoveAll(string(s.embedded.streams[roleJobs])))
+		w.lookAtAll(t.Context())
+
+		s.embedded.restartIfFailed([]jetstream.StreamConfig{{Name: "too_large", MaxBytes: 1 << 61}})
+		_, err := s.embedded.InProcessConn()
+		must(t, says(err, "the embedded server is stopped"))
+		must(t, says(fmt.Errorf("%v", s.config.Problems.Open()), "making stream too_large again"))
+
+		s.embedded.restartIfFailed(w.settings())
+		equal(t, "job files", infoOf(t, s, roleJobs).State.Msgs, 0)
+	})
+	equal(t, "problems", len(found), 0)
 }

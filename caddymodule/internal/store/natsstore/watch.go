@@ -55,7 +55,7 @@ func (w *watcher) lookAtAll(ctx context.Context) {
 			continue
 		}
 		info, err := w.describe(ctx, r)
-		if errors.Is(err, jetstream.ErrStreamNotFound) && w.embedded == nil {
+		if errors.Is(err, jetstream.ErrStreamNotFound) && w.embedded == nil { // an embedded server starts with all of them
 			logIsGone = logIsGone || r == roleLog // which comes first
 			if logIsGone {
 				w.config.Problems.Clear(w.missingSubject(r)) // the node refuses to serve, and that has another remedy
@@ -86,15 +86,20 @@ func (w *watcher) describe(ctx context.Context, r role) (*jetstream.StreamInfo, 
 	return stream.CachedInfo(), nil
 }
 
-// settings returns each stream's configuration as it was last seen, which has its limits.
-func (w *watcher) settings() (all [roles]jetstream.StreamConfig) {
+// settings returns the configuration of each stream that the node uses. As last seen, it has the stream's limits.
+func (w *watcher) settings() (configs []jetstream.StreamConfig) {
+	all := w.streams.Load()
 	for r := range roles {
-		all[r] = w.layout(r)
-		if w.last[r] != nil {
-			all[r] = w.last[r].Config
+		if all != nil && all.lacks(r) != nil {
+			continue
 		}
+		config := w.layout(r)
+		if w.last[r] != nil {
+			config = w.last[r].Config
+		}
+		configs = append(configs, config)
 	}
-	return all
+	return configs
 }
 
 func (w *watcher) missingSubject(r role) problem.Subject {

@@ -18,31 +18,6 @@ const (
 	shrinkWithin = time.Minute
 )
 
-// Held returns the age of the oldest events and the size of all, on the stream and in the
-// archive. A retention or a size cap below those would drop some.
-func (h History) Held(ctx context.Context) (age time.Duration, size int64, err error) {
-	state, err := h.Stream.State(ctx)
-	if err != nil {
-		return 0, 0, err
-	}
-	kept, now := h.Ledger.Kept(), h.Ledger.Now().Time()
-	if state.Messages > 0 {
-		age = now.Sub(state.Oldest)
-	}
-	if archive := kept.Archive; archive.Dropped < archive.Last {
-		b, _, err := h.readBundle(ctx, archive.Dropped+1)
-		if err != nil {
-			return 0, 0, err
-		}
-		oldest := kept.Dropped.Until // if the first bundle is lost, the others may be nearly this old
-		if b != nil {
-			oldest = b.Mark.Time
-		}
-		age = max(age, now.Sub(oldest.Time()))
-	}
-	return age, state.Bytes + kept.Archive.Bytes, nil
-}
-
 // Fit makes the stream and the archive fit into limit bytes together, with room bytes
 // to spare. It returns how many are spare then.
 func (h History) Fit(ctx context.Context, limit, room int64) (spare int64, err error) {
