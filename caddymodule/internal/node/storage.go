@@ -126,7 +126,7 @@ func (n *Node) tendStorage(ctx context.Context) {
 	})
 }
 
-// reportRaise opens or clears the problem of limits that could not be set.
+// reportRaise opens or clears the problem of limits that could not be checked or set.
 func (n *Node) reportRaise(err error) {
 	if err == nil {
 		n.Problems.Clear(setLimitsSubject)
@@ -135,7 +135,7 @@ func (n *Node) reportRaise(err error) {
 	n.Problems.Report(problem.Problem{
 		Subject: setLimitsSubject,
 		Minor:   true,
-		What:    "the storage limits could not be set: " + err.Error(),
+		What:    "the storage limits could not be checked or set: " + err.Error(),
 		Remedy:  "the node tries again; if NATS lacks room for them, give it more, or lower retention or job_space",
 	})
 }
@@ -174,16 +174,24 @@ func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
 	if err != nil {
 		return err
 	}
-	age, size, err := n.history().Held(ctx)
+	usage, err := n.Store.Usage().State(ctx)
 	if err != nil {
 		return err
 	}
-	own, given := settings.Limits, settings.GivenLimits
+	var age time.Duration
+	if usage.Messages > 0 {
+		age = time.Since(usage.Oldest)
+	}
+	own, given, kept := settings.Limits, settings.GivenLimits, n.Ledger.Kept()
+	retention := cmp.Or(stored.Retention, kept.SpacedFor) // the ledger remembers that of a stream that was lost
 	// A limit that the store lacks must drop nothing that is held, nor be below what another node wants.
 	next := natsstore.Limits{
-		Retention:  raised(stored.Retention, own.Retention, given.Retention, age),
-		EventBytes: raised(stored.EventBytes, own.EventBytes, given.EventBytes, max(size, n.Ledger.Kept().WantedSize)),
+		Retention:  raised(retention, own.Retention, given.Retention, age),
+		EventBytes: raised(stored.EventBytes, own.EventBytes, given.EventBytes, max(usage.Bytes+kept.Archive.Bytes, kept.WantedSize)),
 		JobBytes:   raised(stored.JobBytes, own.JobBytes, given.JobBytes, 0),
+	}
+	if stored.Retention == 0 {
+		next.Retention = max(next.Retention, retention)
 	}
 	unraised := stored.Below(own)
 	if own.JobBytes == 0 { // the node serves no jobs
@@ -195,7 +203,7 @@ func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
 	}
 	if next.Retention != 0 {
 		// What the shorter retention has dropped must not be missed under the longer one.
-		err = n.history().Expire(ctx, stored.Retention)
+		err = n.history().Expire(ctx, retention)
 	}
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"github.com/scanmeter/scanmeter/caddymodule/internal/node"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore"
 	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore/natstest"
+	"github.com/scanmeter/scanmeter/caddymodule/internal/usage/events"
 )
 
 // awaitProblem waits until one of the node's open problems has a text.
@@ -44,6 +46,13 @@ func TestAUsageStreamThatIsMadeAgainGetsNoLimitThatWouldDropTheArchive(t *testin
 	awaitLimits(t, n, usual)
 	const decisions = 2 * 4000 // their events take more than the cap
 	crowd(32, func(done int64) bool { return done >= decisions }, func(int64) int64 { return max(1, chargeOnce(t, n.Ledger, "acme")) })
+	must(t, events.AwaitPublished(t.Context(), n.Ledger, n.Ledger.LastEvent()))
+	natstest.Eventually(t, func() error {
+		if n.Ledger.Kept().SpacedFor != usual.Retention {
+			return errors.New("the ledger has not recorded the retention")
+		}
+		return nil
+	})
 	n.Close()
 	must(t, os.RemoveAll(filepath.Join(config.DataDir, "jetstream", "$G", "streams", "scanmeter_usage")))
 
@@ -53,11 +62,10 @@ func TestAUsageStreamThatIsMadeAgainGetsNoLimitThatWouldDropTheArchive(t *testin
 	if before.Last == before.Dropped {
 		t.Fatalf("the archive is empty: %+v", before)
 	}
-	low := natsstore.Limits{Retention: 200 * time.Millisecond, EventBytes: before.Bytes - 1}
-	time.Sleep(low.Retention) // so that all of the archive is older
-	release := n.Use(&node.Settings{Limits: low})
-	awaitProblem(t, n, "retention is 200ms against no limit, the size of retention is")
-	awaitLimits(t, n, natsstore.Limits{})
+	low := natsstore.Limits{Retention: time.Minute, EventBytes: before.Bytes - 1}
+	release := n.Use(&node.Settings{Limits: low, GivenLimits: low})
+	awaitProblem(t, n, "retention is 1m0s against 1h0m0s, the size of retention is")
+	awaitLimits(t, n, natsstore.Limits{Retention: usual.Retention})
 
 	release()
 	n.Use(&node.Settings{Limits: usual})
@@ -72,7 +80,7 @@ func TestLimitsThatNATSRefusesAreAWarningUntilTheyAreSet(t *testing.T) {
 	n := openReady(t, natsstore.Config{DataDir: t.TempDir()})
 	defer n.Close()
 	release := n.Use(&node.Settings{Limits: natsstore.Limits{Retention: time.Hour, EventBytes: 1 << 61}})
-	awaitProblem(t, n, "the storage limits could not be set: setting the size of stream scanmeter_usage")
+	awaitProblem(t, n, "the storage limits could not be checked or set: setting the size of stream scanmeter_usage")
 	if serious, _ := n.Problems.Count(); serious != 0 {
 		t.Errorf("%d serious problems: %v", serious, n.Problems.Open())
 	}

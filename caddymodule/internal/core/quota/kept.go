@@ -20,7 +20,8 @@ type Kept struct {
 	Dropped    Dropped     `cbor:"5,keyasint,omitzero"`
 	Losses     []Loss      `cbor:"6,keyasint,omitempty"`
 	RollCall   RollCall    `cbor:"7,keyasint,omitzero"`
-	// SpacedFor is the retention for which the milestones are close enough together.
+	// SpacedFor is the retention for which the milestones are close enough together. It follows the
+	// stream's within seconds, so a stream that is lost and made again takes its retention from here.
 	SpacedFor time.Duration `cbor:"8,keyasint,omitzero"`
 	// WantedSize is the highest size cap that a node has wanted and could not set, while the stream had none.
 	WantedSize int64     `cbor:"9,keyasint,omitzero"`
