@@ -38,7 +38,7 @@ type attempt struct {
 	job    quota.Job
 	number atomic.Int64   // 0 until the claim is won
 	plan   quota.PlanName // the account's, for the metrics
-	saving int64          // under the runner's lock: bytes of a result that the ledger does not count yet
+	saving int64          // under the runner's lock: bytes of the result that it stores
 	cancel context.CancelCauseFunc
 
 	// limited means that the plan sets concurrency.

@@ -107,7 +107,8 @@ func (a *attempt) noteSaving(size int64) int64 {
 	a.saving = size
 	bytes := a.Store.Ledger.KeptBytes(a.job.Account)
 	for _, other := range a.attempts {
-		if other.job.Account == a.job.Account {
+		// The ledger counts the result of an attempt that has ended, which may still be deleting its upload.
+		if other.job.Account == a.job.Account && other.saving > 0 && other.isCurrent() {
 			bytes += other.saving
 		}
 	}

@@ -38,6 +38,8 @@ type memory struct {
 	down      bool
 	readsFail bool // files are listed, and not found
 	failPuts  int  // how many of the next writes break off
+	// deleteTakes is how long each deletion takes.
+	deleteTakes time.Duration
 }
 
 func (m *memory) change(f func()) {
@@ -94,6 +96,9 @@ func (m *memory) Open(_ context.Context, name string) (io.Reader, int64, error) 
 }
 
 func (m *memory) Delete(_ context.Context, name string) error {
+	var takes time.Duration
+	m.change(func() { takes = m.deleteTakes })
+	time.Sleep(takes)
 	return m.do(func() error { delete(m.files, name); return nil })
 }
 
@@ -121,6 +126,7 @@ type node struct {
 	store    *Store
 	calls    atomic.Int64
 	capacity atomic.Pointer[quota.Capacity] // the route's
+	exiting  atomic.Bool                    // the process is finishing its requests
 	stop     func()                         // returns once the runner has
 	accounts
 }
@@ -161,7 +167,7 @@ func withNodeJoining(t *testing.T, earlier []quota.Entry, serve func(*node) back
 		}
 		runner := &Runner{
 			Store: n.store, Spool: space, Metrics: metrics.New(nil), Wake: make(chan struct{}, 1),
-			InFlight: n.updater(),
+			InFlight: n.updater(), Exiting: n.exiting.Load,
 			Backends: func() map[quota.Route]Backend {
 				return map[quota.Route]Backend{route: {Send: send, Capacity: n.capacity.Load()}}
 			},

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,6 +93,36 @@ func TestAResultThatCannotBeStoredFailsItsJobAfterOneCall(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAResultCountsOnceWhileItsUploadIsBeingDeleted(t *testing.T) {
+	const size = 10_000
+	large := func(w http.ResponseWriter, _ *http.Request) error {
+		_, err := io.WriteString(w, success+strings.Repeat(" ", size))
+		return err
+	}
+	withNode(t, always(large), func(n *node) {
+		n.change(func() { n.limit, n.deleteTakes = 5*size, 10*time.Second }) // an account may keep half: two results, not three
+		n.expect(2*time.Second, n.submit(time.Minute), quota.JobSucceeded, "", 1)
+		n.expect(2*time.Second, n.submit(time.Minute), quota.JobSucceeded, "", 1)
+		n.expect(2*time.Second, n.submit(time.Minute), quota.JobFailed, quota.ReasonUnavailable, 1)
+	})
+}
+
+func TestACallThatBreaksWhileTheProcessFinishesItsRequestsIsNoFailure(t *testing.T) {
+	stopsTogether := func(n *node) backend.Func {
+		return func(w http.ResponseWriter, r *http.Request) error {
+			n.exiting.Store(true)
+			return breakOff(w, r)
+		}
+	}
+	withNode(t, stopsTogether, func(n *node) {
+		id := n.submit(time.Hour)
+		time.Sleep(2 * time.Second)
+		if job := n.job(id); job.Failures != 0 || job.Attempt != 1 || n.store.Ledger.Attempting(id, 1) {
+			n.t.Errorf("the job was not handed over: %+v", job)
+		}
+	})
 }
 
 func TestATimeOutOrAPanicFailsAJobAtItsFirstAttemptAndLeavesNoFile(t *testing.T) {

@@ -46,6 +46,8 @@ type Runner struct {
 	InFlight InFlight
 	// Backends returns the routes of the present configuration.
 	Backends func() map[quota.Route]Backend
+	// Exiting reports that the process is finishing its requests. The runner is stopped only after that.
+	Exiting func() bool
 	// Wake says that a job may have become runnable.
 	Wake chan struct{}
 
@@ -97,12 +99,13 @@ func (r *Runner) Run(ctx context.Context) {
 	}
 }
 
+// isStopping reports whether the node is on its way out, and so starts no job.
 func (r *Runner) isStopping() bool {
 	select {
 	case <-r.stopping:
 		return true
 	default:
-		return false
+		return r.Exiting()
 	}
 }
 
@@ -110,7 +113,7 @@ func (r *Runner) isStopping() bool {
 // it gets. Other nodes ask too: the claim that reaches the log first wins.
 func (r *Runner) claim(ctx context.Context) {
 	backends, l := r.Backends(), r.Store.Ledger
-	if l.Ready() != nil {
+	if l.Ready() != nil || r.isStopping() {
 		return
 	}
 	r.mu.Lock()

@@ -153,7 +153,7 @@ func Open(config natsstore.Config, logger *zap.Logger) (*Node, error) {
 
 	runner := &jobs.Runner{
 		Store: n.Jobs, Spool: n.jobUploads, Metrics: n.Metrics, Wake: wakeJobs,
-		Backends: n.backends, InFlight: n.inFlight,
+		Backends: n.backends, Exiting: n.exiting, InFlight: n.inFlight,
 	}
 	sender := &outbox.Outbox{
 		Ledger: n.Ledger, Directory: n.Directory, Logger: logger.Named("webhooks"), Wake: wakeOutbox,

@@ -92,11 +92,9 @@ func (n *Node) soleSettings() *Settings {
 	return n.inUse[0]
 }
 
-// backends returns the job routes that the node serves. A process that is exiting serves none.
-func (n *Node) backends() map[quota.Route]jobs.Backend {
-	settings := n.Settings()
-	if settings.Exiting != nil && settings.Exiting() {
-		return nil
-	}
-	return settings.Backends
+func (n *Node) backends() map[quota.Route]jobs.Backend { return n.Settings().Backends }
+
+func (n *Node) exiting() bool {
+	exiting := n.Settings().Exiting
+	return exiting != nil && exiting()
 }
