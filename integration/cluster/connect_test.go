@@ -138,7 +138,7 @@ func TestAWrongLoginIsExplainedAndNotShownAndTheRightOneServes(t *testing.T) {
 				_, ours, _ := strings.Cut(n.Log(), "the log cannot be read")
 				return strings.Contains(strings.ToLower(ours), l.says)
 			})
-			n.AwaitListening()
+			n.AwaitLoaded()
 			shown := n.Run("status")
 			rig.Contains(t, "status", strings.ToLower(shown), l.says)
 
@@ -165,7 +165,7 @@ func TestStatusSaysWhyEachServerFailsNow(t *testing.T) {
 	store := strings.Replace(nats.Store("token wrong-secret"), "nats ", fmt.Sprintf("nats nats://%s nats://%s ", down, hung.Addr()), 1)
 	n := rig.NewNode(t, config(store, rig.NewBackend(t)))
 	n.Launch()
-	n.AwaitListening()
+	n.AwaitLoaded()
 	rig.Eventually(t, patience, "status names all three causes", func() bool {
 		shown := strings.ToLower(n.Run("status"))
 		return strings.Contains(shown, refusedLogin) && strings.Contains(shown, down) && strings.Contains(shown, "read tcp "+hung.Addr().String())
@@ -193,7 +193,7 @@ func TestDeploymentsThatStartTogetherShareAClusterAndNothingElse(t *testing.T) {
 	}
 	first := nodes[0]
 	rig.Eventually(t, patience, "the log says why", func() bool { return strings.Contains(first.Log(), "requests get 503 until the ledger is ready") })
-	first.AwaitListening()
+	first.AwaitLoaded()
 	rig.Contains(t, "the log", first.Log(), "not connected to NATS")
 	rig.Equal(t, "a public route", acme.get(first, "/health").Status, http.StatusOK)
 	rig.Equal(t, "readiness", acme.get(first, "/readyz").Status, http.StatusServiceUnavailable)

@@ -172,7 +172,7 @@ func TestADeletedLogStopsRunningAndStartingNodes(t *testing.T) {
 			_, alarms, _ := strings.Cut(n.Log(), "refusing to serve")
 			return strings.Contains(alarms, reason)
 		})
-		n.AwaitListening()
+		n.AwaitLoaded()
 		wantUnavailable(t, n, atOnce)
 		rig.Contains(t, "the problem", statusOf(n).Problem, reason, "restore a backup")
 	}

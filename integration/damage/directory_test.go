@@ -1,10 +1,13 @@
 package damage
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"flag"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -20,14 +23,33 @@ const (
 
 type key struct{ ID, Key string }
 
+// keysApart creates the accounts, and a key for each mention of one. Damage strikes a whole
+// page of the directory and keys are random, so a key that shares an earlier one's page is passed over.
+func keysApart(t *testing.T, n *rig.Node, accounts ...string) (keys []key) {
+	t.Helper()
+	for _, account := range slices.Compact(slices.Sorted(slices.Values(accounts))) {
+		n.Run("account", "create", account, "--plan", "open")
+	}
+	taken := map[uint16]bool{}
+	for len(keys) < len(accounts) {
+		made := rig.RunJSON[key](n, "key", "create", accounts[len(keys)])
+		hash := sha256.Sum256([]byte(made.Key))
+		rig.Contains(t, "the key's id, which starts its hash", made.ID, hex.EncodeToString(hash[:2]))
+		if page := (uint16(hash[0])<<8 | uint16(hash[1])) % 1024; !taken[page] {
+			taken[page], keys = true, append(keys, made)
+		}
+	}
+	return keys
+}
+
 func TestALostRevocationDoesNotBringTheKeyBack(t *testing.T) {
 	t.Parallel()
 	for name, end := range ends {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := start(t)
-			good := n.Account("acme", "open")
-			leaked := rig.RunJSON[key](n, "key", "create", "acme")
+			keys := keysApart(t, n, "acme", "acme")
+			good, leaked := keys[0].Key, keys[1]
 			earlier, _ := backUp(n, "earlier.tgz")
 			wantServed(t, n, good)
 			n.Run("key", "revoke", leaked.ID)
@@ -58,8 +80,8 @@ func TestALostRevocationDoesNotBringTheKeyBack(t *testing.T) {
 func TestWhatARepairHasBlockedIsAdmittedUnlessTheOperatorBlockedItToo(t *testing.T) {
 	t.Parallel()
 	n := start(t)
-	good, barred := n.Account("acme", "open"), n.Account("barred", "open")
-	leaked, spare := rig.RunJSON[key](n, "key", "create", "acme"), rig.RunJSON[key](n, "key", "create", "acme")
+	keys := keysApart(t, n, "acme", "barred", "acme", "acme")
+	good, barred, leaked, spare := keys[0].Key, keys[1].Key, keys[2], keys[3]
 	earlier, _ := backUp(n, "earlier.tgz")
 	n.Run("key", "revoke", leaked.ID)
 	n.Run("key", "revoke", spare.ID)
@@ -69,7 +91,7 @@ func TestWhatARepairHasBlockedIsAdmittedUnlessTheOperatorBlockedItToo(t *testing
 		n.Kill()
 		rig.Must(t, os.RemoveAll(rig.DirectoryStream.Dir(n.DataDir())))
 		n.Start()
-		awaitReport(t, n, "has lost messages", repairStep)
+		awaitReport(t, n, pagesDamaged, repairStep)
 	}
 	loseDirectory()
 
@@ -129,8 +151,8 @@ func TestALostDirectoryIsRepairedFromABackupAndUsageStays(t *testing.T) {
 func TestAPartialBackupListsWhatIsLostAndRestores(t *testing.T) {
 	t.Parallel()
 	n := start(t)
-	intact, orphan := n.Account("intact", "open"), n.Account("orphan", "open")
-	lost := rig.RunJSON[key](n, "key", "create", "intact")
+	keys := keysApart(t, n, "intact", "orphan", "intact")
+	intact, orphan, lost := keys[0].Key, keys[1].Key, keys[2]
 	n.Run("account", "set", "orphan", "--scans", "77")
 	wantServed(t, n, intact)
 	n.Stop()
@@ -179,7 +201,7 @@ func TestADamagedNameOfTheLogIsStoredAgainUnlessTheLogIsLostToo(t *testing.T) {
 	rig.Must(t, os.RemoveAll(rig.LogStream.Dir(nats.Dir)))
 	server.Start()
 	n.Launch()
-	n.AwaitListening()
+	n.AwaitLoaded()
 	wantStatus(t, "a good key", n.Get(good, "/v1/quota"), http.StatusServiceUnavailable)
 	rig.Contains(t, "the problem", rig.RunJSON[struct{ Problem string }](n, "status").Problem, "the log is empty", "restore a backup")
 }

@@ -24,7 +24,7 @@ func TestALogEntryWithADamagedSubjectLengthStopsTheNodeAndLosesNoChargeInSilence
 	rig.FlipBit(t, block, nextEntry+subjectLengthAt)
 
 	n.Launch()
-	n.AwaitListening()
+	n.AwaitLoaded()
 	wantStatus(t, "a good key", n.Get(good, "/v1/quota"), http.StatusServiceUnavailable)
 	rig.Contains(t, "the problem", rig.RunJSON[struct{ Problem string }](n, "status").Problem, "the log is lost", "is damaged", "restore a backup")
 	rig.Eventually(t, patience, "the log has the alarm", func() bool { return strings.Contains(n.Log(), "refusing to serve") })

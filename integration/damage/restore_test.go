@@ -2,8 +2,10 @@ package damage
 
 import (
 	"bytes"
+	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/scanmeter/scanmeter/integration/internal/rig"
 )
@@ -52,7 +54,13 @@ func TestASecondRestoreIsRefusedWhileTheFirstRuns(t *testing.T) {
 	rig.Must(t, running.Process.Kill())
 	rig.Equal(t, "the first command failed", <-ended != nil, true)
 	first.Resume()
-	second.Run("restore", file)
+	var err error
+	// This is half of a lease, so it is not the end of the first node's lease that frees the store.
+	slowly(t, 10*time.Second, "the first node has given its restore up", func() bool {
+		_, err = second.Try("restore", file)
+		return err == nil || !strings.Contains(err.Error(), "another restore is running")
+	})
+	rig.Must(t, err)
 	for _, n := range nodes {
 		n.AwaitReady()
 		wantServed(t, n, importedKey(1499))

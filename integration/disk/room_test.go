@@ -244,7 +244,9 @@ func TestADeadStreamOfAnExternalServerIsNamedWithItsRemedy(t *testing.T) {
 	lift := takeDescriptors(t, server.Process)
 	submitted := make(chan int)
 	go func() { submitted <- s.job(100).Status }()
-	rig.Eventually(t, recoverWithin, "a write fails", func() bool { return strings.Contains(server.Log(), "write error") })
+	rig.Eventually(t, recoverWithin, "a write of the job fails", func() bool {
+		return strings.Contains(server.Log(), string(rig.JobsStream)+"' critical write error")
+	})
 	lift()
 	s.awaitComplaint("stream "+string(rig.JobsStream)+" takes no writes", "restart the server")
 	server.Stop()

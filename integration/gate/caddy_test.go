@@ -42,12 +42,12 @@ func TestAnEnforcingHandlerBehindShadowDoesNotPretendToEnforce(t *testing.T) {
 
 func TestCaddysTimeoutsEndARequestFreeAndSayWhy(t *testing.T) {
 	t.Parallel()
-	s := start(t, rig.Config{Global: "servers {\ntimeouts {\nwrite 5s\nread_body 500ms\n}\n}"})
+	s := start(t, rig.Config{Global: "servers {\ntimeouts {\nwrite 10s\nread_body 500ms\n}\n}"})
 	c := s.customer(t, "five")
 	stalled := c.open(http.MethodPost, "/extract", "Content-Length: 100")
 	stalled.write("the start")
 	// The server would write no success after its write timeout.
-	c.post("/extract?sleep=6s").refused(http.StatusGatewayTimeout, "upstream_timeout")
+	c.post("/extract?sleep=11s").refused(http.StatusGatewayTimeout, "upstream_timeout")
 	stalled.reply().refused(http.StatusRequestTimeout, "request_timeout")
 	c.owes(0)
 }

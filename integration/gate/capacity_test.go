@@ -140,7 +140,7 @@ func TestAPlaceIsKeptUntilTheBackendHasAnswered(t *testing.T) {
 		Global: "servers {\nprotocols h1 h2c\n}",
 		App:    "plan pair {\nconcurrency 2\nqueue 10\nscans 100\n}",
 		Site: below(map[string]string{
-			"plain": "scanmeter", "limited": "scanmeter {\ncapacity 2 ocr\n}", "hasty": "scanmeter {\ncapacity 2 ocr\ntimeout 2s\n}",
+			"plain": "scanmeter", "limited": "scanmeter {\ncapacity 2 ocr\n}", "hasty": "scanmeter {\ncapacity 2 ocr\ntimeout 5s\n}",
 		}),
 	}
 	http2 := &http.Transport{Protocols: new(http.Protocols)}

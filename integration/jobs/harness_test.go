@@ -179,6 +179,11 @@ func (u customer) withNewKey() customer {
 	u.t.Helper()
 	key, err := u.nodes[0].Try("key", "create", u.account)
 	rig.Must(u.t, err)
+	for _, n := range u.nodes[1:] {
+		if n.Alive() {
+			n.ShowAccount(u.t, u.account) // the node catches up first, and else may refuse the key for a moment
+		}
+	}
 	u.key = strings.TrimSpace(key)
 	return u
 }

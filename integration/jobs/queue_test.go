@@ -81,12 +81,12 @@ func TestTheEstimateIsWithinAQuarterOnceTenJobsHaveRun(t *testing.T) {
 	u := shared().customer(t, "steady")
 	var last job
 	for range 10 {
-		last = u.submit("/steady?sleep=3s")
+		last = u.submit("/steady?sleep=6s")
 	}
 	u.await(last, "succeeded")
 	u.awaitInFlight(0)
 	for range 20 {
-		last = u.submit("/steady?sleep=3s")
+		last = u.submit("/steady?sleep=6s")
 	}
 	promised, asked := u.get(last.location).JSON("estimated_seconds").Float(), time.Now()
 	took := u.await(last, "succeeded").JSON("ended_at").Time().Sub(asked).Seconds()

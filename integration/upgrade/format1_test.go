@@ -105,7 +105,7 @@ func TestABackupOfFormatOneIsRestoredWhole(t *testing.T) {
 func TestARestoreThatTheOldReleaseDidNotFinishCanBeRunAgain(t *testing.T) {
 	n := rig.NewNode(t, site(external(t, "format1/unfinished").Store(), newBackend(t, atOnce).Address))
 	n.Launch()
-	n.AwaitListening()
+	n.AwaitLoaded()
 	rig.Eventually(t, patience, "the node has joined", func() bool { return statusOf(n).Version == newestVersion })
 	rig.Contains(t, "the problem", statusOf(n).Problem, "a restore has begun and not finished")
 	restoreBackup(t, n, "format1")

@@ -141,7 +141,7 @@ func TestAClusterIsUpgradedOneNodeAtATimeWithNoFailedRequest(t *testing.T) {
 	// A node of the present release comes too late. It says so, and disturbs nobody.
 	late := rig.NewNode(t, config)
 	late.Launch()
-	late.AwaitListening()
+	late.AwaitLoaded()
 	rig.Eventually(t, patience, "the late node says why it refuses", func() bool {
 		return strings.Contains(statusOf(late).Problem, "upgrade this node")
 	})

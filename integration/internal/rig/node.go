@@ -102,6 +102,15 @@ func (n *Node) AwaitListening() {
 	})
 }
 
+// AwaitLoaded waits until Caddy has started all of its apps, for a node that may not become ready.
+// Caddy starts them in any order, so the site can listen before Scanmeter takes commands.
+func (n *Node) AwaitLoaded() {
+	n.t.Helper()
+	n.AwaitListening()
+	_, err := n.AdminGet("/config/") // Caddy answers this only once the load is over
+	Must(n.t, err)
+}
+
 // Terminate sends SIGTERM, and waits until the site takes no new connection. The node may still be finishing requests.
 func (n *Node) Terminate(t T) {
 	t.Helper()
