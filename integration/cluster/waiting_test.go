@@ -131,10 +131,14 @@ func TestLosingAnyOneOfThreeServersGivesNoClientAnError(t *testing.T) {
 		}
 		awaitReplicas(t, js)
 		s.Kill()
-		killed, answers := time.Now(), make([]*rig.Response, len(requests))
+		killed := time.Now()
+		answers, waits := make([]*rig.Response, len(requests)), make([]time.Duration, len(requests))
 		var clients sync.WaitGroup
 		for at, r := range requests {
-			clients.Go(func() { answers[at] = n.Do(r.Request) })
+			clients.Go(func() {
+				answers[at] = n.Do(r.Request)
+				waits[at] = time.Since(killed)
+			})
 		}
 		for _, stream := range allStreams {
 			nats.Leader(js, string(stream))
@@ -145,7 +149,7 @@ func TestLosingAnyOneOfThreeServersGivesNoClientAnError(t *testing.T) {
 			switch answer := answers[at]; {
 			case answer.Status == r.want:
 				charged += r.costs
-			case answer.Status == http.StatusServiceUnavailable && elections > outageWait-2*time.Second:
+			case answer.Status == http.StatusServiceUnavailable && min(elections, waits[at]) > outageWait-2*time.Second:
 				t.Logf("%s got 503, as it may after a split vote: NATS took %v to elect its leaders", r.Path, elections)
 			default:
 				t.Errorf("%s %s: got %d %s", r.Method, r.Path, answer.Status, answer.Body)

@@ -19,6 +19,8 @@ var accounts = flag.Int("accounts", 6000, "how many accounts are stored when NAT
 const (
 	pagesDamaged = "of the directory cannot be read"
 	repairStep   = "restore --repair"
+	// keyPages is how many pages of the directory hold keys, which is part of the stored format.
+	keyPages = 1024
 )
 
 type key struct{ ID, Key string }
@@ -35,7 +37,7 @@ func keysApart(t *testing.T, n *rig.Node, accounts ...string) (keys []key) {
 		made := rig.RunJSON[key](n, "key", "create", accounts[len(keys)])
 		hash := sha256.Sum256([]byte(made.Key))
 		rig.Contains(t, "the key's id, which starts its hash", made.ID, hex.EncodeToString(hash[:2]))
-		if page := (uint16(hash[0])<<8 | uint16(hash[1])) % 1024; !taken[page] {
+		if page := (uint16(hash[0])<<8 | uint16(hash[1])) % keyPages; !taken[page] {
 			taken[page], keys = true, append(keys, made)
 		}
 	}

@@ -101,6 +101,7 @@ func (s *submission) request(ctx context.Context) *http.Request {
 
 // noteSaving records that the attempt is storing a result of the given size. It returns the
 // bytes that the job's account will keep once this and the node's other results are stored.
+// That errs low if another attempt ends just now, which is better than failing a job that has room.
 func (a *attempt) noteSaving(size int64) int64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -46,7 +46,7 @@ type Runner struct {
 	InFlight InFlight
 	// Backends returns the routes of the present configuration.
 	Backends func() map[quota.Route]Backend
-	// Exiting reports that the process is finishing its requests. The runner is stopped only after that.
+	// Exiting reports that the process is finishing its requests. Run's context ends only once they have finished.
 	Exiting func() bool
 	// Wake says that a job may have become runnable.
 	Wake chan struct{}

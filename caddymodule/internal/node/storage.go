@@ -184,13 +184,13 @@ func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
 	}
 	own, given, kept := settings.Limits, settings.GivenLimits, n.Ledger.Kept()
 	retention := cmp.Or(stored.Retention, kept.SpacedFor) // the ledger remembers that of a stream that was lost
-	// A limit that the store lacks must drop nothing that is held, nor be below what another node wants.
+	// A limit that is new to the store must drop nothing that is held, nor be below what another node wants.
 	next := natsstore.Limits{
 		Retention:  raised(retention, own.Retention, given.Retention, age),
 		EventBytes: raised(stored.EventBytes, own.EventBytes, given.EventBytes, max(usage.Bytes+kept.Archive.Bytes, kept.WantedSize)),
 		JobBytes:   raised(stored.JobBytes, own.JobBytes, given.JobBytes, 0),
 	}
-	if stored.Retention == 0 {
+	if stored.Retention == 0 { // a remembered retention is set even if this node does not raise it
 		next.Retention = max(next.Retention, retention)
 	}
 	unraised := stored.Below(own)
@@ -209,12 +209,11 @@ func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
 		return err
 	}
 	err = n.Store.SetLimits(ctx, next)
-	if err != nil && stored.EventBytes == 0 {
-		err = errors.Join(err, n.history().Update(ctx, func(k *quota.Kept) bool {
-			higher := own.EventBytes > k.WantedSize
-			k.WantedSize = own.EventBytes
-			return higher
-		}))
+	switch {
+	case stored.EventBytes != 0:
+		err = errors.Join(err, n.forgetWantedSize(ctx))
+	case err != nil:
+		err = errors.Join(err, n.recordWantedSize(ctx, own.EventBytes))
 	}
 	n.jobSpace.Store(stored.JobBytes)
 	if err == nil && next.JobBytes != 0 {
@@ -226,6 +225,24 @@ func (n *Node) raiseLimits(ctx context.Context, settings *Settings) error {
 		JobBytes:   cmp.Or(next.JobBytes, stored.JobBytes),
 	})
 	return err
+}
+
+// recordWantedSize keeps other nodes from setting a lower size cap than one that NATS has refused.
+func (n *Node) recordWantedSize(ctx context.Context, size int64) error {
+	return n.history().Update(ctx, func(k *quota.Kept) bool {
+		higher := size > k.WantedSize
+		k.WantedSize = size
+		return higher
+	})
+}
+
+// forgetWantedSize is for a stream that has a cap. If it is lost and made again, an old wish must not leave it without one.
+func (n *Node) forgetWantedSize(ctx context.Context) error {
+	return n.history().Update(ctx, func(k *quota.Kept) bool {
+		recorded := k.WantedSize != 0
+		k.WantedSize = 0
+		return recorded
+	})
 }
 
 // compareLimits opens or clears the problem of a configuration whose limits are below the store's.

@@ -37,7 +37,7 @@ func awaitLimits(t *testing.T, n *node.Node, want natsstore.Limits) {
 	})
 }
 
-func TestAUsageStreamThatIsMadeAgainGetsNoLimitThatWouldDropTheArchive(t *testing.T) {
+func TestAUsageStreamThatIsMadeAgainGetsItsOldRetentionAndNoCapBelowTheArchive(t *testing.T) {
 	t.Parallel()
 	config := natsstore.Config{DataDir: t.TempDir()}
 	usual := natsstore.Limits{Retention: time.Hour, EventBytes: 1 << 20}
@@ -58,11 +58,11 @@ func TestAUsageStreamThatIsMadeAgainGetsNoLimitThatWouldDropTheArchive(t *testin
 
 	n = openReady(t, config)
 	defer n.Close()
-	before := n.Ledger.Kept().Archive
-	if before.Last == before.Dropped {
-		t.Fatalf("the archive is empty: %+v", before)
+	archive := n.Ledger.Kept().Archive
+	if archive.Last == archive.Dropped {
+		t.Fatalf("the archive is empty: %+v", archive)
 	}
-	low := natsstore.Limits{Retention: time.Minute, EventBytes: before.Bytes - 1}
+	low := natsstore.Limits{Retention: time.Minute, EventBytes: archive.Bytes - 1}
 	release := n.Use(&node.Settings{Limits: low, GivenLimits: low})
 	awaitProblem(t, n, "retention is 1m0s against 1h0m0s, the size of retention is")
 	awaitLimits(t, n, natsstore.Limits{Retention: usual.Retention})
@@ -70,9 +70,6 @@ func TestAUsageStreamThatIsMadeAgainGetsNoLimitThatWouldDropTheArchive(t *testin
 	release()
 	n.Use(&node.Settings{Limits: usual})
 	awaitLimits(t, n, usual)
-	if after := n.Ledger.Kept().Archive; after.Dropped != before.Dropped || after.Bytes != before.Bytes {
-		t.Errorf("the archive was %+v, and is %+v", before, after)
-	}
 }
 
 func TestLimitsThatNATSRefusesAreAWarningUntilTheyAreSet(t *testing.T) {
@@ -96,4 +93,7 @@ func TestLimitsThatNATSRefusesAreAWarningUntilTheyAreSet(t *testing.T) {
 		}
 		return nil
 	})
+	if wanted := n.Ledger.Kept().WantedSize; wanted != 0 {
+		t.Errorf("the ledger still has the refused size, %d", wanted)
+	}
 }

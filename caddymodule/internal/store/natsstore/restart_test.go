@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scanmeter/scanmeter/caddymodule/internal/store/natsstore/natstest"
 )
 
 // takeOverWatching stops the store's own looks, so that only the test's can mend anything.
@@ -15,6 +17,14 @@ func takeOverWatching(s *Store) *watcher {
 	s.stop()
 	s.running.Wait()
 	return &watcher{Store: s, noted: map[string]bool{}}
+}
+
+func awaitFailure(t *testing.T, w *watcher) {
+	t.Helper()
+	natstest.Eventually(t, func() error {
+		w.lookAtAll(t.Context())
+		return says(w.embedded.failed(), "has been deleted or cut")
+	})
 }
 
 func TestAStreamThatLostItsSettingsIsWholeStraightAfterTheRestart(t *testing.T) {
@@ -31,7 +41,7 @@ func TestAStreamThatLostItsSettingsIsWholeStraightAfterTheRestart(t *testing.T) 
 				connection := s.connection()
 
 				must(t, os.Remove(s.embedded.streams[r].settings()[0]))
-				w.lookAtAll(t.Context())
+				awaitFailure(t, w)
 				s.embedded.restartIfFailed(w.settings())
 
 				equal(t, "messages", infoOf(t, s, r).State.Msgs, 1)
@@ -50,7 +60,7 @@ func TestTheNodeCannotConnectToARestartedServerUntilItHasEveryStream(t *testing.
 	found := withStore(t, t.TempDir(), func(s *Store) {
 		w := takeOverWatching(s)
 		must(t, os.RemoveAll(string(s.embedded.streams[roleJobs])))
-		w.lookAtAll(t.Context())
+		awaitFailure(t, w)
 
 		s.embedded.restartIfFailed([]jetstream.StreamConfig{{Name: "too_large", MaxBytes: 1 << 61}})
 		_, err := s.embedded.InProcessConn()
