@@ -148,9 +148,32 @@ func (b *browser) openAs(user, url string) {
 	b.open(strings.Replace(url, "://", "://"+user+":"+password+"@", 1))
 }
 
+// aimScript lets the next click through only if it lands on the element that was meant. Until then, "missed" is true.
+const aimScript = `(selector => {
+	removeEventListener("click", window.aim, true);
+	window.aim = event => {
+		window.missed = !document.querySelector(selector)?.contains(event.target);
+		if (window.missed) event.preventDefault(), event.stopPropagation();
+	};
+	addEventListener("click", window.aim, {capture: true, once: true});
+	return window.missed = true;
+})(%q)`
+
+// click uses the mouse. The page may move or redraw the element between aiming and releasing, so a miss is tried again.
 func (b *browser) click(selector string) {
 	b.t.Helper()
-	run(b, chromedp.Click(chromedp.CSS(selector), chromedp.NodeVisible))
+	ctx, cancel := context.WithTimeout(b.ctx, patience)
+	defer cancel()
+	for {
+		evaluate[bool](b, fmt.Sprintf(aimScript, selector))
+		_, err := chromedp.Run(ctx, chromedp.Click(chromedp.CSS(selector), chromedp.NodeVisible))
+		if !evaluate[bool](b, `window.missed === true`) {
+			return
+		}
+		if ctx.Err() != nil {
+			b.t.Fatalf("no click landed on %s: %v", selector, err)
+		}
+	}
 }
 
 // press sends keys to whatever has the focus. A longer text is pasted, which is far quicker than typing it.

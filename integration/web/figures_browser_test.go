@@ -71,6 +71,7 @@ func TestE2ETheDashboardsFiguresAndWordsFitUnusualAccounts(t *testing.T) {
 			b.see("#alert-result", c.why)
 			lacks(t, "the answer", b.text("#alert-result"), "Saved.")
 			b.click("#refresh")
+			rig.Eventually(t, patience, "the page is refreshed", func() bool { return evaluate[bool](b, `document.querySelector("#main").ariaBusy == "false"`) })
 			b.see("#alert-list", "Cannot fire: ")
 		}
 		b.enter("#alert-url", kb.Backspace, kb.Tab, "2", kb.Enter)

@@ -207,7 +207,8 @@ func TestAStartingNodeRefusesADamagedStoreAndSaysWhy(t *testing.T) {
 		"the log is replaced": {func(t *testing.T, s trimmed) {
 			recreate(t, s.Store, roleLog)
 			for range s.last {
-				must(t, s.Log().Append(t.Context(), (&quota.Entry{Open: 1}).Encode()))
+				// The client's server may not know the new stream's leader yet.
+				natstest.Eventually(t, func() error { return s.Log().Append(t.Context(), (&quota.Entry{Open: 1}).Encode()) })
 			}
 		}, "replaced or rolled back"},
 		"only the usage events are left": {func(t *testing.T, s trimmed) {
