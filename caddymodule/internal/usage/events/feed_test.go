@@ -263,7 +263,7 @@ func TestAFollowerSleepsAndMissesNoChargeWhileAnotherNodeArchives(t *testing.T) 
 
 // In a full round some shards' last events come long before others' first. Older marks do not say where a round ends.
 func TestAFeedWaitsForTheRestOfTheLargestRound(t *testing.T) {
-	t.Parallel()
+	// It keeps a core busy, so it runs alone.
 	s := embedded(t)
 	const count = events.MaxRound + 10
 	s.chargeMany(count, 40, "")

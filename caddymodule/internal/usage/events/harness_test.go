@@ -57,15 +57,9 @@ type site struct {
 	receipts func() *events.Receipts
 }
 
-// onBoth runs a test on an embedded store and on three replicas.
+// onBoth runs a test on an embedded store and on three replicas, with no other test running. NATS runs in this
+// process, so tests that keep every core busy would slow each round trip until a search ran out of time.
 func onBoth(t *testing.T, test func(*testing.T, *site)) {
-	t.Parallel()
-	aloneOnBoth(t, test)
-}
-
-// aloneOnBoth is onBoth with no other test running. It is for a test that keeps every
-// core busy, which slows each round trip of the others, since NATS runs in this process.
-func aloneOnBoth(t *testing.T, test func(*testing.T, *site)) {
 	for name, config := range map[string]natsstore.Config{
 		"embedded":       {DataDir: t.TempDir()},
 		"three replicas": {URLs: natstest.URLs(), Namespace: natstest.Namespace()},

@@ -73,7 +73,7 @@ func TestNoUnreadableRunOfMessagesPassesForAnAbsence(t *testing.T) {
 }
 
 func TestReadersMissNothingWhileTwoNodesMoveEventsToTheArchive(t *testing.T) {
-	aloneOnBoth(t, func(t *testing.T, s *site) {
+	onBoth(t, func(t *testing.T, s *site) {
 		must(t, s.store.SetLimits(t.Context(), natsstore.Limits{Retention: time.Hour, EventBytes: 512 << 10}))
 		first := s.charge("acme", "first")
 		s.publish()

@@ -38,7 +38,7 @@ func (s *site) wantOperatorsDelivery(d *quota.Delivered, want string) {
 }
 
 func TestABreakIsFoundUpTo256BundlesAfterItsCharge(t *testing.T) {
-	t.Parallel()
+	// It keeps a core busy, so it runs alone.
 	s := embedded(t)
 	s.limit(400*day, 1<<30)
 	s.log.StopAt(s.log.Now())
