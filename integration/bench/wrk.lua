@@ -33,7 +33,7 @@ function request()
   end
   busy = busy - 1
   if busy == 0 then
-    print("idle " .. now() - begun)
+    io.write("idle " .. now() - begun .. "\n") -- print writes the newline apart, so two threads' lines could mix
     io.stdout:flush()
   end
   return "" -- nothing is sent, so this connection asks for no more
