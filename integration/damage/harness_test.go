@@ -89,19 +89,10 @@ func warnings(n *rig.Node) string {
 	return strings.Join(rig.RunJSON[struct{ Warnings []string }](n, "status").Warnings, "\n")
 }
 
-// slowly is rig.Eventually for a condition that starts a process at each look.
-func slowly(t *testing.T, within time.Duration, what string, holds func() bool) {
-	t.Helper()
-	rig.Eventually(t, within, what, func() bool {
-		time.Sleep(500 * time.Millisecond)
-		return holds()
-	})
-}
-
 // awaitReport waits until the status and the log say what, and expects them to name the remedy.
 func awaitReport(t *testing.T, n *rig.Node, what, remedy string) {
 	t.Helper()
-	slowly(t, patience/2, "the status says "+what, func() bool { return strings.Contains(warnings(n), what) })
+	rig.Slowly(t, patience/2, "the status says "+what, func() bool { return strings.Contains(warnings(n), what) })
 	rig.Contains(t, "the warnings", warnings(n), remedy)
 	rig.Contains(t, "the log", n.Log(), what, remedy)
 	refused(t, n, []string{"status", "--check"})
@@ -109,7 +100,7 @@ func awaitReport(t *testing.T, n *rig.Node, what, remedy string) {
 
 func awaitNoReport(t *testing.T, n *rig.Node, what string) {
 	t.Helper()
-	slowly(t, patience, "the status stops saying "+what, func() bool { return !strings.Contains(warnings(n), what) })
+	rig.Slowly(t, patience, "the status stops saying "+what, func() bool { return !strings.Contains(warnings(n), what) })
 }
 
 func wantStatus(t *testing.T, what string, answer *rig.Response, want int) {

@@ -56,7 +56,7 @@ func TestASecondRestoreIsRefusedWhileTheFirstRuns(t *testing.T) {
 	first.Resume()
 	var err error
 	// This is half of a lease, so it is not the end of the first node's lease that frees the store.
-	slowly(t, 10*time.Second, "the first node has given its restore up", func() bool {
+	rig.Slowly(t, 10*time.Second, "the first node has given its restore up", func() bool {
 		_, err = second.Try("restore", file)
 		return err == nil || !strings.Contains(err.Error(), "another restore is running")
 	})

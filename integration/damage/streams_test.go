@@ -93,5 +93,5 @@ func TestALostLogIsReportedInPlaceOfOtherMissingStreams(t *testing.T) {
 
 	rig.Must(t, js.DeleteStream(t.Context(), string(rig.LogStream)))
 	awaitNoReport(t, n, noStream)
-	slowly(t, patience, "the status says that the log is lost", func() bool { return strings.Contains(n.Run("status"), "the log is lost") })
+	rig.Slowly(t, patience, "the status says that the log is lost", func() bool { return strings.Contains(n.Run("status"), "the log is lost") })
 }

@@ -23,10 +23,10 @@ func (c *cluster) expectCancelled(u customer, j job) {
 	u.t.Helper()
 	rig.Equal(u.t, "status", u.get(j.location).JSON("[status,scans]").Raw, `["cancelled",0]`)
 	expect(u.t, u.get(j.location+"/result"), http.StatusNotFound, "not_found", "cancelled")
-	slowly(u.t, "its receipt is written", func() bool {
+	rig.Slowly(u.t, patience, "its receipt is written", func() bool {
 		return u.get("/v1/receipts/"+j.id).JSON("data.[outcome,reason]").Raw == `["free","cancelled"]`
 	})
-	slowly(u.t, "its files are deleted", func() bool { return len(c.files(u.t, j.id)) == 0 })
+	rig.Slowly(u.t, patience, "its files are deleted", func() bool { return len(c.files(u.t, j.id)) == 0 })
 	rig.Equal(u.t, "its calls", u.callsOf(j), 1)
 }
 
@@ -62,7 +62,7 @@ func TestACancelledJobKeepsItsAccountsPlaceAndItsLateSuccessIsDropped(t *testing
 			j := u.submit(u.held("/edits", 0) + "&pages=7")
 			u.awaitCalls(1)
 			cancel(u, j)
-			slowly(t, "the hold has ended", func() bool { return u.get("/v1/quota").JSON("data.in_flight").Raw == "0" })
+			rig.Slowly(t, patience, "the hold has ended", func() bool { return u.get("/v1/quota").JSON("data.in_flight").Raw == "0" })
 			next := u.at(c.nodes[0]).submit("/edits")
 			time.Sleep(runnerTick)
 			rig.Equal(t, "at the backend", u.running(), 1)

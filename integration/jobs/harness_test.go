@@ -297,12 +297,3 @@ func expect(t *testing.T, answer *rig.Response, status int, code string, mention
 }
 
 func typed(contentType string) http.Header { return http.Header{"Content-Type": {contentType}} }
-
-// slowly is rig.Eventually for a long wait on a condition that is costly to test.
-func slowly(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	rig.Eventually(t, patience, what, func() bool {
-		time.Sleep(250 * time.Millisecond)
-		return holds()
-	})
-}

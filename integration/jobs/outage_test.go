@@ -42,7 +42,7 @@ func TestFiveJobsOutliveNinetySecondsWithoutTheBackendAndAKilledNode(t *testing.
 	for range 5 {
 		jobs = append(jobs, accepted(t, u.do(rig.Request{Path: "/edits", Body: []byte("scan")})))
 	}
-	slowly(t, "the jobs have been tried again", func() bool { return busyAttempts(c.nodes...) >= 10 })
+	rig.Slowly(t, patience, "the jobs have been tried again", func() bool { return busyAttempts(c.nodes...) >= 10 })
 	c.nodes[0].Kill()
 	u = u.at(c.nodes[1])
 	<-outage
@@ -64,7 +64,7 @@ func TestJobsKeepTheirTurnThroughAnOutageAndAKillOfTheOnlyNode(t *testing.T) {
 	c, comeUp := startWithoutBackend(t, 1)
 	node, u := c.nodes[0], c.customer(t, "single")
 	jobs := []job{u.submit("/edits"), u.submit("/edits"), u.submit("/edits")}
-	slowly(t, "the first job has been tried twice", func() bool { return busyAttempts(node) >= 2 })
+	rig.Slowly(t, patience, "the first job has been tried twice", func() bool { return busyAttempts(node) >= 2 })
 	node.Kill()
 	comeUp()
 	node.Start()
@@ -143,7 +143,7 @@ func TestANodeWithoutItsBackendLeavesJobsToTheOthers(t *testing.T) {
 	var first job
 	c.claimAllOn(t, c.nodes[0], func() {
 		first = u.submit("/edits")
-		slowly(t, "the node has tried", func() bool { return busyAttempts(c.nodes[0]) > 0 })
+		rig.Slowly(t, patience, "the node has tried", func() bool { return busyAttempts(c.nodes[0]) > 0 })
 	})
 	u.await(first, "succeeded")
 	before := busyAttempts(c.nodes[0])

@@ -58,7 +58,7 @@ func TestAnOrphanIsSwept(t *testing.T) {
 		rig.Must(t, err)
 	}
 	var left []string
-	slowly(t, "only two files are left", func() bool {
+	rig.Slowly(t, patience, "only two files are left", func() bool {
 		left = c.files(t, unknown, ended.id, open.id)
 		return len(left) <= 2
 	})

@@ -52,7 +52,7 @@ func TestTheJobsOfAKilledNodeFinishAndAreChargedOnce(t *testing.T) {
 		rig.Equal(t, "body", string(call.body), "scan")
 	}
 	rig.Equal(t, "used", u.quota("used"), 12)
-	slowly(t, "the charges are published", func() bool { return len(c.events(t, u.account, "scanmeter.charged")) == 12 })
+	rig.Slowly(t, patience, "the charges are published", func() bool { return len(c.events(t, u.account, "scanmeter.charged")) == 12 })
 }
 
 func TestAPausedNodeCannotSettleAJobThatWasTakenOver(t *testing.T) {
@@ -68,8 +68,8 @@ func TestAPausedNodeCannotSettleAJobThatWasTakenOver(t *testing.T) {
 	u.release(0)
 	u.at(c.nodes[1]).await(j, "succeeded")
 	c.nodes[0].Resume()
-	slowly(t, "the first attempt has ended", func() bool { return c.nodes[0].Metric("scanmeter_job_attempts_total", "node_lost") == 1 })
-	slowly(t, "only the second attempt's result is stored", func() bool { return strings.Join(c.files(t, j.id), " ") == j.id+"_result_2" })
+	rig.Slowly(t, patience, "the first attempt has ended", func() bool { return c.nodes[0].Metric("scanmeter_job_attempts_total", "node_lost") == 1 })
+	rig.Slowly(t, patience, "only the second attempt's result is stored", func() bool { return strings.Join(c.files(t, j.id), " ") == j.id+"_result_2" })
 	rig.Equal(t, "used", u.at(c.nodes[1]).quota("used"), 1)
 }
 

@@ -148,7 +148,7 @@ func TestEachAlertFiresOnceOverAllNodes(t *testing.T) {
 	rig.Parallel(15, 15, func(int) { u.post("/extract") })
 	rig.Equal(t, "used", u.quota("used"), 10)
 
-	slowly(t, "the alerts are published", func() bool { return len(c.events(t, u.account, "scanmeter.alert")) >= 3 })
+	rig.Slowly(t, patience, "the alerts are published", func() bool { return len(c.events(t, u.account, "scanmeter.alert")) >= 3 })
 	events := c.events(t, u.account, "scanmeter.alert")
 	ofAccount := func(h hook) bool { return h.field("subject") == u.account }
 	for secret, r := range map[string]*receiver{operatorSecret: operator(), u.secret(): hooks} {

@@ -68,6 +68,15 @@ func Eventually(t T, within time.Duration, what string, holds func() bool) {
 	}
 }
 
+// Slowly is Eventually for a condition that is costly to test, such as one that starts a process.
+func Slowly(t T, within time.Duration, what string, holds func() bool) {
+	t.Helper()
+	Eventually(t, within, what, func() bool {
+		time.Sleep(250 * time.Millisecond)
+		return holds()
+	})
+}
+
 // Parallel calls do with 0 to count-1, at most width at a time.
 func Parallel(count, width int, do func(i int)) {
 	var running sync.WaitGroup
