@@ -90,10 +90,14 @@ func TestWhatARepairHasBlockedIsAdmittedUnlessTheOperatorBlockedItToo(t *testing
 	n.Run("account", "set", "acme", "--scans", "77")
 	n.Run("account", "set", "barred", "--suspended=true")
 	loseDirectory := func() {
+		// Once a second the node notes how far each stream has gone, in 8 bytes each. The directory is the third.
+		rig.Eventually(t, patience, "the node has noted that the directory has messages", func() bool {
+			return [8]byte(readFile(t, filepath.Join(n.DataDir(), "scanmeter.witness"))[16:]) != [8]byte{}
+		})
 		n.Kill()
 		rig.Must(t, os.RemoveAll(rig.DirectoryStream.Dir(n.DataDir())))
 		n.Start()
-		awaitReport(t, n, pagesDamaged, repairStep)
+		awaitReport(t, n, "has lost messages", repairStep)
 	}
 	loseDirectory()
 
